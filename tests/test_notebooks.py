@@ -1,0 +1,30 @@
+"""Run each notebook's examples against the exported package."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from fastcore.nbio import read_nb
+
+NBS = Path(__file__).parent.parent / "nbs"
+NOTEBOOKS = sorted(
+    path
+    for path in NBS.rglob("*.ipynb")
+    if not {"replication", ".ipynb_checkpoints"} & set(path.relative_to(NBS).parts)
+)
+SKIPPED = {"export", "exporti", "exports", "notest"}
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: str(p.relative_to(NBS)))
+def test_examples(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for cell in read_nb(path).cells:
+        if cell.cell_type != "code":
+            continue
+        if module := cell.directives.get("default_exp"):
+            exported = vars(import_module(f"xai_metrics.{module}"))
+            namespace |= {k: v for k, v in exported.items() if not k.startswith("__")}
+        if not SKIPPED & cell.directives.keys():
+            exec(compile(cell.source, f"{path}#{cell.id}", "exec"), namespace)

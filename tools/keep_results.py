@@ -1,0 +1,17 @@
+"""Copy a replication's results to results/FAMILY.json, from which the site is built."""
+
+import argparse
+from pathlib import Path
+
+import xai_metrics as xm
+from xai_metrics.core.collection import Picture
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", type=Path, help="DIR/FAMILY of a run of xai-metrics replicate")
+parser.add_argument("--pictures", action="store_true", help="keep figures: their terms allow it")
+arguments = parser.parse_args()
+
+results = xm.load(arguments.folder / "results.json")
+kept = {t: r for t, r in results.items() if arguments.pictures or not isinstance(r, Picture)}
+target = Path(__file__).parent.parent / "results" / f"{arguments.folder.name}.json"
+print(xm.Collection(kept, record=results.record).save(target))

@@ -1,0 +1,1 @@
+"""Results, checks and model adapters that every family shares."""
