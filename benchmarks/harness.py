@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -92,16 +91,10 @@ def row(
     return {"name": name, "value": float(value), "unit": unit, **target, "method": method}
 
 
-def hardware() -> str:
-    """The processor and its core count."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
-
-
 def write_results(family: str, rows: Sequence[dict[str, Any]], *, merge: bool = False) -> None:
     """Print the rows and write the family's file. `merge` keeps its rows of other names."""
+    from xai_metrics.cli.running import hardware  # peers import this module without our package
+
     path = ROOT / "benchmarks" / "results" / f"{family}.json"
     kept = json.loads(path.read_text())["rows"] if merge and path.exists() else []
     by_name = {line["name"]: line for line in [*kept, *rows]}

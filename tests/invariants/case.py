@@ -13,7 +13,7 @@ class Case:
     name: str
     function: Callable  # the public function, called with keywords only
     arguments: Callable  # () -> small, fresh, valid keyword arguments, the same each time
-    # Arguments in which NaN and infinity must be refused. In a tuple, list of arrays, dict or frame,
+    # Arguments in which NaN and infinity must be refused. In a tuple, list, dict or frame,
     # the first float array is spoiled.
     finite: tuple = ()
     # Arguments that must be refused when emptied, and when one row short of the others.

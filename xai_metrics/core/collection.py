@@ -142,13 +142,16 @@ class Collection(Result, Mapping[str, Any], kind="core.Collection"):
         return first.plot(ax)
 
     def write(self, folder: PathLike) -> None:
-        """Write `results.json`, `results.csv` and a PNG per figure into `folder`."""
+        """Write `results.json`, `results.csv` and `results-NN-title.png` over any earlier set."""
+        images = {title: result.png() for title, result in self.items()}
         self.save(Path(folder, "results.json"))
         self.to_csv(Path(folder, "results.csv"))
-        for number, (title, result) in enumerate(self.items(), 1):
-            if image := result.png():
+        for earlier in Path(folder).glob("results-[0-9][0-9]-*.png"):
+            earlier.unlink()
+        for number, (title, image) in enumerate(images.items(), 1):
+            if image:
                 slug = re.sub("[^a-z0-9]+", "-", title.lower())[:60].strip("-")
-                write_atomic(Path(folder, f"figure-{number:02}-{slug}.png"), image)
+                write_atomic(Path(folder, f"results-{number:02}-{slug}.png"), image)
 
     def __repr__(self) -> str:
         return "\n\n".join(f"{title}\n{result!r}" for title, result in self.items())

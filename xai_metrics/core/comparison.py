@@ -132,8 +132,9 @@ def _as_scores(results: Mapping[str, Score | Scores]) -> dict[str, Scores]:
             raise TypeError(
                 f"results must map text to Score or Scores, got {method!r}: {type(result).__name__}"
             )
-        alone = isinstance(result, Score)
-        gathered[method] = Scores.of([result], record=result.record) if alone else result
+        if isinstance(result, Score):
+            result = Scores.of([result], record=result.record)
+        gathered[method] = result
     return gathered
 
 

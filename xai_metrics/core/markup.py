@@ -29,7 +29,7 @@ def show(value: Any) -> str:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return "undefined"
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"
     return "" if value is None else str(value)
 
 # %% ../../nbs/core/markup.ipynb #26b7f8a9

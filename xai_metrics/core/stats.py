@@ -59,4 +59,4 @@ def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     order = np.argsort(flat)[: np.count_nonzero(~np.isnan(flat))]
     adjusted = np.full(flat.shape, np.nan)
     adjusted[order] = np.maximum.accumulate(flat[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1).reshape(values.shape)
+    return adjusted.clip(max=1).reshape(values.shape)
