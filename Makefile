@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: replicate test lint export readme docs docs-check bench test-lowest quarto
+.PHONY: replicate test lint export readme check-generated docs docs-check bench test-lowest quarto
 
 replicate: .venv/installed  ## Run the five quick replications; pass options in ARGS
 	$(BIN)/xai-metrics replicate $(ARGS)
@@ -23,6 +23,10 @@ export: .venv/installed-dev
 
 readme: .venv/installed-dev
 	$(BIN)/python tools/readme.py
+
+check-generated: export readme
+	@test -z "$$(git status --porcelain -- nbs xai_metrics README.md)" || { git status --short; \
+	    echo "These differ from what the notebooks give: commit them."; exit 1; }
 
 docs: quarto .venv/installed-dev
 	$(BIN)/python tools/site/build.py

@@ -1,0 +1,17 @@
+"""Write the generated pages, then render the site into _docs."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import api
+import measured
+
+ROOT = Path(__file__).resolve().parents[2]
+
+for folder, pages in {"api": api.pages(), "results": measured.pages()}.items():
+    shutil.rmtree(ROOT / "nbs" / folder, ignore_errors=True)
+    (ROOT / "nbs" / folder).mkdir()
+    for name, text in pages.items():
+        (ROOT / "nbs" / folder / f"{name}.qmd").write_text(text, encoding="utf-8")
+subprocess.run(["nbdev-docs"], cwd=ROOT, check=True)
