@@ -1,0 +1,9 @@
+"""Scores for counterfactual explanations of tabular classifiers, and reference generators."""
+
+from xai_metrics.counterfactual.changes import plot_changes
+from xai_metrics.counterfactual.generators import generate
+from xai_metrics.counterfactual.proposals import Counterfactuals
+from xai_metrics.counterfactual.ranks import mean_ranks
+from xai_metrics.counterfactual.scores import evaluate
+
+__all__ = ["Counterfactuals", "evaluate", "generate", "mean_ranks", "plot_changes"]
