@@ -1,0 +1,95 @@
+"""Training-data attribution: does a method find the training rows that caused a prediction?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xai_metrics.tda.baselines import RandomScores, Similarity
+from xai_metrics.tda.benchmarking import benchmark, plan_benchmark
+from xai_metrics.tda.correlation import loo_correlation, model_randomization
+from xai_metrics.tda.datamodeling import lds, margin
+from xai_metrics.tda.detection import mislabeling_detection, mixed_datasets, shortcut_detection
+from xai_metrics.tda.matrix import filter_rows, to_mask
+from xai_metrics.tda.refitting import SubsetOutputs, leave_one_out, train_subsets
+from xai_metrics.tda.removal import brittleness
+from xai_metrics.tda.retrieval import (
+    class_detection,
+    hit_rate,
+    mrr,
+    recall,
+    subclass_detection,
+    top_k_cardinality,
+)
+from xai_metrics.tda.tasks import (
+    Datamodeling,
+    FlippedLabels,
+    ForeignRows,
+    MergedClasses,
+    RandomWeights,
+    SameClass,
+    Shortcut,
+)
+
+if TYPE_CHECKING:
+    from xai_metrics.tda.explainers import TRAK, GradientCosine, GradientDot, Influence, TracIn
+    from xai_metrics.tda.patching import tail_patch
+    from xai_metrics.tda.recipes import reference_recipe
+
+__all__ = [
+    "TRAK",
+    "Datamodeling",
+    "FlippedLabels",
+    "ForeignRows",
+    "GradientCosine",
+    "GradientDot",
+    "Influence",
+    "MergedClasses",
+    "RandomScores",
+    "RandomWeights",
+    "SameClass",
+    "Shortcut",
+    "Similarity",
+    "SubsetOutputs",
+    "TracIn",
+    "benchmark",
+    "brittleness",
+    "class_detection",
+    "filter_rows",
+    "hit_rate",
+    "lds",
+    "leave_one_out",
+    "loo_correlation",
+    "margin",
+    "mislabeling_detection",
+    "mixed_datasets",
+    "model_randomization",
+    "mrr",
+    "plan_benchmark",
+    "recall",
+    "reference_recipe",
+    "shortcut_detection",
+    "subclass_detection",
+    "tail_patch",
+    "to_mask",
+    "top_k_cardinality",
+    "train_subsets",
+]
+
+_NEED_TORCH = {
+    "TRAK": "explainers",
+    "GradientCosine": "explainers",
+    "GradientDot": "explainers",
+    "Influence": "explainers",
+    "TracIn": "explainers",
+    "reference_recipe": "recipes",
+    "tail_patch": "patching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _NEED_TORCH:
+        return getattr(import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
