@@ -238,11 +238,11 @@ def test_groups_in_every_form_and_diversity_against_scipy(sizes, seed):
         assert scores["l1"].details["n_covered"] == np.count_nonzero(sizes)
 
 
-def test_the_model_is_called_four_times():
+def test_the_model_is_called_twice():
     calls = []
     factuals = people(200, 1).assign(income=30.0)
     score(people(200, 2), factuals, lambda frame: calls.append(len(frame)) or lender(frame))
-    assert len(calls) == 4
+    assert len(calls) == 2
 
 
 def test_each_score_knows_its_direction():

@@ -42,7 +42,7 @@ def as_frame(
     if not value.columns.is_unique:
         repeated = value.columns[value.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} must name each column once, but repeats {repeated}")
-    if columns is None:
+    if columns is None or value.columns.tolist() == list(columns):
         return value
     if lacking := [column for column in columns if column not in value.columns]:
         raise ValueError(
@@ -69,7 +69,7 @@ def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.Da
 def positions(names: Names, argument: str, columns: Sequence[Hashable]) -> list[int]:
     """Where the named columns stand. One name needs no list around it."""
     several = isinstance(names, Iterable) and not isinstance(names, str)
-    wanted = list(names) if several else [] if names is None else [names]  # type: ignore[arg-type]
+    wanted: list[Any] = list(names) if several else [] if names is None else [names]  # type: ignore[arg-type]
     place = {column: j for j, column in enumerate(columns)}
     if unknown := [n for n in wanted if isinstance(n, bool | np.bool_) or n not in place]:
         raise ValueError(f"{argument} names {unknown}, but the columns are {list(columns)}")
@@ -161,8 +161,9 @@ class Category:
         if types.is_numeric_dtype(dtype) and not types.is_bool_dtype(dtype):
             numbers = np.array(self.levels, dtype=np.float64)
             return Number(self.name, dtype).decode(numbers[codes.astype(np.intp)])
-        taken = pd.Series(self.levels, dtype=dtype).array.take(codes.astype(np.intp))
-        return pd.Series(taken, dtype=dtype, copy=False)
+        if isinstance(dtype, np.dtype):  # a Series, or pandas would guess another dtype for text
+            return pd.Series(np.array(self.levels, dtype=dtype)[codes.astype(np.intp)], dtype=dtype)
+        return pd.array(self.levels, dtype=dtype).take(codes.astype(np.intp))
 
 # %% ../../nbs/counterfactual/columns.ipynb #a9815e08
 def _settled(values: pd.Series, table: str) -> Any:

@@ -30,7 +30,7 @@ _TIE = 1e-9  # squared distances this close, relatively, are tied
 def distinct(rows: Floats) -> tuple[Ints, Ints]:
     """Where each distinct row first stands, and how often it occurs."""
     key = np.zeros(len(rows))
-    for j, weight in enumerate(np.random.default_rng(0).uniform(1, 2, rows.shape[1])):
+    for j, weight in enumerate(np.random.default_rng(0).random(int(rows.shape[1])) + 1):
         key += weight * rows[:, j]
     codes, keys = pd.factorize(key, use_na_sentinel=False)
     everyone = np.arange(len(rows))

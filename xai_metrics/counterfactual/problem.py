@@ -83,6 +83,13 @@ class Problem:
         """The model's class for each row."""
         return self._ask(self.classifier.labels, rows) if len(rows) else self.predicted[:0]
 
+    def labels_with_factuals(self, rows: Floats) -> NDArray[Any]:
+        """As `labels`, and settles `predicted` in the same call."""
+        n = len(self.space.factuals)
+        labels = self.labels(np.concatenate([self.space.factuals, rows]))
+        self.predicted = labels[:n]
+        return labels[n:]
+
     def probabilities(self, rows: Floats) -> Floats:
         """The model's probabilities, rows by classes."""
         return self._ask(self.classifier.probabilities, rows)

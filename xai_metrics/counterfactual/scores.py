@@ -26,33 +26,41 @@ from .problem import Problem
 from .proposals import pair
 from .space import Space
 
-# %% ../../nbs/counterfactual/scores.ipynb #6695e372
+# %% ../../nbs/counterfactual/scores.ipynb #ce87bda3
 _HIGHER = ("success_rate", "ynn", "validity", "diversity", "count_diversity")
 _SHARES = ("success_rate", "ynn", "validity", "count_diversity")
 
 
-def _redundancy(
-    problem: Problem, before: Floats, after: Floats, changed: Bools, labels: NDArray[Any]
-) -> Floats:
-    """Undo each change alone, in as few model calls as the batch size allows."""
+def _probe(
+    problem: Problem, before: Floats, after: Floats, changed: Bools, others: Floats
+) -> list[NDArray[Any]]:
+    """The labels of `after` with each change undone alone, and of `others`, in one stream."""
     row, column = np.nonzero(changed)
-    needless = np.zeros(len(row))
-    for start in range(0, len(row), problem.batch):
-        part = slice(start, start + problem.batch)
-        undone = after[row[part]]
-        undone[np.arange(len(undone)), column[part]] = before[row[part], column[part]]
-        needless[part] = problem.labels(undone) == labels[row[part]]
-    return np.bincount(row, needless, minlength=len(after)).astype(np.float64)
+    labels = []
+    for start in range(0, len(row) + len(others), problem.batch):
+        stop = start + problem.batch
+        i, j = row[start:stop], column[start:stop]
+        undone = after[i]
+        undone[np.arange(len(i)), j] = before[i, j]
+        rest = others[max(start - len(row), 0) : max(stop - len(row), 0)]
+        labels.append(problem.labels(np.concatenate([undone, rest])))
+    return np.split(np.concatenate(labels), [len(row)])
 
 
-def _ynn(problem: Problem, rows: Floats, labels: NDArray[Any], k: int) -> Floats:
+def _redundancy_and_ynn(
+    problem: Problem, before: Floats, after: Floats, changed: Bools, labels: NDArray[Any], k: int
+) -> dict[str, Floats]:
     """Only reference rows that are someone's neighbour are shown to the model."""
-    if not len(rows):
-        return np.zeros(0)
-    query, neighbours, weights = nearest(problem.space, rows, k)
+    if not len(after):
+        return {"redundancy": np.zeros(0), "ynn": np.zeros(0)}
+    query, neighbours, weights = nearest(problem.space, after, k)
     asked, where = np.unique(neighbours, return_inverse=True)
-    same = problem.labels(problem.space.reference[asked])[where] == labels[query]
-    return np.asarray(np.bincount(query, weights * same) / np.bincount(query, weights))
+    undone, around = _probe(problem, before, after, changed, problem.space.reference[asked])
+    row, same = np.nonzero(changed)[0], around[where] == labels[query]
+    return {
+        "redundancy": np.bincount(row, undone == labels[row], minlength=len(after)).astype(float),
+        "ynn": np.bincount(query, weights * same) / np.bincount(query, weights),
+    }
 
 
 def _quality(
@@ -67,8 +75,7 @@ def _quality(
         "l2_squared": (gaps**2).sum(axis=1),
         "linf": gaps.max(axis=1),
         "constraint_violation": problem.constraints.broken(before, rows).sum(axis=1),
-        "redundancy": _redundancy(problem, before, rows, changed, labels),
-        "ynn": _ynn(problem, rows, labels, k),
+        **_redundancy_and_ynn(problem, before, rows, changed, labels, k),
     }
 
 # %% ../../nbs/counterfactual/scores.ipynb #24f3a1fb
@@ -100,9 +107,9 @@ def _diversity(space: Space, rows: Floats, owners: Ints) -> dict[str, Floats]:
 
 def _samples(problem: Problem, rows: Floats, owners: Ints, k: int) -> dict[str, Floats]:
     n = len(problem.space.factuals)
+    labels = problem.labels_with_factuals(rows)
     needed = problem.open[owners]
-    rows, owners = rows[needed], owners[needed]
-    labels = problem.labels(rows)
+    rows, owners, labels = rows[needed], owners[needed], labels[needed]
     valid = problem.reaches(labels, owners)
     validity = _per_factual(valid, owners, n)
     rows, owners, labels = rows[valid], owners[valid], labels[valid]

@@ -55,7 +55,7 @@ def _shell(
     categories = np.flatnonzero(mutable & space.categorical)
     for j in categories:
         redrawn = rng.random(_DRAWS) < outer**2 / len(categories)
-        points[redrawn, j] = rng.choice(_choices(problem, j), redrawn.sum())
+        points[redrawn, j] = rng.choice(_choices(problem, int(j)), redrawn.sum())
     return points
 
 
@@ -164,7 +164,7 @@ def switches(problem: Problem, owners: Ints) -> Found:
     space, starts = problem.space, problem.space.factuals[owners]
     rows, who = [starts[:0]], [owners[:0]]
     for j in np.flatnonzero(problem.constraints.mutable & space.categorical):
-        for code in _choices(problem, j):
+        for code in _choices(problem, int(j)):
             switched = starts.copy()
             switched[:, j] = code
             switched = problem.constraints.project(starts, switched)

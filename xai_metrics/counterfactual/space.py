@@ -34,8 +34,8 @@ from xai_metrics.counterfactual.columns import (
 # %% ../../nbs/counterfactual/space.ipynb #b84b9eb8
 def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str) -> Floats:
     rows = np.empty(frame.shape, order="F")
-    for j, column in enumerate(columns):
-        rows[:, j] = column.encode(frame.iloc[:, j], name)
+    for j, (column, (_, values)) in enumerate(zip(columns, frame.items(), strict=True)):
+        rows[:, j] = column.encode(values, name)
     return rows
 
 
@@ -43,7 +43,7 @@ def _complete(columns: Sequence[Number | Category], frame: pd.DataFrame, name: s
     rows = _encode(columns, frame, name)
     missing = np.isnan(rows)
     if missing.any():
-        where = [columns[j].name for j in np.flatnonzero(missing.any(axis=0))]
+        where = [columns[j].name for j in np.flatnonzero(missing.any(axis=0)).tolist()]
         raise ValueError(
             f"{name} must be complete, but {missing.any(axis=1).sum()} rows have a missing value "
             f"(NaN) in {where}. Impute them, or give a missing category a name."
@@ -90,8 +90,8 @@ class Space:
         pool = _filled(reference if named else _nameless(reference), "reference", names)
         declared = positions(categorical, "categorical", names)
         columns = [
-            infer_column(given.iloc[:, j], pool.iloc[:, j], categorical=j in declared)
-            for j in range(len(names))
+            infer_column(ours[1], theirs[1], categorical=j in declared)
+            for j, (ours, theirs) in enumerate(zip(given.items(), pool.items(), strict=True))
         ]
         pooled = _complete(columns, pool, "reference")
         return cls(columns, _complete(columns, given, "factuals"), pooled, scaling, named)
@@ -153,7 +153,9 @@ class Space:
     def decode(self, rows: Floats) -> pd.DataFrame:
         """Rows in the user's own units and dtypes."""
         parts = {j: column.decode(rows[:, j]) for j, column in enumerate(self.columns)}
-        return pd.DataFrame(parts, copy=False).set_axis(self.names, axis=1)
+        frame = pd.DataFrame(parts, copy=False)
+        frame.columns = self.names
+        return frame
 
     def gaps(self, a: Floats, b: Floats) -> Floats:
         """The scaled size of each difference between paired rows."""
@@ -191,9 +193,9 @@ class Space:
         for j in sorted(range(len(self.columns)), key=lambda j: str(self.names[j])):
             column, numbers = self.columns[j], self.factuals[:, j] + 0.0
             if isinstance(column, Category):
-                levels = [column.levels[int(code)] for code in numbers]
-                numeric = all(isinstance(level, int | float) for level in levels)
-                values.append(np.array(levels, dtype=float) if numeric else list(map(str, levels)))
+                codes, used = pd.factorize(numbers)
+                levels = [column.levels[int(code)] for code in used]
+                values += [codes, [str(float(v) if isinstance(v, int) else v) for v in levels]]
             else:
                 values.append(numbers)
         return fingerprint(values)
