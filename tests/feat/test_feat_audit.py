@@ -68,8 +68,10 @@ def test_the_men_only_model_passes_perturbation_and_fails_the_audit(
 
 def test_a_proxy_fails_for_disparity_without_direct_use():
     x, y = people(6000)
+    x["g"] = (x["s"] > 0).astype(int)
     x["approved"] = x["u"] < np.where(x["g"], 0.26, 0.09)
     options = {"attr": "g", "metric": "pr", "method": "ratio", "threshold": 1.5}
+    assert Perturbation(**options, seed=0).run(x, y, lambda rows: rows["approved"])
     result = run(lambda rows: rows["approved"], x, y, **options)
     assert result.reason.startswith("Fail: the disparity") and "no prediction" in result.reason
     assert result.checks["verdict"].tolist()[::2] == ["pass", "pass"]
@@ -134,6 +136,17 @@ def test_effects_match_their_definitions(metric, groups, seed, n):
             assert row["direct_ratio"] == pytest.approx(observed / redrawn)
         for name in ("direct_effect", "disparity", "direct_ratio", "disparity_ratio"):
             assert np.isnan(row[name]) or row[f"{name}_low"] <= row[name] <= row[f"{name}_high"]
+
+
+def test_one_shuffle_raises_false_alarms_and_the_audit_does_not():
+    x, y = people(400, groups=4)
+    options = {"attr": "g", "metric": "fpr", "method": "ratio", "threshold": 1.25}
+
+    def blind(rows):
+        return rows["z"] > 0
+
+    assert {Perturbation(**options, seed=s).run(x, y, blind) for s in range(30)} == {True, False}
+    assert {audit(blind, x, y, **options, seed=s).verdict for s in range(3)} == {"inconclusive"}
 
 
 def test_holm_adjustment():
@@ -213,6 +226,7 @@ def test_strata_remove_what_they_explain():
     assert apart.verdict == "inconclusive" and "shares a stratum" in apart.reason
     partly = run(lambda rows: rows["z"] < 0, x.assign(s=x["g"] * x["s"]), strata="s")
     assert "no other group in their stratum" in partly.summary()[1]
+    assert partly.verdict == "inconclusive" and "most of its rows" in partly.reason
 
 
 def test_an_intersection_shows_what_each_attribute_hides():

@@ -61,6 +61,7 @@ SILENT = {
     "margins": "".join(f";{line};\n" for line in GERMAN.splitlines()),
     "letter case": TEXT.replace("région", " RÉGION ").replace("repaid", "Repaid"),
     "decomposed accents": TEXT.replace("ü", "u\u0308"),
+    "full-width digits": TEXT.replace("3", "\uff13"),
     "missing marker": CLEAN.to_csv(index=False, na_rep="n/a"),
     "thousands": CLEAN.assign(income=CLEAN["income"].map("${:,.2f}".format)).to_csv(index=False),
     "gzip": gzip.compress(TEXT.encode(), mtime=0),
@@ -72,9 +73,13 @@ SILENT = {
 NOTED = {
     "read as cp1252": TEXT.encode("cp1252"),
     "read as cp1252, which": GERMAN.encode("cp1252"),
+    "line 3 was taken as the header": "Loans, March, 2024, by region, all\n\n" + TEXT,
+    "line 2 was taken as the header": "# loans, March, v2, by region, all\n" + TEXT,
     "row numbers": CLEAN.to_csv(),
     "left out: .62": TEXT + "Total,180000,,,31\n",
     "left out: .63": TEXT + "\nSource: the bank\n",
+    "dashes": TEXT.replace("\n", "\n,-,-,-,-\n", 1),
+    "left out: .63]": f"```csv\n{TEXT}```\n",
     "repeated names": TEXT + TEXT.splitlines()[0],
 }
 
@@ -127,6 +132,8 @@ def test_a_guess_is_right_and_reported(read, note):
         ("id,n\n9007199254740993,1\n", {}, {"id": [9007199254740993], "n": [1]}),
         ("name,2019,2020\nx,1,2\n", {"header_row": 1}, {"name": ["x"], "2019": [1], "2020": [2]}),
         ('a,b\n"x\ny" ,"say ""hi"" , ok"\n', {}, {"a": ["x\ny"], "b": ['say "hi" , ok']}),
+        ("A, b\nC, d\nx;y\nF;1,5\nM;2,5\n", {}, {"x": ["F", "M"], "y": [1.5, 2.5]}),
+        ("a,b\nTotal,1\nTotal,3\n", {}, {"a": ["Total"] * 2, "b": [1, 3]}),
         ("a,b\n1,2\n", {"text": ["A"]}, {"a": ["1"], "b": [2]}),
         ("city\nNew York\nRome\n", {}, {"city": ["New York", "Rome"]}),
         ("a,b\nx,y;z\nu,v;w\n", {}, {"a": ["x", "u"], "b": ["y;z", "v;w"]}),
@@ -148,6 +155,8 @@ def test_values(read, contents, options, expected):
     ("contents", "note", "expected"),
     [
         ("a,b\nNA,1\nEU,2\n", "kept as text", ["NA", "EU"]),
+        ("a,b\nMale,1\nMale.,2\n", "different values", ["Male", "Male."]),
+        ("a,b\n07,1\n120,2\n", "text because of", ["07", "120"]),
         ("a,b\nMale,1\nmale,2\n", "different values", ["Male", "male"]),
         ("a,b\n1,1\n2,1\nthree,2\n", "'three' on line 4", ["1", "2", "three"]),
         ("a,b\nженщина,1\nмужчина,2\n".encode("cp1251"), "cp1251", ["женщина", "мужчина"]),
@@ -171,6 +180,7 @@ def test_doubts_are_reported(read, contents, note, expected):
         (TEXT + '"Bern,1200,30,0.5,1\n', {}, "line 62 .* quotation mark"),
         (TEXT.split("\n", 1)[1], {}, "where the column names should be"),
         (CLEAN.to_csv(index=False, sep=" "), {}, "line 9 has 4 fields"),
+        ("a,b\n1,#DIV/0!\n2,3\n", {"header_row": 1}, "spreadsheet error"),
         ("a,a\n1,2\n", {}, "two columns"),
         ("Sex,SEX\n1,2\n", {"columns": ["sex"]}, "could be any"),
         ("a,b\n$1,2\n€1,2\n", {}, "mixes the units"),
@@ -196,6 +206,12 @@ def test_doubts_are_reported(read, contents, note, expected):
 def test_refusals_name_the_cause(read, contents, options, message):
     with pytest.raises(ValueError, match=message):
         read(contents, **options)
+
+
+def test_the_wanted_names_tell_the_header_from_a_title(read):
+    with pytest.warns(UserWarning, match="line 2 was taken"):
+        table = read("Loans, by region\nsex,ok\nF,yes\n", columns=["Sex"], warns=True)
+    assert table.to_dict("list") == {"Sex": ["F"], "ok": ["yes"]}
 
 
 def test_the_default_limit_and_other_archives(tmp_path):

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['parse_number', 'is_number', 'Column', 'Style']
+__all__ = ['parse_number', 'is_blank', 'is_number', 'Column', 'Style']
 
 # %% ../../nbs/data/cells.ipynb #2209d55c
 import math
@@ -21,12 +21,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# %% ../../nbs/data/cells.ipynb #83359808
+# %% ../../nbs/data/cells.ipynb #12207454
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "n.a.", "?", ".", "--"}
 _BLANKS |= {"-", "\N{EN DASH}", "\N{EM DASH}", "#nv"}
+_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _TRUTHS = dict.fromkeys(["true", "wahr", "vrai", "verdadero", "vero", "waar"], True)
 _TRUTHS |= dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False)
 _SIGNS = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ")
+_SIGNS |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width digits and signs
 _UNIT = re.compile(r"^([-+(]?) ?([$€£¥₹]) ?| ?([$€£¥₹%])(\)?)$")
 
 # %% ../../nbs/data/cells.ipynb #22a6b35b
@@ -47,7 +49,8 @@ def parse_number(cell: Any, decimal: str) -> int | float | None:
         return None if isinstance(cell, bool) else cell
     percent = False
     if not _NUMBERS[decimal].fullmatch(cell):
-        cell, percent = cell.translate(_SIGNS), "%" in cell
+        cell = cell.translate(_SIGNS)
+        percent = "%" in cell
         cell = _UNIT.sub(r"\1\4", cell, count=1)
         cell = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", cell)
         if not _NUMBERS[decimal].fullmatch(cell):
@@ -56,6 +59,11 @@ def parse_number(cell: Any, decimal: str) -> int | float | None:
     if percent:  # move the point: dividing by 100 would round twice
         return float(digits + "e-2") if digits[-1].isdigit() and "e" not in digits.lower() else None
     return int(digits) if digits.lstrip("+-").isdigit() and len(digits) < 99 else float(digits)
+
+# %% ../../nbs/data/cells.ipynb #39914871
+def is_blank(cell: Any) -> bool:
+    """Whether the cell is empty or a usual marker of a missing value."""
+    return str(cell).lower() in _BLANKS
 
 # %% ../../nbs/data/cells.ipynb #60b7e1f5
 def is_number(cell: Any) -> bool:
@@ -76,7 +84,7 @@ class Column:
         self.codes, distinct = pd.factorize(np.array(cells, dtype=object))
         self.cells: list[Any] = distinct.tolist()
         self.counts = np.bincount(self.codes)
-        self.blank = np.array([str(cell).lower() in _BLANKS for cell in self.cells])
+        self.blank = np.array([is_blank(cell) for cell in self.cells])
 
     @cached_property
     def readings(self) -> dict[str, list[Any]]:
@@ -115,9 +123,13 @@ class Column:
     def convert(self, style: Style, notes: list[str]) -> pd.Series:
         """The column as numbers, booleans or text."""
         truths = [_TRUTHS.get(str(cell).lower()) for cell in self.cells]
-        if not self.blank.all() and (np.not_equal(truths, None) | self.blank).all():  # type: ignore[call-overload]
+        known = np.array([truth is not None for truth in truths])
+        if known.any() and (known | self.blank).all():
             return self._expand(truths, self.blank, object if self.blank.any() else bool)
-        if any(isinstance(c, str) and re.fullmatch(r"0\d+|\d{19,}", c) for c in self.cells):
+        codes = [isinstance(c, str) and bool(re.fullmatch(r"0\d+|\d{19,}", c)) for c in self.cells]
+        if any(codes) and self.marks:
+            if len({len(str(cell)) for cell in self.cells} - {0}) > 1:
+                notes.append(f"column {self.name!r} is text because of {self._first(codes)}")
             return self.as_text()
         if not (marks := self.marks & set(style.given or ".,")):
             self._check_text(style, notes)
@@ -151,6 +163,10 @@ class Column:
         strays = min((self.strays[m] for m in style.given or ".,"), key=self.counts.__matmul__)
         words = self.strays["."] & self.strays[","]
         share = self.counts @ words / self.counts[~self.blank].sum()
+        if any(errors := [cell in _ERRORS for cell in self.cells]):
+            raise ValueError(
+                f"column {self.name!r} has the spreadsheet error {self._first(errors)}"
+            )
         if share <= 0.1:
             raise ValueError(
                 f"column {self.name!r} holds numbers, but not {self._first(strays)}: correct it"
@@ -163,9 +179,15 @@ class Column:
                 f"in column {self.name!r}, {self._first(markers)} was kept as text; "
                 "empty such cells if they are missing values"
             )
-        keys = [" ".join(str(cell).split()).casefold() for cell in self.cells]
+        self._check_spellings(notes)
+
+    def _check_spellings(self, notes: list[str]) -> None:
+        if len(self.cells) > 1000:  # names or free text, not categories
+            return
+        folded = (unicodedata.normalize("NFKC", str(cell)).casefold() for cell in self.cells)
+        keys = [" ".join(text.split()).rstrip(".") or text for text in folded]
         key, count = Counter(keys).most_common(1)[0]
-        if count > 1 and len(keys) <= 100:
+        if count > 1:
             alike = [cell for cell, other in zip(self.cells, keys, strict=True) if other == key]
             notes.append(f"column {self.name!r} has {alike}, which count as different values")
 

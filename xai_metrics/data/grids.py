@@ -8,19 +8,18 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Grid', 'check_size', 'decode', 'text_grid', 'name_key', 'workbook_grid']
 
-# %% ../../nbs/data/grids.ipynb #e7405b95
+# %% ../../nbs/data/grids.ipynb #1d123f64
 import codecs
 import csv
 import io
 import re
 import sys
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 # %% ../../nbs/data/grids.ipynb #701c483f
@@ -106,7 +105,7 @@ def decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
             f"line {line} is not valid {encoding}: pass another encoding, or save it as UTF-8"
         ) from None
     if "\0" in text:
-        raise ValueError("it is binary data, not CSV, TSV, xlsx or Parquet")
+        raise ValueError("it has NUL bytes: it is damaged, or binary and not xlsx or Parquet")
     return text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
 
 # %% ../../nbs/data/grids.ipynb #151ca79d
@@ -116,7 +115,7 @@ _SAMPLE = 2**17  # characters
 # %% ../../nbs/data/grids.ipynb #a698ae2e
 def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[list[str], int]]:
     if separator != "\t":  # stray spaces after a closing quote
-        text = re.sub(rf'(?<!")"[ \t]+(?={re.escape(separator)}|$)', '"', text, flags=re.M)
+        text = re.sub(rf'(?<!")"[ \t]+(?={re.escape(separator)}|\r|$)', '"', text, flags=re.M)
     # Bytes, because a StringIO takes four of them for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     source = (line.strip() + "\n" for line in lines) if separator == " " else lines
@@ -129,20 +128,33 @@ def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[list[
     except csv.Error as error:
         raise ValueError(f"line {line} has a stray or unclosed quotation mark ({error})") from None
 
+# %% ../../nbs/data/grids.ipynb #1e2829d8
+def _widths(sample: str, separator: str) -> list[int]:
+    widths: list[int] = []
+    with suppress(ValueError):
+        widths.extend(len(row) for row, _ in _records(sample, separator, strict=False) if any(row))
+    return widths
+
 # %% ../../nbs/data/grids.ipynb #986569ee
 def _fit(sample: str, separator: str) -> float:
     """Share of lines that have the commonest number of fields above one."""
-    widths: Counter[int] = Counter()
-    with suppress(ValueError):
-        widths.update(len(row) for row, _ in _records(sample, separator, strict=False) if any(row))
-    return max((n / widths.total() for width, n in widths.items() if width > 1), default=0)
+    widths = _widths(sample, separator)
+    return max((widths.count(width) / len(widths) for width in set(widths) - {1}), default=0)
+
+# %% ../../nbs/data/grids.ipynb #6d71eb99
+def _longest_run(sample: str, separator: str) -> int:
+    runs = groupby(_widths(sample, separator))
+    return max((len(list(run)) for width, run in runs if width > 1), default=0)
 
 # %% ../../nbs/data/grids.ipynb #4e66e5ce
 def _guess_separator(sample: str) -> str:
+    if len(sample) == _SAMPLE:
+        sample = sample[: max(sample.rfind("\n"), sample.rfind("\r"))]
     fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     if fits[best] >= 0.5:
-        return best
+        rivals = [separator for separator in fits if fits[separator] >= 0.6 * fits[best]]
+        return max(rivals, key=lambda separator: _longest_run(sample, separator))
     with suppress(csv.Error):
         sniffed = csv.Sniffer().sniff(sample[:4096], ":~^!\x01\x1f").delimiter
         if _fit(sample, sniffed) == 1:

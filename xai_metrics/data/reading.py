@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/data/reading.ipynb #20dcd22c
+# %% ../../nbs/data/reading.ipynb #450eda42
 import gzip
 import io
 import os
@@ -24,7 +24,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.checks import check_choice, check_int
-from .cells import Column, Style, is_number
+from .cells import Column, Style, is_blank, is_number
 from .grids import Grid, check_size, decode, name_key, text_grid, workbook_grid
 
 # %% ../../nbs/data/reading.ipynb #89921f68
@@ -36,11 +36,13 @@ def _filled(row: list[Any]) -> list[int]:
     return [place for place, cell in enumerate(row) if cell != ""]
 
 # %% ../../nbs/data/reading.ipynb #64b261b5
-def _find_header(grid: Grid) -> int:
-    """The fullest row above the first row of data."""
+def _find_header(grid: Grid, wanted: set[str]) -> int:
+    """The row that has the wanted names, or else the fullest above the first row of data."""
     top = grid.rows[:_TOP]
     widths = [len(_filled(row)) for row in top]
     wide = [i for i, width in enumerate(widths) if width > max(widths) / 2]
+    if wanted and (named := [i for i in wide if wanted <= set(map(name_key, top[i]))]):
+        return named[0]
     numbers = {i: {p for p, cell in enumerate(top[i]) if is_number(cell)} for i in wide}
     body = wide[len(wide) // 2 :]
     places = set().union(*(numbers[i] for i in body))
@@ -55,17 +57,22 @@ def _find_header(grid: Grid) -> int:
             f"line {grid.lines[data[0]]} holds numbers where the column names should be. Add a "
             f"header, or pass header_row={grid.lines[data[0]]} if those are the names"
         )
-    return max(above, key=widths.__getitem__)
+
+    def rank(i: int) -> tuple[int, bool]:
+        set_apart = str(top[i][0]).startswith("#") or grid.lines[i + 1] > grid.lines[i] + 1
+        return widths[i] + (top[i][0] == ""), not set_apart
+
+    return max(above, key=rank)
 
 # %% ../../nbs/data/reading.ipynb #1fa0d83e
-def _header_at(grid: Grid, header_row: int | None, notes: list[str]) -> int:
+def _header_at(grid: Grid, header_row: int | None, columns: Sequence[str], notes: list[str]) -> int:
     if not grid.rows:
         raise ValueError("it is empty")
     if header_row is not None:
         if header_row not in grid.lines:
             raise ValueError(f"header_row must be a line that is not empty, got {header_row}")
         return grid.lines.index(header_row)
-    at = _find_header(grid)
+    at = _find_header(grid, set(map(name_key, columns)))
     if any(2 * len(_filled(row)) > len(_filled(grid.rows[at])) for row in grid.rows[:at]):
         notes.append(f"line {grid.lines[at]} was taken as the header; pass header_row if it is not")
     return at
@@ -78,7 +85,8 @@ def _footer(rows: list[list[Any]], width: int) -> int:
         filled = _filled(row)
         first = str(row[filled[0]])
         if _TOTAL.fullmatch(first):
-            is_extra = all(is_number(row[place]) for place in filled[1:])
+            is_category = sum(first in other[filled[0] : filled[0] + 1] for other in rows) > 1
+            is_extra = not is_category and all(is_number(row[place]) for place in filled[1:])
         else:  # a remark, as opposed to a row with only its first value
             remark = first.startswith(("#", "*")) or ":" in first or len(first.split()) > 2
             among_numbers = is_number(rows[0][filled[0]]) if filled[0] < len(rows[0]) else False
@@ -100,7 +108,8 @@ def _body(grid: Grid, at: int, notes: list[str]) -> Grid:
     skipped = lines[end:]
     width = max(map(len, [header, *rows[:end]]))
     for row, line in zip(rows[:end], lines, strict=False):
-        if row == header or (len(row) < named and str(row[0]).startswith("#")):
+        comment = len(row) < named and str(row[0]).startswith(("#", "```"))
+        if row == header or comment or (named > 1 and all(map(is_blank, row))):
             skipped.append(line)
         elif grid.separator and (len(row) < named or any(row[len(header) :])):
             raise ValueError(
@@ -112,7 +121,7 @@ def _body(grid: Grid, at: int, notes: list[str]) -> Grid:
             body.add(row + [""] * (width - len(row)) if len(row) < width else row, line)
     if skipped:
         notes.append(
-            f"{len(skipped)} line(s) of notes, totals or repeated names were left out: "
+            f"{len(skipped)} line(s) of notes, totals, dashes or repeated names were left out: "
             f"{sorted(skipped)[:10]}"
         )
     if not body.rows:
@@ -162,9 +171,9 @@ def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
 
 # %% ../../nbs/data/reading.ipynb #2538f337
 def _frame(
-    grid: Grid, header_row: int | None, decimal: str | None, text: Sequence[str], notes: list[str]
+    grid: Grid, at: int, decimal: str | None, text: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
-    at = _header_at(grid, header_row, notes)
+
     columns = _columns(grid.rows[at], _body(grid, at, notes), notes)
     kept = _spellings([column.name for column in columns], text)
     style = Style.of([c for c in columns if c.name not in kept], grid.separator, decimal)
@@ -230,12 +239,13 @@ def read_table(
         data = _contents(path, max_bytes)
         if data.startswith(b"PAR1") and b"\0" in data[:4096]:
             table = _parquet(data, max_bytes)
-        elif data.startswith(b"PK\x03\x04"):
-            grid = workbook_grid(data, sheet or None, columns, max_bytes)
-            table = _frame(grid, header_row, decimal, text, notes)
         else:
-            grid = text_grid(decode(data, encoding or None, notes), separator)
-            table = _frame(grid, header_row, decimal, text, notes)
+            if data.startswith(b"PK\x03\x04"):
+                grid = workbook_grid(data, sheet or None, columns, max_bytes)
+            else:
+                grid = text_grid(decode(data, encoding or None, notes), separator)
+            at = _header_at(grid, header_row, columns, notes)
+            table = _frame(grid, at, decimal, text, notes)
         table = table.rename(columns=_spellings(list(table.columns), columns))
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, SyntaxError) as error:
         raise ValueError(f"Cannot read {path.name}: it is damaged ({error})") from error

@@ -170,10 +170,13 @@ class Analysis:
         if not losses.binary and n < _FEWEST_FOR_ERRORS:
             problem = f"the group is too small, with fewer than {_FEWEST_FOR_ERRORS} rows"
         direct = _Check(direct_effect(losses, group), scale, problem)
-        if comparable := comparable_rows(losses, group):
-            return n, comparable, direct, _Check(disparity(losses, group), scale, problem)
-        alone = "no eligible row of another group shares a stratum with it"
-        return n, 0, direct, _Check(None, problem=alone)
+        comparable = comparable_rows(losses, group)
+        if not comparable:
+            alone = "no eligible row of another group shares a stratum with it"
+            return n, 0, direct, _Check(None, problem=alone)
+        if 2 * comparable < n:
+            problem = "most of its rows have no other group in their stratum"
+        return n, comparable, direct, _Check(disparity(losses, group), scale, problem)
 
     def _groups(self, places: tuple[int, ...], rng: np.random.Generator) -> Iterator[_Group]:
         codes, cells = self._cells(places)
