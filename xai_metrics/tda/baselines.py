@@ -82,7 +82,8 @@ class Similarity:
             seen.clear()
         features = as_array(np.concatenate(parts), f"the features of {name}", dtype=float)
         lengths = np.linalg.norm(features, axis=1, keepdims=True)
-        return features / np.where(lengths > 0, lengths, 1)
+        unit: Floats = features / np.where(lengths > 0, lengths, 1)
+        return unit
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""

@@ -48,7 +48,8 @@ def correlate(x: Array, y: Array, correlation: str) -> Floats:
         if correlation == "spearman":
             x, y = rankdata(x, axis=1), rankdata(y, axis=1)
         result[varied] = (_unit(x) * _unit(y)).sum(axis=1)
-    return np.clip(result, -1, 1)
+    clipped: Floats = np.clip(result, -1, 1)
+    return clipped
 
 
 def _row_correlations(

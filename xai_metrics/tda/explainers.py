@@ -182,6 +182,7 @@ class Influence(_Kernel):
 class TRAK(_Kernel):
     """TRAK, for one model or a list of models, with projections to `dimensions`.
 
+    Keep `dimensions` well below the number of training rows, or each row explains only itself.
     With `ensemble` above 0, `benchmark` trains that many models on random halves and passes them.
     """
 

@@ -71,7 +71,13 @@ def _sequences(tokens: Any, masks: Any, name: str) -> list[tuple[Array, Mask]]:
 
 def _log_probabilities(model: nn.Module, ids: Array, counted: Mask) -> Tensor:
     tokens = torch.as_tensor(ids, device=next(model.parameters()).device)
-    output = model(tokens[None])
+    try:
+        output = model(tokens[None])
+    except IndexError as error:
+        raise ValueError(
+            f"train_tokens and test_tokens must fit the model's vocabulary and length, "
+            f"got {len(ids)} tokens numbered up to {ids.max()}"
+        ) from error
     logits: Tensor = getattr(output, "logits", output)
     if logits.shape[:-1] != (1, len(ids)):
         raise ValueError(

@@ -63,7 +63,7 @@ def ranked_sums(
             sums = (weights @ block.T).T
             noise = np.where(squares > limits.tiny**0.5, 64 * limits.eps * squares**0.5, np.inf)
             clear = np.diff(np.sort(sums, axis=1)).min(axis=1) > noise
-            ranks = sums.argsort(axis=1).argsort(axis=1) + 1.0
+            ranks = sums.argsort(axis=1).argsort(axis=1).astype(np.float64) + 1
             for i in np.flatnonzero(~clear | (block[:, 0] == block[:, -1])):
                 if (block[i] == block[i, 0]).all():
                     ranks[i] = (len(subsets) + 1) / 2

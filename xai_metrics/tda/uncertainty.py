@@ -36,7 +36,7 @@ class Effects(Resampler, kind="tda.Effects"):
             draws += (
                 np.array([rng.standard_normal(len(effects)) @ effects for _ in spread]) / spread
             )
-        return np.clip(draws, *self.bounds)
+        return draws.clip(self.bounds[0], self.bounds[1])
 
 # %% ../../nbs/tda/uncertainty.ipynb #06d9ed5a
 def mean_effects(samples: Floats) -> Floats:
