@@ -50,7 +50,7 @@ def count_rows(data: Any, name: str) -> int:
         if n != n_labels:
             raise ValueError(f"{name} has {n} rows of x but {n_labels} labels")
     elif (
-        hasattr(data, "shape")
+        hasattr(data, "ndim")
         or isinstance(data, str | dict)
         or not (hasattr(data, "__len__") and hasattr(data, "__getitem__"))
     ):
@@ -112,6 +112,8 @@ class Source:
         if is_pair(self.data):
             x, y = (_take(part, rows) for part in self.data)
             x, y = _plain(x.toarray() if hasattr(x, "toarray") else x), _plain(y)
+        elif hasattr(self.data, "read_batch"):
+            x, y = map(_plain, self.data.read_batch(rows.copy()))
         else:
             items = [self._item(int(row), seed) for row in rows]
             x, y = (np.stack(part) for part in zip(*items, strict=True))

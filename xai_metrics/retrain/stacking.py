@@ -8,7 +8,8 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Stack']
 
-# %% ../../nbs/retrain/stacking.ipynb #c23c7c62
+# %% ../../nbs/retrain/stacking.ipynb #052d58e4
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ _ELEMENTWISE = {
     "Adadelta",
 }
 
+_POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Tanh, nn.Sigmoid, nn.Identity)
+
 
 class _Masked(nn.Module):
     """Dropout whose masks are drawn outside vmap, each from its own job's seed."""
@@ -48,6 +51,39 @@ class _Masked(nn.Module):
             self.stack.asked.append((self.p, x.shape))
             return x
         return x * next(self.stack.masks)
+
+
+def _dense_layers(model: nn.Module) -> list[tuple[str, nn.Module]] | None:
+    """The layers of a plain MLP, each with its parameters' prefix; None for any other model."""
+    layers = list(model.named_modules(remove_duplicate=False))
+    weights = list(model.named_parameters(remove_duplicate=False))
+    plain = all(
+        type(layer) in (nn.Sequential, nn.Linear, _Masked, *_POINTWISE)
+        or (type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1))
+        or (type(layer) is nn.Dropout and layer.p == 0)
+        for _, layer in layers
+    )
+    altered = any(
+        m._forward_hooks or m._forward_pre_hooks or m._backward_hooks or "forward" in vars(m)
+        for _, m in layers
+    )
+    if not plain or altered or len(weights) != len(list(model.parameters())):
+        return None
+    return [(f"{name}." if name else "", m) for name, m in layers if type(m) is not nn.Sequential]
+
+
+def _places(model: nn.Module) -> dict[str, str]:
+    """Where each tensor sits, and its first name. Torch's own tying breaks on a reused layer."""
+    first: dict[int, str] = {}
+    places = {}
+    for prefix, module in model.named_modules():
+        own = (
+            module.named_parameters(prefix, False, False),
+            module.named_buffers(prefix, False, False),
+        )
+        for place, tensor in itertools.chain(*own):
+            places[place] = first.setdefault(id(tensor), place)
+    return places
 
 
 class Stack(Loop):
@@ -74,6 +110,8 @@ class Stack(Loop):
         self.asked: list[tuple[float, torch.Size]] = []
         self._dropouts: dict[torch.Size, list[tuple[float, torch.Size]]] = {}
         self._mapped = vmap(self._one, randomness="error")
+        self._places = _places(self.template)
+        self._dense = _dense_layers(self.template)
 
     def parameters(self) -> dict[str, Tensor]:
         return self.params
@@ -86,7 +124,7 @@ class Stack(Loop):
         with torch.no_grad():
             for name, tensor in self.state().items():
                 live[name].copy_(tensor[index])
-        return self.model.state_dict()
+        return super().weights(index)
 
     def output(self, index: int) -> NDArray[Any] | None:
         self.weights(index)
@@ -114,7 +152,32 @@ class Stack(Loop):
 
     def _one(self, state: dict[str, Tensor], x: Tensor, masks: list[Tensor]) -> Tensor:
         self.masks = iter(masks)
-        return logits_of(functional_call(self.template, state, (x,)))
+        named = {place: state[name] for place, name in self._places.items()}
+        return logits_of(functional_call(self.template, named, (x,), tie_weights=False))
+
+    def _forward_all(self, x: Tensor, masks: list[Tensor]) -> Tensor:
+        """Models by rows by outputs. A plain MLP is batched matrix products, without vmap."""
+        if self._dense is None or (x.ndim != 3 and type(self._dense[0][1]) is not nn.Flatten):
+            outputs: Tensor = self._mapped(self.state(), x, masks)
+            return outputs
+        params = self.params
+        if len(x) == 1:  # torch rounds a batch of one product differently, so it is made twice
+            x, *masks = (torch.cat([tensor, tensor]) for tensor in (x, *masks))
+            params = {name: torch.cat([tensor, tensor]) for name, tensor in params.items()}
+        x, drawn = x.flatten(2).mT, iter(masks)  # with rows last, no gradient needs a transpose
+        for prefix, layer in self._dense:
+            if type(layer) is nn.Linear:
+                weight, bias = params[f"{prefix}weight"], params.get(f"{prefix}bias")
+                x = (
+                    torch.bmm(weight, x)
+                    if bias is None
+                    else torch.baddbmm(bias[..., None], weight, x)
+                )
+            elif type(layer) is _Masked:
+                x = x * next(drawn).mT
+            elif type(layer) in _POINTWISE:
+                x = layer(x)
+        return x[: len(self.jobs)].mT
 
     def _dropout(self, x: Tensor) -> list[tuple[float, torch.Size]]:
         """The rate and shape of each dropout that a batch like `x` meets, by one plain pass."""
@@ -143,7 +206,7 @@ class Stack(Loop):
     def losses(self, x: Tensor, y: Tensor, at: Pass) -> Tensor:
         x, masks = self._draw(x, at)
         try:
-            outputs = self._mapped(self.state(), x, masks)
+            outputs = self._forward_all(x, masks)
             if self.recipe.loss is not None:
                 losses: Tensor = vmap(self.recipe.loss)(outputs, y)
                 return losses.reshape(len(self.jobs))

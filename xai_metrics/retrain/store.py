@@ -8,12 +8,13 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['FORMAT', 'Entry', 'RunStore', 'ResumePoint']
 
-# %% ../../nbs/retrain/store.ipynb #1c2dd4aa
+# %% ../../nbs/retrain/store.ipynb #fe671c57
 import hashlib
 import io
 import json
 import os
 import re
+import uuid
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -118,12 +119,11 @@ class RunStore:
         info = entry.info | {"arrays": list(entry.arrays), "checksum": _checksum(key, entry.arrays)}
         members: dict[str, Any] = {"info": np.frombuffer(json.dumps(info).encode(), np.uint8)}
         content = io.BytesIO()
-        np.savez(content, **members, **entry.arrays)
+        np.savez(content, **(members | entry.arrays))
         try:
             self.create()
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_file(file) as target:
-                target.write(content.getbuffer())
+            write = write_atomic if entry.info.get("seconds", 0) >= 1 else _write_unflushed
+            write(file, content.getvalue())
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -135,6 +135,21 @@ class RunStore:
         """Where the unfinished training of these jobs is kept."""
         name = hashlib.sha256(" ".join(keys).encode()).hexdigest()
         return ResumePoint(self.path.joinpath("resume", f"{name}.bin"))
+
+
+def _write_unflushed(file: Path, content: bytes) -> Path:
+    """Write atomically without waiting for the disk, which takes longer than a quick job does.
+
+    Only a power cut can damage such a file. Its checksum then shows it, and the job is redone.
+    """
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        return partial.replace(file)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
 
 
 def _checksum(key: str, arrays: dict[str, NDArray[Any]]) -> str:

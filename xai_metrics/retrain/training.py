@@ -204,11 +204,11 @@ class Loop:
 
     def state(self) -> dict[str, Tensor]:
         """The live weights and buffers."""
-        return self.model.state_dict()
+        return dict(self.model.state_dict())
 
     def weights(self, index: int) -> dict[str, Tensor]:
         """One job's live weights and buffers."""
-        return self.model.state_dict()
+        return dict(self.model.state_dict())
 
     def _layout(self, x: Tensor) -> Tensor:
         last = self.recipe.channels_last and x.ndim == 4
@@ -280,7 +280,7 @@ class Loop:
                 self.scaler.step(self.optimizer)
                 self.scaler.update()
                 self.optimizer.zero_grad()
-        return (total / passes[-1].rows.stop).tolist()
+        return list((total / passes[-1].rows.stop).tolist())
 
     def output(self, index: int) -> NDArray[Any] | None:
         """One job's output."""
