@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -236,6 +237,26 @@ def test_groups_in_every_form_and_diversity_against_scipy(sizes, seed):
         means = [g.sum(axis=1).mean() if len(g) else np.nan for g in groups]
         np.testing.assert_allclose(scores["l1"].samples, means)
         assert scores["l1"].details["n_covered"] == np.count_nonzero(sizes)
+
+
+@pytest.mark.parametrize("form", [lambda row: row[::-1], lambda row: dict(row[::-1]), list])
+def test_a_list_of_rows_with_none_for_a_failure(form):
+    rows, expected = [form(row) for _, row in RICH.iterrows()], score()["l1"].samples
+    np.testing.assert_array_equal(score(rows)["l1"].samples, expected)
+    np.testing.assert_array_equal(score([None, *rows[1:]])["l1"].samples, [np.nan, *expected[1:]])
+
+
+def test_a_list_of_tensors_that_need_gradients():
+    rows = [torch.tensor([value], requires_grad=True) for value in (2.0, 3.0)]
+    for proposed in (rows, [None, rows[1]], [row[None] for row in rows]):
+        scores = evaluate(lambda x: x[:, 0] > 1, [[0], [0]], proposed, reference=[[0], [1]], k=1)
+        assert scores["l1"].samples[1] == 3
+
+
+def test_decimals_are_numbers():
+    tables = [t.assign(income=t["income"].map(Decimal)) for t in (RICH, POOR, PEOPLE)]
+    scores = score(*tables[:2], reference=tables[2])
+    np.testing.assert_allclose(scores["l1"].samples, score()["l1"].samples)
 
 
 def test_the_model_is_called_twice():

@@ -8,10 +8,11 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Floats', 'Ints', 'Bools', 'Names', 'as_frame', 'positions', 'Number', 'Category', 'infer_column']
 
-# %% ../../nbs/counterfactual/columns.ipynb #374607bd
+# %% ../../nbs/counterfactual/columns.ipynb #11e25ab7
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -30,13 +31,16 @@ Names: TypeAlias = Hashable | Iterable[Hashable]
 
 
 def as_frame(
-    value: Any,  # a frame, or rows as an array, tensor, list or list of dictionaries
+    value: Any,  # a frame, or rows as an array, tensor, list or list of named rows
     name: str,  # the argument's name, for errors
     columns: Sequence[Hashable] | None = None,  # the columns to keep, in order
 ) -> pd.DataFrame:
     """`value` as a frame. Named columns match by name, and others by position."""
-    if isinstance(value, list | tuple) and value and all(isinstance(row, dict) for row in value):
-        value = pd.DataFrame(list(value))
+    if isinstance(value, list | tuple) and value:
+        if all(isinstance(row, dict | pd.Series) for row in value):
+            value = pd.DataFrame([dict(row) for row in value])
+        elif all(hasattr(row, "detach") for row in value):
+            value = to_numpy(value)
     if not isinstance(value, pd.DataFrame):
         return _unnamed(value, name, columns)
     if not value.columns.is_unique:
@@ -170,6 +174,8 @@ def _settled(values: pd.Series, table: str) -> Any:
     """The dtype that a column's values call for."""
     dtype = values.dtype
     if types.is_object_dtype(dtype):
+        if isinstance(values.iloc[0], Decimal):  # as databases return numbers
+            return np.dtype(np.float64)
         if not isinstance(values.iloc[0], Real | np.bool_):
             return dtype
         dtype = values.infer_objects().dtype

@@ -86,13 +86,19 @@ def _shown_by_dice(example: Any) -> Any:
     return example.final_cfs_df if unused else sparse
 
 
+def _as_table(entry: Any) -> Any:
+    if entry is None or np.size(entry) == 0:
+        return []
+    return entry if np.ndim(entry) == 2 else [entry]
+
+
 def _stacked(space: Space, tables: list[Any]) -> tuple[Floats, Ints]:
     if len(tables) != len(space.factuals):
         raise ValueError(
             f"counterfactuals must have an entry for each of the {len(space.factuals)} factuals, "
             f"got {len(tables)}"
         )
-    parts = [space.encode([] if table is None else table, "counterfactuals") for table in tables]
+    parts = [space.encode(_as_table(entry), "counterfactuals") for entry in tables]
     return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
 
@@ -108,7 +114,7 @@ def _grouped(space: Space, value: Any) -> tuple[Floats, Ints] | None:
         if all(hasattr(example, "final_cfs_df") for example in value):
             _check_origin(space, pd.concat([example.test_instance_df for example in value]))
             return _stacked(space, [_shown_by_dice(example) for example in value])
-        if all(table is None or np.ndim(table) == 2 or np.size(table) == 0 for table in value):
+        if any(entry is None or np.ndim(entry) == 2 or np.size(entry) == 0 for entry in value):
             return _stacked(space, list(value))
     if getattr(value, "ndim", None) == 3:
         cube = to_numpy(value)
