@@ -1,9 +1,11 @@
-"""The API pages: every public name's signature, parameter comments and docstring."""
+"""The API pages, with every public name's signature, and the list of source notebooks."""
 
 import ast
 import inspect
+import json
 import textwrap
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 import xai_metrics
@@ -55,3 +57,19 @@ def page(package: ModuleType) -> str:
 def pages() -> dict[str, str]:
     packages = {name: import_module(f"xai_metrics.{name}") for name in PACKAGES}
     return {name: page(package) for name, package in ({"index": xai_metrics} | packages).items()}
+
+
+def source_page(nbs: Path) -> str:
+    lines = [
+        "---\ntitle: Source notebooks\n---\n",
+        "Each explains and checks one part of the package. Of the names in them, only those in "
+        "the [API](../api/index.qmd) are public.",
+    ]
+    for folder in ["core", *PACKAGES, "cli", "replication"]:
+        lines.append(f"\n## {folder}\n")
+        for path in sorted((nbs / folder).glob("*.ipynb")):
+            title, _, subtitle = json.loads(path.read_bytes())["cells"][0]["source"][:3]
+            lines.append(
+                f"- [{title.strip('# ').strip()}](../{folder}/{path.name}): {subtitle[2:].strip()}"
+            )
+    return "\n".join(lines)

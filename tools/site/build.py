@@ -9,7 +9,9 @@ import measured
 
 ROOT = Path(__file__).resolve().parents[2]
 
-for folder, pages in {"api": api.pages(), "results": measured.pages()}.items():
+generated = {"api": api.pages(), "results": measured.pages()}
+generated["source"] = {"index": api.source_page(ROOT / "nbs")}
+for folder, pages in generated.items():
     shutil.rmtree(ROOT / "nbs" / folder, ignore_errors=True)
     (ROOT / "nbs" / folder).mkdir()
     for name, text in pages.items():

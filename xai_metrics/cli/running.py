@@ -50,10 +50,15 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
 
     logging.getLogger("papermill.translators").setLevel(logging.ERROR)  # "Black is not installed"
 
+    # A socket's path must be short, which a cluster's $TMPDIR often is not.
+    sockets = TemporaryDirectory(dir="/tmp" if os.access("/tmp", os.W_OK) else None)
+
     class OwnKernel(AsyncKernelManager):
         """With no folder to search, the kernel is this interpreter, not the user's "python3"."""
 
         def __init__(self, **options: Any) -> None:
+            if os.name == "posix":  # private socket files in place of open ports
+                options |= {"transport": "ipc", "ip": os.path.join(sockets.name, "k")}
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
     try:
@@ -71,6 +76,8 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
         raise NotebookError(cause) from error
     except RuntimeError as error:  # the kernel died, as it does when memory runs out
         raise NotebookError(f"{type(error).__name__}: {error}") from error
+    finally:
+        sockets.cleanup()
 
 # %% ../../nbs/cli/running.ipynb #bed97175
 def plan(family: str, parameters: Mapping[str, Any], out: Path) -> str:

@@ -1,0 +1,56 @@
+project:
+  type: website
+  output-dir: _docs
+
+website:
+  title: xai_metrics
+  page-navigation: false
+  navbar:
+    search: true
+  sidebar:
+    style: docked
+    collapse-level: 1
+    contents:
+      - text: Start
+        href: index.ipynb
+      - guides/choosing.qmd
+      - guides/own_model.ipynb
+      - eraser/index.ipynb
+      - roar/index.ipynb
+      - tda/index.ipynb
+      - counterfactual/index.ipynb
+      - feat/index.ipynb
+      - section: Running
+        contents:
+          - guides/replications.qmd
+          - retrain/index.ipynb
+          - guides/clusters.ipynb
+          - guides/datasets.qmd
+      - section: Coming from another tool
+        contents: "*/peers.*"
+      - section: Results
+        contents:
+          - results/eraser.qmd
+          - results/roar.qmd
+          - results/tda.qmd
+          - results/counterfactual.qmd
+          - results/feat.qmd
+      - results/performance.qmd
+      - section: API
+        contents: api/*.qmd
+      - guides/formats.qmd
+      - guides/contributing.qmd
+      - source/index.qmd
+
+format:
+  html:
+    # Other themes load fonts, and the default maths loads scripts, from other hosts.
+    theme: default
+    html-math-method: mathml
+    css: site.css
+    toc: true
+    include-in-header:
+      text: <link rel="icon" href="data:,">
+
+execute:
+  enabled: false
