@@ -167,7 +167,6 @@ def test_false_alarms(metric, groups, strata):
             biased(metric), x, y, metric=metric, strata=strata, seed=seed, permutations=399
         )
         alarms += (result.estimates["p_value"] < 0.05).any()
-    print(f"false alarms: {alarms} of 400")
     assert 4 <= alarms <= 31
 
 
@@ -190,7 +189,6 @@ def test_coverage_of_rates(size, flips):
         row = result.estimates.iloc[1]
         for name, value in truths.items():
             covered[name] += int(covers(row, name, value))
-    print(size, flips, covered)
     assert min(covered.values()) >= 369
     if size == 1000:
         assert max(covered.values()) <= 393  # and no wider than it has to be
@@ -205,8 +203,19 @@ def test_coverage_of_heavy_tailed_errors():
         options = {"metric": "mse", "method": "ratio", "threshold": 1.25, "permutations": 1}
         row = run(lambda rows: rows["g"], x, y, **options).estimates.iloc[1]
         covered += [covers(row, "direct_effect", 0.5), covers(row, "direct_ratio", 3 / 2.5)]
-    print(covered)
+
     assert covered.min() >= 369
+
+
+def test_coverage_with_bins():
+    """Half of the rows are in the upper bin, and 60% of those are approved."""
+    covered = 0
+    for seed in range(400):
+        x = pd.DataFrame({"g": np.random.default_rng(seed).random(1000)})
+        result = run(lambda rows: rows["g"] > 0.7, x, bins=[0.5], seed=seed, permutations=1)
+        covered += int(covers(result.estimates.iloc[0], "direct_effect", -0.3))
+
+    assert covered >= 369
 
 
 def test_large_groups_get_the_normal_interval():

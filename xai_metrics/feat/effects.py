@@ -22,7 +22,8 @@ from .intervals import Effect
 class Losses:
     """The eligible rows: `values` (groups by rows), and each row's own `codes` and `strata`.
 
-    `counts` are the sizes of the groups among all rows; `binary` says that losses are 0 or 1.
+    `counts` are the sizes of the groups among all rows; `binary` says that losses are 0 or 1;
+    `drawn` says that values were drawn from the rows of a bin.
     """
 
     values: NDArray[np.float64]
@@ -30,6 +31,7 @@ class Losses:
     strata: NDArray[np.intp]
     counts: NDArray[np.intp]
     binary: bool
+    drawn: bool = False
 
 # %% ../../nbs/feat/effects.ipynb #0d0bee43
 def direct_effect(losses: Losses, group: int) -> Effect:
@@ -38,11 +40,13 @@ def direct_effect(losses: Losses, group: int) -> Effect:
     total = losses.counts.sum()
     shares = losses.counts / total
     values = losses.values[group]
-    change, gaps = np.zeros(len(values)), np.zeros(len(shares))
+    change, gaps, spare = np.zeros(len(values)), np.zeros(len(shares)), 0.0
     for other, share in enumerate(shares):
         gap = values - losses.values[other]
         change += share * gap
         gaps[other] = gap[own].mean()
+        if losses.drawn:
+            spare += share**2 * gap[own].var() / losses.counts[other]
     observed, difference = float(values[own].mean()), float(change[own].mean())
     if losses.binary:
         rest = 1 - shares[group]
@@ -55,7 +59,7 @@ def direct_effect(losses: Losses, group: int) -> Effect:
         np.concatenate([(change[own] - difference) / len(own), through_shares]),
     )
     centre = np.array([[observed], [difference]])
-    return Effect.of(observed, difference, influences, (extremes - centre) / len(own))
+    return Effect.of(observed, difference, influences, (extremes - centre) / len(own), spare)
 
 # %% ../../nbs/feat/effects.ipynb #921237d0
 def _outermost(values: NDArray[Any], change: NDArray[Any]) -> NDArray[Any]:

@@ -158,7 +158,9 @@ class Analysis:
         scale = 1.0 if binary else math.ldexp(1, math.frexp(largest)[1] - 1)
         values /= scale
         strata = pd.factorize(self.strata[eligible])[0]
-        return Losses(values, codes[eligible], strata, np.bincount(codes), binary), scale, flipped
+        drawn = any(self.groupings[place].binned for place in cells[0])
+        losses = Losses(values, codes[eligible], strata, np.bincount(codes), binary, drawn)
+        return losses, scale, flipped
 
     def _checks(self, losses: Losses, group: int, scale: float) -> tuple[int, int, _Check, _Check]:
         n = int((losses.codes == group).sum())

@@ -53,11 +53,12 @@ class Effect:
         difference: float,  # the metric minus its baseline
         influences: tuple[NDArray[Any], NDArray[Any]],  # of each row, on those two
         extremes: NDArray[Any],  # the same for extreme rows: shape (2, candidates)
+        spare: float = 0,  # further variance of the difference, from outside these rows
     ) -> Effect:
         """Summarise the rows' influences."""
         a, d = influences
         aa, dd = a * a, d * d
-        squares = (float(a @ a), float(a @ d), float(d @ d))
+        squares = (float(a @ a), float(a @ d), float(d @ d) + spare)
         cubes = (float(aa @ a), float(aa @ d), float(a @ dd), float(d @ dd))
         return cls(observed, difference, squares, cubes, extremes)
 
