@@ -3,9 +3,11 @@
 import functools
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -156,6 +158,14 @@ def test_a_second_run_does_only_what_is_missing(tmp_path):
     assert [o.reused for o in run(jobs[::-1], store=store)] == [False, False, True, True, True]
     assert sorted(calls) == sorted(seeds(0, 5))
     assert plan(jobs, store=store).disk == 0
+
+
+def test_a_long_run_shows_the_time_left(capsys):
+    jobs = [
+        Job(lambda data, seed: time.sleep(1.6) or 1, TRAIN, seed=s, output=None) for s in (0, 1)
+    ]
+    run(jobs)
+    assert re.search(r"Training: .* 2/2 \[\d+:\d+<\d+:\d+", capsys.readouterr().err)
 
 
 def test_the_plan_estimates_the_disk(tmp_path):

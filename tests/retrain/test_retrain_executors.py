@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_info
 from torch import nn
 
 from xai_metrics.retrain import Job, Recipe, RetrainError, connect, plan, run
+from xai_metrics.retrain.executors import _thread_share
 from xai_metrics.retrain.workers import Parcels, _limit_threads, _Shelf
 
 X, Y = load_digits(return_X_y=True)
@@ -135,6 +136,13 @@ def test_threads_are_limited_for_a_job_and_restored():
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_pools_workers_share_the_cores(monkeypatch):
+    monkeypatch.setattr("xai_metrics.retrain.executors.cpu_count", lambda: 8)
+    for workers, method, share in [(2, "spawn", 4), (9, "spawn", 1), (2, "fork", 1)]:
+        with ProcessPoolExecutor(workers, get_context(method)) as pool:
+            assert _thread_share(pool) == share
 
 
 def test_dask_workers_of_one_machine_get_different_ranks(dask, tmp_path):

@@ -48,6 +48,9 @@ PROGRAMS = {
     "bound method": "class C:\n def m(self): return self.a\nc = C(); c.a = @; f = c.m",
     "slots": "class C: __slots__ = ('a',)\nf = C(); f.a = @",
     "dataclass default": "import dataclasses as d\nclass C: a: int = @\nf = d.dataclass(C)",
+    "module passed on": "import types\nm = types.ModuleType('mine'); m.A = @\n"
+    "def g(config): return config.A\nf = lambda: g(m)",
+    "special method": "import functools\nclass f: __call__ = functools.partial(max, @)",
     "made class": "import dataclasses as d\nf = d.make_dataclass('C', [('a', int, @)])",
     "function attribute": "def f(): return f.a\nf.a = @",
     "cached": "import functools\nf = functools.cache(lambda: @)",

@@ -180,7 +180,7 @@ def run(
     bar = progress_bar(
         total=len(work.todo), description="Training", enabled=progress and bool(units)
     )
-    with closing(bar), closing(execute(units, executor)) as finished:
+    with closing(bar), closing(execute(units, executor, progress)) as finished:
         for number, results in finished:
             for index, result in zip(groups[number], results, strict=True):
                 if isinstance(result, Failure):

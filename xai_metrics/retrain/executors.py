@@ -102,8 +102,16 @@ def best_device(executor: Executor | None) -> str:
     """What `device="auto"` means where the jobs will run; the driver may have no GPU."""
     return executor.submit(_best_device, uuid.uuid4().hex).result() if executor else _best_device()
 
-# %% ../../nbs/retrain/executors.ipynb #23c56606
+# %% ../../nbs/retrain/executors.ipynb #74eb6c23
 Finished = tuple[int, list[Entry | Failure]]  # a unit's number, and its jobs' results
+
+
+def _thread_share(executor: Executor) -> int:
+    """The threads that one of a pool's workers may use."""
+    context = getattr(executor, "_mp_context", None)
+    if context and context.get_start_method() == "fork":
+        return 1  # OpenMP hangs in a forked process if it uses its parent's threads
+    return int(max(1, cpu_count() // getattr(executor, "_max_workers", 1)))
 
 
 class _Dispatch:
@@ -116,9 +124,7 @@ class _Dispatch:
         self.active: dict[Future[Any], tuple[list[int], Task]] = {}
         self.bundle, self.counted = 1, -float("inf")
         self.slots: int = getattr(executor, "_max_workers", None) or 64
-        self.threads = (
-            None if self.client else max(1, cpu_count() // getattr(executor, "_max_workers", 1))
-        )
+        self.threads = None if self.client else _thread_share(executor)
         learners = (unwrapped(unit.jobs[0].learner) for unit in units)
         self.torch = "torch" in sys.modules and not all(map(is_estimator, learners))
         self.ranks: dict[str, int] = {}
@@ -207,11 +213,13 @@ def free_rank(address: str, ranks: dict[str, int]) -> int:
     return next(rank for rank in itertools.count() if rank not in taken)
 
 
-def execute(units: Sequence[Unit], executor: Executor | None) -> Generator[Finished, None, None]:
+def execute(
+    units: Sequence[Unit], executor: Executor | None, progress: bool
+) -> Generator[Finished, None, None]:
     """Train the units, and give each one's results as they arrive."""
     if executor is None:
         for number, unit in enumerate(units):
-            yield number, train_unit(unit.jobs, unit.device, unit.resume)
+            yield number, train_unit(unit.jobs, unit.device, unit.resume, progress)
     elif isinstance(executor, ThreadPoolExecutor):  # threads share the generators, so one at a time
         for number, unit in enumerate(units):
             yield number, executor.submit(train_unit, unit.jobs, unit.device, unit.resume).result()

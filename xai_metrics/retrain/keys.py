@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Versioned', 'versioned', 'Hasher', 'digest']
 
-# %% ../../nbs/retrain/keys.ipynb #5ee49911
+# %% ../../nbs/retrain/keys.ipynb #e1fbec65
 import copyreg
 import dis
 import enum
@@ -16,6 +16,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import itertools
 import os
 import stat
 import sys
@@ -23,7 +24,7 @@ import sysconfig
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -60,7 +61,6 @@ _ENGINE = ("xai_metrics.core", "xai_metrics.retrain")
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
 _LOADS |= {"LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS"}
 _IMMUTABLE = 1 << 8  # the flag of a type that was written in C
-_METHODS = (types.FunctionType, classmethod, staticmethod)
 
 
 @functools.cache
@@ -116,43 +116,64 @@ def _imported(name: str, level: int, package: str | None) -> list[types.ModuleTy
             return [importlib.import_module(name)]
     return []
 
-# %% ../../nbs/retrain/keys.ipynb #cbb92401
+# %% ../../nbs/retrain/keys.ipynb #457b7b23
+@dataclass
+class _Uses:
+    """How a function's code uses the names that it does not define."""
+
+    read: set[str] = field(default_factory=set)
+    appended: set[str] = field(default_factory=set)
+    whole: set[str] = field(default_factory=set)  # used other than to look up an attribute
+    attributes: set[str] = field(default_factory=set)
+    imports: list[tuple[str, int]] = field(default_factory=list)  # name and relative level
+
+
+def _uses(outer: types.CodeType) -> _Uses:
+    uses, lookups = _Uses(), ("LOAD_ATTR", "LOAD_METHOD")
+    for code in _codes(outer):
+        uses.attributes.update(code.co_names)
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for i, (step, after) in enumerate(itertools.pairwise(steps)):
+            if step.opname in _LOADS:
+                appends = after.opname in lookups and after.argval == "append"
+                (uses.appended if appends else uses.read).add(step.argval)
+            if (
+                step.opname.startswith("LOAD_")
+                and after.opname not in lookups
+                and "CONST" not in step.opname
+            ):
+                uses.whole.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
+            if step.opname == "IMPORT_NAME":
+                level, members = steps[i - 2].argval, steps[i - 1].argval or ()
+                names = [step.argval, *(f"{step.argval}.{m}".lstrip(".") for m in members)]
+                uses.imports += [(name, level) for name in names]
+    return uses
+
+
 def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
     """The values from outside that a function reads. A list it only appends to is not one."""
-    read, logged, attributes = set[str](), set[str](), set[str]()
+    uses, scope = _uses(function.__code__), function.__globals__
     found: list[tuple[str, Any]] = []
-    editable = _library(function.__globals__.get("__name__")) is None
-    for code in _codes(function.__code__):
-        attributes.update(code.co_names)
-        steps = [s for s in dis.get_instructions(code) if s.opname != "EXTENDED_ARG"]
-        for i, step in enumerate(steps):
-            if step.opname in _LOADS:
-                after = steps[i + 1]
-                appends = after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval == "append"
-                (logged if appends else read).add(step.argval)
-            elif step.opname == "IMPORT_NAME" and editable:
-                package = function.__globals__.get("__package__")
-                modules = _imported(step.argval, steps[i - 2].argval, package)
-                for name in steps[i - 1].argval or ():
-                    modules += _imported(
-                        f"{step.argval}.{name}".lstrip("."), steps[i - 2].argval, package
-                    )
-                found += [(step.argval, module) for module in modules]
-    if editable:
-        scope = function.__globals__
-        found += [(name, scope[name]) for name in sorted(read | logged) if name in scope]
+    if _library(scope.get("__name__")) is None:
+        found += [(n, scope[n]) for n in sorted(uses.read | uses.appended) if n in scope]
+        for name, level in uses.imports:
+            found += [(name, m) for m in _imported(name, level, scope.get("__package__"))]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable that has no value yet
             found.append((name, cell.cell_contents))
-    found = [(n, v) for n, v in found if not (n in logged - read and type(v) is list)]
-    seen = set[int]()
+    found = [(n, v) for n, v in found if not (n in uses.appended - uses.read and type(v) is list)]
+    inputs, seen = [], set[int]()
     for name, value in found:  # grows as the attributes of the user's modules are followed
-        if isinstance(value, types.ModuleType) and id(value) not in seen:
-            seen.add(id(value))
-            if _library(value.__name__) is None:
-                used = sorted(attributes & vars(value).keys())
+        own = isinstance(value, types.ModuleType) and _library(value.__name__) is None
+        if own and name.rpartition(".")[2] not in uses.whole:
+            if id(value) not in seen:
+                seen.add(id(value))
+                used = sorted(uses.attributes & vars(value).keys())
                 found += [(f"{name}.{a}", vars(value)[a]) for a in used]
-    return [(n, v.__name__ if isinstance(v, types.ModuleType) else v) for n, v in found]
+            inputs.append((name, value.__name__))
+        else:
+            inputs.append((name, value))
+    return inputs
 
 
 def _code_parts(value: Any) -> tuple[Any, ...] | None:
@@ -178,7 +199,7 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
             name: member
             for name, member in sorted(vars(value).items())
             if name not in ("_abc_impl", "__repr__", "__annotate__", "__annotate_func__")
-            and (not name.startswith("__") or isinstance(member, _METHODS))
+            and (not name.startswith("__") or callable(member) or isinstance(member, classmethod))
         }
         return "class", value.__name__, value.__bases__, members
     if isinstance(value, types.ModuleType):

@@ -224,6 +224,7 @@ def train_unit(
     jobs: Sequence[Job],
     device: str,  # where a recipe trains
     resume: ResumePoint | None,
+    progress: bool = False,  # show a long recipe's epochs
 ) -> list[Entry | Failure]:
     """Train the jobs of one unit in this process."""
     try:
@@ -232,7 +233,9 @@ def train_unit(
             from xai_metrics.retrain.training import Loop, train
 
             with seeded(jobs[0]):
-                return train(Stack if jobs[0].learner.stack > 1 else Loop, jobs, device, resume)
+                return train(
+                    Stack if jobs[0].learner.stack > 1 else Loop, jobs, device, resume, progress
+                )
         with seeded(jobs[0]):
             start = time.perf_counter()
             arrays = storable(compute_output(jobs[0], train_model(jobs[0])))

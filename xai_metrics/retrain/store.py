@@ -119,7 +119,8 @@ class RunStore:
         info = entry.info | {"arrays": list(entry.arrays), "checksum": _checksum(key, entry.arrays)}
         members: dict[str, Any] = {"info": np.frombuffer(json.dumps(info).encode(), np.uint8)}
         content = io.BytesIO()
-        np.savez(content, **(members | entry.arrays))
+        members.update(entry.arrays)
+        np.savez(content, **members)
         try:
             self.create()
             write = write_atomic if entry.info.get("seconds", 0) >= 1 else _write_unflushed

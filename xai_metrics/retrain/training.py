@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Feed', 'Pass', 'Loop', 'logits_of', 'train']
 
-# %% ../../nbs/retrain/training.ipynb #1c0fbc0a
+# %% ../../nbs/retrain/training.ipynb #9effe83b
 import io
 import math
 import multiprocessing
@@ -26,6 +26,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from ..core.checks import to_numpy
+from ..core.progress import progress_bar
 from .data import Source, count_rows, is_pair, mix, seed_globals
 from .jobs import Job
 from .learners import Failure, collect, compute_output, from_logits, storable
@@ -385,13 +386,18 @@ def train(
     jobs: Sequence[Job],
     device: str,
     resume: ResumePoint | None,
+    progress: bool = False,
 ) -> list[Entry | Failure]:
     """Train jobs that share a recipe."""
     with _repeatable(torch.device(device)):
         loop = kind(jobs, torch.device(device))
         history, epochs = _restore(loop, resume), math.ceil(loop.steps / loop.per_epoch)
         saved = time.perf_counter()
-        for epoch in range(len(history["losses"]), epochs):
+        bar = progress_bar(
+            range(len(history["losses"]), epochs), description="Epochs", enabled=progress
+        )
+        bar.leave, bar.delay = False, 30  # a short training is covered by the bar of the jobs
+        for epoch in bar:
             start = time.perf_counter()
             history["losses"].append(loop.epoch(epoch))
             history["rates"].append(float(loop.optimizer.param_groups[0]["lr"]))

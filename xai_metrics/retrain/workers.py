@@ -210,7 +210,8 @@ def work(task: Task) -> Missing | tuple[list[list[Entry | Failure]], float]:
     if rank is None:  # a pool numbers its processes in a row
         rank = (multiprocessing.current_process()._identity or (1,))[-1] - 1
     with TURN, ExitStack() as stack:
-        units = shelf.loads(task.units)
+        with _limit_threads(threads):
+            units = shelf.loads(task.units)
         if task.torch:
             import torch
 
