@@ -20,14 +20,22 @@ sys.path.insert(0, str(ROOT))
 from xai_metrics import eraser as ours
 
 PERCENTAGES = [1, 5, 10, 20, 50]
+PROCESSORS = {
+    MLP: ("sequence", "tensor"),
+    Transformer: ("sequence", "sequence"),
+    StageNet: ("stagenet", "stagenet_tensor"),
+}
 
 
-def patients(rng, *, padded, timed, classes):
+def patients(rng, *, padded, processors, classes):
+    timed = processors[0] == "stagenet"
     for i in range(48):
         numbers = rng.choice(40, rng.integers(6, 13) if padded else 12, replace=False)
         codes, labs = [f"code-{n}" for n in numbers], rng.normal(size=(4, 2) if timed else 8)
         label = (int(labs.sum() > 0) + int(numbers.min() < 2)) % classes if i >= classes else i
         features = {"conditions": codes, "labs": labs.tolist()}
+        if processors[1] == "sequence":
+            features["labs"] = [f"lab-{n}-{value > 0}" for n, value in enumerate(labs)]
         if timed:
             features = {key: ([*map(float, range(len(v)))], v) for key, v in features.items()}
         yield {"patient_id": str(i), "visit_id": str(i), "label": label, **features}
@@ -35,10 +43,12 @@ def patients(rng, *, padded, timed, classes):
 
 def trained(kind, *, padded, classes):
     timed = kind is StageNet
-    processors = ("stagenet", "stagenet_tensor") if timed else ("sequence", "tensor")
+    processors = PROCESSORS[kind]
     dataset = create_sample_dataset(
         samples=list(
-            patients(np.random.default_rng(0), padded=padded, timed=timed, classes=classes)
+            patients(
+                np.random.default_rng(0), padded=padded, processors=processors, classes=classes
+            )
         ),
         input_schema=dict(zip(("conditions", "labs"), processors, strict=True)),
         output_schema={"label": "binary" if classes == 2 else "multiclass"},
@@ -86,6 +96,7 @@ def check(name, kind, *, padded=False, classes=2):
     means = [e.evaluate_attribution(loader, method)["comprehensiveness"] for e in (own, peer)]
     found = {"difference": max(differences), "compared": len(differences), "total": total}
     found |= dict(zip(("ours", "theirs"), means, strict=True))
+    print(name, found, file=sys.stderr)
     return {"name": name, "pyhealth": version("pyhealth"), **found}
 
 

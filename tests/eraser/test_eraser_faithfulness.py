@@ -245,6 +245,7 @@ def test_a_pipeline_on_a_frame_with_text_columns():
         ({}, r"fill.*\['job', 'town'\]"),
         ({"fill": row | {"town": "c"}}, "not a category"),
         ({"fill": "mean", "target": "maybe"}, "target"),
+        ({"fill": "mean", "attributions": a.sample(frac=1, random_state=0)}, "another order"),
         ({"fill": "mean", "attributions": a.rename(columns={"age": "Age"})}, "Age"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -142,7 +142,7 @@ def test_a_label_that_no_annotation_has_is_wrong_and_flips_are_reported(folder):
         ([label("a"), label("a")], "repeats"),
         ([label("a"), result("b")], r"results\[1\]: lacks \['classification'"),
         ([label("a", classification_scores={"yes": 75, "no": 25})], "sum to 1"),
-        ([label("a", classification="maybe")], "must have the labels"),
+        ([label("a", classification="maybe")], "'maybe' is not among"),
         ([label("a", sufficiency_classification_scores={"yes": 1})], "must have the labels"),
         ([result(soft_rationale_predictions=[1] * 9)], "9 numbers for the 10 tokens"),
         ([result(soft_rationale_predictions=[math.nan] * 10)], "finite"),
@@ -209,3 +209,19 @@ def test_a_bad_table_of_rationales_is_refused(tmp_path, row, message):
     (tmp_path / "marks.csv").write_text(head + row)
     with pytest.raises(ValueError, match=message):
         load_rationales(tmp_path / "marks.csv")
+
+
+def test_a_vote_counts_however_its_label_and_the_header_were_typed(tmp_path):
+    (tmp_path / "marks.csv").write_text(
+        "TEXT_ID;Sentence;Original_Label;Label;SST2_SPLIT;Rationale_Binary\n"
+        "1;a film;good;Good.;Train;[0, 1]\n1;a film;good;bad;Train;[1, 0]\n"
+    )
+    (row,) = load_rationales(tmp_path / "marks.csv").itertuples()
+    assert (row.rationale.tolist(), row.split) == ([False, True], "train")
+
+
+def test_gold_labels_that_look_alike_are_reported(folder):
+    path = folder / "test.jsonl"
+    path.write_text(path.read_text().replace('"yes"', '"Yes "', 1))
+    with pytest.warns(UserWarning, match="line 2: the labels 'Yes ' and 'yes' look alike"):
+        score_files(folder, "test", [label(name) for name in "abc"])

@@ -51,7 +51,7 @@ def test_whole_words_are_deleted_or_masked(fill, query):
 
     options = {"fill": fill, "fractions": [0.4], "queries": list(query * 4) or None}
     wanted = [retyped(t, a, 40, stand_in, query) for t, a in zip(TEXTS, per_word(), strict=True)]
-    for inputs in (TEXTS, [text.split() for text in TEXTS]):
+    for inputs in (tuple(TEXTS), [text.split() for text in TEXTS]):
         scores = faithfulness(MODEL, inputs, per_word(), tokenizer=TOKENIZER, **options)
         np.testing.assert_allclose(table(scores).T, wanted, atol=1e-9)
 

@@ -6,14 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['UNKNOWN', 'read_records', 'required', 'name_in', 'span_in', 'check_span', 'Evidence', 'Annotation', 'by_annotation',
-           'Folder']
+__all__ = ['UNKNOWN', 'read_records', 'required', 'name_in', 'plain_label', 'span_in', 'check_span', 'Evidence', 'Annotation',
+           'by_annotation', 'Folder']
 
-# %% ../../nbs/data/annotations.ipynb #96cda4f2
+# %% ../../nbs/data/annotations.ipynb #3f5253a0
 import codecs
 import json
 import os
 import re
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -80,6 +82,11 @@ def name_in(record: Any, key: str, where: str) -> str:
     return str(required(record, key, str | int | np.integer, where))
 
 
+def plain_label(label: str) -> str:
+    """A label without the case, spacing, full stop or Unicode form that it was typed in."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
 def span_in(record: Any, unit: str, where: str) -> tuple[int, int]:
     """The `start_<unit>` and `end_<unit>` of a record."""
     ends = [required(record, f"{side}_{unit}", object, where) for side in ("start", "end")]
@@ -130,6 +137,16 @@ def _annotation(record: Any, where: str) -> Annotation:
     return Annotation(str(record.get("query") or ""), label, tuple(docids), tuple(evidences), where)
 
 
+def _warn_of_lookalikes(annotations: Iterable[Annotation]) -> None:
+    first: dict[str, str] = {}
+    for annotation in annotations:
+        label = annotation.label
+        if (other := first.setdefault(plain_label(label), label)) != label:
+            message = f"the labels {other!a} and {label!a} look alike, but count as two classes"
+            warnings.warn(f"{annotation.where}: {message}", stacklevel=4)
+            return
+
+
 def _by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str, Any]]:
     found: dict[str, tuple[str, Any]] = {}
     for where, record in records:
@@ -166,6 +183,7 @@ class Folder:
             raise ValueError(f"data_dir must hold either docs.jsonl or docs/, and not both: {root}")
         records = by_annotation(read_records(path))
         annotations = {name: _annotation(item, where) for name, (where, item) in records.items()}
+        _warn_of_lookalikes(annotations.values())
         if docs.is_dir():
             return cls(annotations, {file.name: file for file in docs.iterdir()}, (path,))
         listed = _by_id(read_records(listing), "docid").items()

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['load_rationales']
 
-# %% ../../nbs/data/text.ipynb #ea3e36b1
+# %% ../../nbs/data/text.ipynb #907908ea
 import json
 import os
 from pathlib import Path
@@ -19,7 +19,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import check_number
-from .annotations import Folder
+from .annotations import Folder, plain_label
+from .grids import name_key
 from .reading import read_table
 from .sources import Source, file_hash, find, locate
 
@@ -53,15 +54,16 @@ def _voted(name: str, people: pd.DataFrame, min_share: float, path: Path) -> dic
     where = f"{path}, text_id {name}"
     sentences = {tuple(sentence.split()) for sentence in people["sentence"]}
     labels = people["original_label"].str.strip()
-    if len(sentences) > 1 or labels.str.casefold().nunique() > 1:
+    if len(sentences) > 1 or labels.map(plain_label).nunique() > 1:
         raise ValueError(f"{where}: its rows must share one sentence and one original_label")
     words = list(sentences.pop())
     marks = np.array([_marks(cell, len(words), where) for cell in people["rationale_binary"]])
-    agreed = marks[people["label"].str.strip().str.casefold() == labels.str.casefold()]
+    agreed = marks[people["label"].map(plain_label) == plain_label(labels.iloc[0])]
     rationale = agreed.sum(axis=0) / max(len(agreed), 1) >= min_share
-    split = people["sst2_split"].iloc[0] if "sst2_split" in people else ""
+    named = [column for column in people if name_key(column) == name_key("sst2_split")]
+    split = people[named[0]].iloc[0] if named else ""
     row = {"id": name, "label": labels.iloc[0], "words": words, "rationale": rationale}
-    return row | {"query": "", "split": "" if pd.isna(split) else str(split)}
+    return row | {"query": "", "split": "" if pd.isna(split) else plain_label(str(split))}
 
 
 def _from_table(path: Path, min_share: float) -> list[dict[str, Any]]:

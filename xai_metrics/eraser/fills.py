@@ -89,7 +89,7 @@ def _statistic(reference: Any, part: Part, fill: str) -> NDArray[Any]:
         measure = np.nanstd if fill == "noise" else np.mean
         found = np.asarray(measure(rows, axis=0, dtype=np.float64))
         if fill == "mean" and np.isnan(found).any():
-            found = np.nanmean(rows, axis=0, dtype=np.float64)
+            found = np.asarray(np.nanmean(rows, axis=0, dtype=np.float64))
     elif part.columns is not None:
         values = []
         for name, column in zip(part.columns, map(pd.Series, rows.T), strict=True):

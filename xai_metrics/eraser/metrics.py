@@ -61,7 +61,8 @@ class _Tally:
         for name, after in (("comprehensiveness", removed), ("sufficiency", kept)):
             self._keep(name, sweep.before - after, (sweep.before - after).mean(axis=1))
         for name, after in (("deletion_area", deleted), ("insertion_area", inserted)) if g else ():
-            self._keep(name, after, np.trapezoid(after, sweep.shares[None, -g:], axis=1))
+            area = np.trapezoid(after, sweep.shares[None, -g:], axis=1)
+            self._keep(name, after, np.asarray(area))
         for key, data in batch.identity():
             self.hashes[key].update(data)
         if isinstance(batch, TokenBatch):

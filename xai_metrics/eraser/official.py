@@ -189,7 +189,8 @@ def score_files(
         if strict:
             raise ValueError(f"{message}, such as {missing[0]!r}")
         warnings.warn(f"{message}, such as {missing[0]!r}; they are left out", stacklevel=2)
-    first, scores = next(iter(predictions.values())), {}
+    first = next(iter(predictions.values()))
+    scores: dict[str, Any] = {}
     if any(prediction.hard for prediction in predictions.values()):
         scores |= _hard_scores(folder, predictions, overlaps)
     for unit in first.soft:

@@ -25,6 +25,8 @@ _TEXTS_PER_BATCH = 256
 def _is_loader(inputs: Any) -> bool:
     if isinstance(inputs, Iterator) or hasattr(inputs, "batch_sampler"):
         return True
+    if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping):
+        return True
     in_memory = isinstance(inputs, Sequence | Mapping) or hasattr(inputs, "shape")
     return not in_memory and hasattr(inputs, "__iter__")
 

@@ -112,7 +112,9 @@ def _class_scores(record: Any, where: str) -> dict[Any, NDArray[np.float64]]:
     if all(record.get(field) is None for field in fields):
         return {}
     label = name_in(record, "classification", where)
-    named = map(str, required(record, "classification_scores", Mapping, where))
+    named = list(map(str, required(record, "classification_scores", Mapping, where)))
+    if label not in named:
+        raise ValueError(f"{where}: classification {label!r} is not among its scores' {named}")
     labels = list(dict.fromkeys([label, *named]))
     scores: dict[Any, NDArray[np.float64]] = {}
     for name, key in {"untouched": "classification_scores", **keys}.items():

@@ -8,12 +8,12 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['IDS', 'is_text', 'read_words', 'pad_rows', 'WordBatch', 'TokenBatch', 'own_tokenizer', 'special_tokens', 'Encoder']
 
-# %% ../../nbs/eraser/tokens.ipynb #4dfe11d0
+# %% ../../nbs/eraser/tokens.ipynb #c8fe21dc
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,8 @@ _NOT_FOR_THE_MODEL = {
 
 def is_text(inputs: Any) -> bool:
     """Whether `inputs` is a sequence of strings, or of lists of words."""
+    if isinstance(inputs, tuple):  # otherwise a tuple holds several inputs
+        return bool(inputs) and all(isinstance(text, str) for text in inputs)
     if not isinstance(inputs, list | pd.Series | np.ndarray) or getattr(inputs, "ndim", 1) != 1:
         return False
     for row in inputs:
@@ -156,27 +158,25 @@ class TokenBatch(Batch):
         yield "lengths", self.attended.sum(axis=1).astype(np.int64).data
 
 # %% ../../nbs/eraser/tokens.ipynb #0bd957c7
+_TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
 def own_tokenizer(model: Any) -> Any:
     """The tokenizer stored beside a pretrained Hugging Face model, if it is on this machine."""
-    source = getattr(model, "name_or_path", None)
-    try:
-        return _stored_tokenizer(source) if source else None
-    except LookupError:
+    if not (source := getattr(model, "name_or_path", None)):
         return None
+    if model not in _TOKENIZERS:
+        from transformers import AutoTokenizer
 
-
-@lru_cache(maxsize=2)
-def _stored_tokenizer(source: str) -> Any:
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=True)
-    except (OSError, TypeError, ValueError) as error:
-        raise LookupError(source) from error
-    # Without its files, a tokenizer may still load, knowing only its special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise LookupError(source)
-    return tokenizer
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=True)
+        except (OSError, TypeError, ValueError):
+            return None
+        # Without its files, a tokenizer may still load, knowing only its special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            return None
+        _TOKENIZERS[model] = tokenizer
+    return _TOKENIZERS[model]
 
 # %% ../../nbs/eraser/tokens.ipynb #a45654ee
 def special_tokens(inputs: Any, ids: NDArray[Any], tokenizer: Any) -> NDArray[np.bool_] | None:
