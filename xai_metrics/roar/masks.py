@@ -8,13 +8,14 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['CONTROL', 'count_of', 'RankFile', 'Removal', 'check_methods', 'ranks_folder', 'Rankings']
 
-# %% ../../nbs/roar/masks.ipynb #0ce62338
+# %% ../../nbs/roar/masks.ipynb #8d89beac
 import math
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,8 +70,10 @@ class RankFile:
         kind = "u1" if (len(self.cuts) or self.units) <= 256 else "<u2"
         return np.dtype([("levels", kind, self.shape), ("check", "<u4")])
 
-    def _check(self, levels: NDArray[Any], row: int) -> int:
-        return zlib.crc32(levels.tobytes(), zlib.crc32(f"{self.key}{row}".encode()))
+    def _checks(self, records: NDArray[np.void], rows: NDArray[np.int64]) -> list[int]:
+        first = zlib.crc32(self.key.encode())  # a row of another file or place does not pass
+        pairs = zip(records["levels"], rows.tolist(), strict=True)
+        return [zlib.crc32(levels.tobytes(), first ^ row) for levels, row in pairs]
 
     def rows_written(self) -> int:
         """How many whole rows the file has room for."""
@@ -79,22 +82,31 @@ class RankFile:
     def _records(self, rows: NDArray[np.int64]) -> NDArray[np.void]:
         records = np.empty(len(rows), self.record)
         size, raw = records.itemsize, records.view(np.uint8).data
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()  # of consecutive rows
         with self.path.open("rb", buffering=0) as file:
-            for i, row in enumerate(rows.tolist()):
-                file.seek(row * size)
-                if file.readinto(raw[i * size : (i + 1) * size]) != size:
-                    raise OSError(f"{self.path} ends before row {row}; run again to complete it")
+            for start, stop in pairwise([*starts, len(rows)]):
+                file.seek(int(rows[start]) * size)
+                wanted = raw[start * size : stop * size]
+                while wanted and (got := file.readinto(wanted)):
+                    wanted = wanted[got:]
+                if wanted:
+                    raise OSError(f"{self.path} is cut short; run again to complete it")
         return records
 
+    def _good(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        good = rows < self.rows_written()
+        if good.any():
+            records = self._records(rows[good])
+            good[good.copy()] = records["check"] == self._checks(records, rows[good])
+        return good
+
     def holds(self, rows: NDArray[np.int64]) -> bool:
-        """Whether these ascending rows are stored and undamaged."""
-        if rows[-1] >= self.rows_written():
+        """Whether these rows are stored and undamaged."""
+        if rows.max() >= self.rows_written():
             return False
-        for row, record in zip(rows.tolist(), self._records(rows), strict=True):
-            if record["check"] != self._check(record["levels"], row):
-                warnings.warn(f"{self.path} is damaged at row {row}; redoing it", stacklevel=2)
-                return False
-        return True
+        if len(bad := rows[~self._good(rows)]):
+            warnings.warn(f"{self.path} is damaged at row {bad[0]}; redoing it", stacklevel=2)
+        return not len(bad)
 
     def write(self, rows: NDArray[np.int64], ranks: NDArray[np.int32]) -> None:
         """Store the ranks of consecutive rows."""
@@ -102,12 +114,15 @@ class RankFile:
             ranks = np.searchsorted(self.cuts, np.arange(self.units), side="right")[ranks]
         records = np.empty(len(rows), self.record)
         records["levels"] = ranks.reshape(-1, *self.shape)
-        pairs = zip(records["levels"], rows.tolist(), strict=True)
-        records["check"] = [self._check(levels, row) for levels, row in pairs]
-        self.path.touch()
-        with self.path.open("r+b") as file:
-            file.seek(int(rows[0]) * records.itemsize)
-            file.write(records.tobytes())
+        records["check"] = self._checks(records, rows)
+        with FileLock(self.folder / "lock"):
+            # If another run on this store was quicker, it may already be training on its rows.
+            good = self._good(rows)
+            records[good] = self._records(rows[good]) if good.any() else records[good]
+            self.path.touch()
+            with self.path.open("r+b") as file:
+                file.seek(int(rows[0]) * records.itemsize)
+                file.write(records.tobytes())
 
     def top(self, rows: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
         """Marks exactly the `count` highest-ranked units of each row."""
@@ -228,10 +243,9 @@ class Rankings:
         batches = list(self.split.batches(batch_size))
         description = f"Explaining {self.split.name}"
         for rows in progress_bar(batches, description=description, enabled=progress):
-            with FileLock(folder / "lock"):  # runs that share a store take turns
-                missing = {f: name for name, f in self.files.items() if not f.holds(rows)}
-                for name, scores in self._scores(list(missing.values()), rows, model):
-                    self.files[name].write(rows, rank_rows(scores, seed=self.seed, rows=rows))
+            missing = {file: name for name, file in self.files.items() if not file.holds(rows)}
+            for name, scores in self._scores(list(missing.values()), rows, model):
+                self.files[name].write(rows, rank_rows(scores, seed=self.seed, rows=rows))
 
     def _scores(
         self, names: list[str], rows: NDArray[np.int64], model: Callable[[], Any]

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['explained_model', 'roar', 'plan']
 
-# %% ../../nbs/roar/protocol.ipynb #81c53831
+# %% ../../nbs/roar/protocol.ipynb #0752d48d
 import inspect
 import math
 import warnings
@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike, NDArray
 
 from .. import retrain
@@ -52,6 +53,8 @@ def _fitted(job: Job, store: str | Path | None, executor: Executor | None) -> An
     if isinstance(job.learner, Recipe):
         with suppress(ValueError):  # the workers may have a GPU that this process lacks
             model = model.to(resolve_device(job.learner.device))
+        if job.learner.channels_last:
+            model = model.to(memory_format=torch.channels_last)
     return model
 
 # %% ../../nbs/roar/protocol.ipynb #8ee44bb9

@@ -1,0 +1,109 @@
+"""ROAR's targets: imputation beside grad-cam, the cost of masking, and memory.
+
+python benchmarks/bench_roar.py [imputation] [masking] [memory]
+"""
+
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import harness
+import numpy as np
+from PIL import Image
+
+
+def imputation():
+    python = harness.peer_python("grad-cam", ["grad-cam==1.5.7"])
+    cases, rows = harness.run_script(python, Path(__file__).with_name("peer_roar.py")), []
+    for side, target in ((32, 5), (224, 4)):
+        for kind in ("scattered", "blobs"):
+            part = [case for case in cases if (case["side"], case["kind"]) == (side, kind)]
+            ours, theirs = (1000 * np.array([c[who] for c in part]) for who in ("ours", "theirs"))
+            each = ", ".join(f"{ratio:.1f}" for ratio in theirs / ours)
+            method = (
+                f"RGB, against grad-cam 1.5.7: {ours.mean():.2f} and {theirs.mean():.2f} ms an "
+                f"image over fractions 0.1, 0.3, 0.5, 0.7 and 0.9, whose own ratios are {each}"
+            )
+            name, ratio = f"Imputation speed, {side}x{side}, {kind}", theirs.sum() / ours.sum()
+            rows.append(harness.row(name, ratio, "x", at_least=target, method=method))
+    error, method = max(case["error"] for case in cases), "the same cases, without noise"
+    name = "Imputation, largest difference from grad-cam"
+    return [*rows, harness.row(name, error, "", at_most=1e-5, method=method)]
+
+
+def masking():
+    from xai_metrics import retrain, roar
+    from xai_metrics.data import load_images
+    from xai_metrics.roar.masks import Rankings, Removal
+    from xai_metrics.roar.splits import Split
+
+    data = load_images("fashion-mnist", n_train=4096, n_test=1)
+    split = Split(data.train.arrays(), "train")
+    plain = retrain.Job(roar.cnn_recipe(data, epochs=1, device="cpu"), split.data, output=None)
+    with tempfile.TemporaryDirectory() as folder:
+        rankings = Rankings(split, {}, "value", 0)
+        rankings.locate(Path(folder), [0.5], None)
+        rankings.compute(lambda: None, None, False)
+        view = Removal(rankings.files["random"], 392, fill=split.mean())
+        seconds = {plain: [], replace(plain, train_view=view): []}
+        for _ in range(1 + harness.RUNS):
+            for job, times in seconds.items():
+                start = time.process_time()
+                retrain.run([job], progress=False)
+                times.append(time.process_time() - start)
+    clean, masked = (statistics.median(times[1:]) for times in seconds.values())
+    method = (
+        f"the small CNN on 4,096 Fashion-MNIST images, half of the values removed at random: "
+        f"{masked:.3f} s, against {clean:.3f} s on clean tensors held in memory"
+    )
+    name = "Time that masking adds to an epoch"
+    return [harness.row(name, 100 * (masked / clean - 1), "%", at_most=10, method=method)]
+
+
+def peaks(folder):
+    """In a fresh process: peak resident MiB after a whole run on 500 files, then on 5,000."""
+    from xai_metrics import roar
+    from xai_metrics.attribution import paper_explainers
+    from xai_metrics.data.images import Images, ImageSet
+
+    rng, found = np.random.default_rng(0), []
+    paths = np.array([f"{folder}/{i}.jpg" for i in range(100)], dtype=object)
+    for path in paths:
+        Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
+    for n in (500, 500, 5000):  # the first run loads the libraries' kernels
+        train = ImageSet(np.resize(paths, n), np.arange(n) % 2, 32)
+        data = Images(train, train.subset(range(n // 5)), ("a", "b"))
+        task = roar.cnn_recipe(data, epochs=1), data.train, data.test, paper_explainers(["GRAD"])
+        options = {"fractions": [0.5], "repeats": 1, "progress": False, "batch_size": 100}
+        traced = harness.peak_mib(lambda: roar.roar(*task, **options))  # noqa: B023
+        found.append([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, traced])
+    print(found[1:])
+
+
+def memory():
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = harness.run_script(sys.executable, __file__, "--peaks", folder)
+    case = "explaining, masking and retraining on 5,000 against 500 JPEG images of 32x32"
+    return [
+        harness.row(
+            f"{name} at ten times the images",
+            large[i] / small[i],
+            "x",
+            at_most=1.2,
+            method=f"{case}: {large[i]:.1f} and {small[i]:.1f} MiB",
+        )
+        for i, name in enumerate(["Peak resident memory", "Peak memory in arrays"])
+    ]
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--peaks"]:
+        peaks(sys.argv[2])
+    else:
+        parts = {part.__name__: part for part in (imputation, masking, memory)}
+        for name in sys.argv[1:] or parts:
+            harness.write_results("roar", parts[name](), merge=True)
