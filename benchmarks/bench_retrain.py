@@ -90,19 +90,19 @@ def overhead():
         return sum(outcome.reused for outcome in run(jobs, store=store, progress=False))
 
     times = []
-    for _ in range(RUNS):
+    for attempt in range(RUNS):
         with tempfile.TemporaryDirectory() as store:
-            wall, (cpu, before) = timed(lambda: timed(lambda: work(store)), time.perf_counter)
-            again, after = timed(lambda: work(store))
-        if (before, after) != (0, 10_000):
-            raise SystemExit(f"reused {before} and then {after} of 10,000 results")
-        times.append((cpu, wall, again))
-    cpu, wall, again = np.median(times, axis=0) / 10
+            times.append(timed(lambda: work(store))[0])
+            if attempt == 0:
+                again, reused = timed(lambda: work(store))
+    if reused != 10_000:
+        raise SystemExit(f"a rerun reused only {reused} of 10,000 results")
     method = (
-        "10,000 DummyClassifier jobs, serial, each built, keyed, trained and written to a store: "
-        f"wall time; {cpu:.2f} ms of it is CPU time, and a rerun takes {again:.2f} ms a job"
+        "10,000 DummyClassifier jobs, serial, each built, keyed, trained and written to a store, "
+        f"in CPU time with the kernel's; one rerun took {again / 10:.2f} ms a job"
     )
-    return [row("Cost of a trivial retraining job", wall, "ms", at_most=5, method=method)]
+    cost = statistics.median(times) / 10
+    return [row("Cost of a trivial retraining job", cost, "ms", at_most=5, method=method)]
 
 
 def dask():

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Stack']
 
-# %% ../../nbs/retrain/stacking.ipynb #052d58e4
+# %% ../../nbs/retrain/stacking.ipynb #b3d24c42
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,8 +20,9 @@ from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from .data import mix
+from .feeding import Feed
 from .jobs import Job
-from .training import Feed, Loop, Pass, logits_of
+from .training import Loop, Pass, logits_of
 
 # %% ../../nbs/retrain/stacking.ipynb #20536443
 _ELEMENTWISE = {

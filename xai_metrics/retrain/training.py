@@ -6,14 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Feed', 'Pass', 'Loop', 'logits_of', 'train']
+__all__ = ['Pass', 'Loop', 'logits_of', 'train']
 
-# %% ../../nbs/retrain/training.ipynb #9effe83b
+# %% ../../nbs/retrain/training.ipynb #50821564
 import io
 import math
-import multiprocessing
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,107 +21,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from ..core.checks import to_numpy
 from ..core.progress import progress_bar
-from .data import Source, count_rows, is_pair, mix, seed_globals
+from .data import Source, count_rows, mix, seed_globals
+from .feeding import Feed
 from .jobs import Job
 from .learners import Failure, collect, compute_output, from_logits, storable
 from .recipe import Recipe
 from .store import Entry, ResumePoint
-
-# %% ../../nbs/retrain/training.ipynb #49d831ed
-def _tensor(values: Any) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(to_numpy(values))
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"a Recipe needs numeric features and labels, got {array.dtype}: encode them"
-        )
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
-
-
-@dataclass(frozen=True)
-class _Reader(Dataset[tuple[Tensor, Tensor]]):
-    source: Source
-    seed: int
-
-    def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
-        x, y = self.source.read(rows, self.seed)
-        return _tensor(x), _tensor(y)
-
-
-class Feed:
-    """Gives batches of one job's data as tensors on the device."""
-
-    def __init__(
-        self, source: Source, recipe: Recipe, device: torch.device, like: Feed | None = None
-    ) -> None:
-        if type(source.data) is TensorDataset and len(source.data.tensors) == 2:
-            source = Source(source.data.tensors, source.view, source.labels)
-        self.source, self.recipe, self.device = source, recipe, device
-        self.dtype = torch.float64 if recipe.precision == "float64" else torch.float32
-        self.resident: tuple[Tensor, Tensor] | None = None
-        if is_pair(source.data) and source.view is None and self._fits(source.data[0]):
-            x = (
-                like.resident[0]
-                if like and like.resident
-                else self._inputs(_tensor(source.data[0]))
-            )
-            y = source.data[1] if source.labels is None else source.labels
-            self.resident = x, self._targets(_tensor(y))
-
-    def _fits(self, x: Any) -> bool:
-        if isinstance(x, np.memmap) or hasattr(x, "tocsr"):
-            return False
-        size = math.prod(np.shape(x)) * self.dtype.itemsize
-        if self.device.type == "cuda":
-            return bool(size < torch.cuda.mem_get_info(self.device)[0] / 3)
-        return size < 2**30  # above that, a copy in the model's precision is not worth its memory
-
-    def _inputs(self, x: Tensor) -> Tensor:
-        whole = x.dtype in (torch.int32, torch.int64)  # may be token numbers
-        return x.to(self.device, None if whole else self.dtype)
-
-    def _targets(self, y: Tensor) -> Tensor:
-        if self.recipe.loss is None and y.ndim == 1:
-            if (y < 0).any() or (y.is_floating_point() and (y != y.round()).any()):
-                raise ValueError(
-                    "cross entropy needs labels 0, 1, 2, ...: encode them, or give a loss"
-                )
-            return y.to(self.device, torch.int64)
-        return y.to(self.device, self.dtype if y.is_floating_point() else None)
-
-    def batches(
-        self, parts: Sequence[NDArray[np.int64]], seed: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """One batch for each array of row numbers."""
-        if self.resident:
-            x, y = self.resident
-            order = torch.from_numpy(np.concatenate(parts)).to(self.device)
-            for rows in order.split([len(part) for part in parts]):
-                yield x.index_select(0, rows), y.index_select(0, rows)
-            return
-        reader = _Reader(self.source, seed)
-        workers = 0 if is_pair(self.source.data) else self.recipe.workers
-        if workers and multiprocessing.current_process().daemon:
-            warnings.warn(
-                "a daemon process cannot start readers, so workers is ignored", stacklevel=2
-            )
-            workers = 0
-        read: Any = map(reader.__getitem__, parts)
-        if workers:
-            read = DataLoader(
-                reader,
-                None,
-                sampler=parts,
-                num_workers=workers,
-                pin_memory=self.device.type == "cuda",
-            )
-        for x, y in read:
-            yield self._inputs(x), self._targets(y)
 
 # %% ../../nbs/retrain/training.ipynb #d7cd56f2
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
