@@ -17,6 +17,7 @@ def speed(python):
     found = run_script(python, HERE / "eraser_speed.py")
     peer, seconds = f"PyHealth {found['pyhealth']}", found["seconds"]
     case = "MLP 100-128-64-3 on 10,000 rows, both metrics at five percentages, CPU seconds"
+    floor = f"the model's 11 passes alone take {seconds['model alone']:.3f}"
     rows = [
         row(
             f"{name} against PyHealth",
@@ -26,7 +27,13 @@ def speed(python):
             method=f"{case}: {seconds[ours]:.3f} against {seconds[theirs]:.2f} for {peer}; {how}",
         )
         for name, ours, theirs, target, how in [
-            ("faithfulness", "faithfulness", "pyhealth", 50, "PyHealth in batches of 256"),
+            (
+                "faithfulness",
+                "faithfulness",
+                "pyhealth",
+                50,
+                f"PyHealth in batches of 256; {floor}",
+            ),
             ("Evaluator", "evaluator", "pyhealth", None, "both in batches of 256"),
         ]
     ]

@@ -64,9 +64,15 @@ def main():
             "comprehensiveness"
         ].samples
 
+    @torch.no_grad()
+    def model_alone():
+        for rows in some[0].split(4000) * 11:
+            mlp(rows)
+
     work = {
         "pyhealth": lambda: in_batches(Evaluator(Keyed(mlp)), *some),
         "faithfulness": lambda: ours(*some),
+        "model alone": model_alone,
         "ten times": lambda: ours(x, attributions),
         "evaluator": lambda: in_batches(eraser.Evaluator(Keyed(mlp)), *some),
     }

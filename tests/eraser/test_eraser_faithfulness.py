@@ -278,3 +278,13 @@ def test_a_gpu_gives_what_the_cpu_gives():
     for inputs in (x, x.cuda()):
         found = faithfulness(model, inputs, IntegratedGradients(model))
         np.testing.assert_allclose(table(found), table(wanted), atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [127, 128, 255, 256, 32767, 32768])
+def test_counts_hold_where_the_ranks_change_their_integer_type(n):
+    for protected in (0, 1):
+        spy, mask = Spy(), np.arange(n) >= protected
+        faithfulness(spy, np.ones((1, n)), "random", fractions=[1, 1e-6], mask=mask)
+        free = n - protected
+        assert [int((seen == 0).sum()) for seen in spy.seen] == [0, free, 1, free - 1]
+        assert all((seen[:, :protected] == 1).all() for seen in spy.seen)

@@ -84,6 +84,15 @@ def _ascending(scores: ArrayLike, mask: NDArray[np.bool_] | None) -> NDArray[Any
     keys = -(values if values.dtype in (np.float32, np.float64) else values.astype(np.float64))
     return keys if mask is None else np.where(mask, keys, np.inf)
 
+
+def _sorted(keys: NDArray[Any], *, masked: bool) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """The order of each row, and whether the row has a tie within its mask."""
+    ordered = np.sort(keys, axis=1)
+    equal = ordered[:, 1:] == ordered[:, :-1]
+    if masked:
+        equal &= ordered[:, 1:] != np.inf
+    return np.argsort(keys, axis=1), np.asarray(equal.any(axis=1))
+
 # %% ../../nbs/attribution/ranking.ipynb #79df11f8
 def rank_rows(
     scores: ArrayLike,  # rows by features; larger goes first
@@ -100,9 +109,7 @@ def rank_rows(
     indices = np.arange(n_rows) if rows is None else np.asarray(rows)
     if indices.shape != (n_rows,):
         raise ValueError(f"rows must hold {n_rows} indices, got shape {indices.shape}")
-    order = np.argsort(keys, axis=1)
-    ordered = np.sort(keys, axis=1)
-    tied = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != np.inf)).any(axis=1)
+    order, tied = _sorted(keys, masked=allowed is not None)
     if tied.any():
         counted = None if allowed is None else allowed[tied]
         lots = keyed_uniform(indices[tied], n, seed=seed, stream=stream, mask=counted)
@@ -110,5 +117,6 @@ def rank_rows(
         within = np.argsort(np.take_along_axis(keys[tied], shuffle, 1), axis=1, kind="stable")
         order[tied] = np.take_along_axis(shuffle, within, 1)
     ranks = np.empty(keys.shape, np.int32)
-    np.put_along_axis(ranks, order, np.arange(n, dtype=np.int32), 1)
+    order += n * np.arange(n_rows)[:, None]
+    ranks.put(order, np.arange(n, dtype=np.int32))
     return ranks if allowed is None else np.where(allowed, ranks, np.int32(n))

@@ -8,10 +8,11 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['patch_groups', 'Units', 'Cut', 'present_units', 'Ranking', 'replace']
 
-# %% ../../nbs/eraser/engine.ipynb #a0882210
+# %% ../../nbs/eraser/engine.ipynb #73759e10
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,12 +100,17 @@ def present_units(units: Mapping[Hashable, Units]) -> NDArray[np.bool_] | None:
         ]
     )
 
-# %% ../../nbs/eraser/engine.ipynb #3937bb62
+# %% ../../nbs/eraser/engine.ipynb #0504a1c1
+@lru_cache(maxsize=1024)
+def _count(fraction: float, n: int) -> int:
+    return int(removal_count(fraction, n))
+
+
 @dataclass(frozen=True)
 class Ranking:
     """One order of the units of one or more inputs, for each row of a batch."""
 
-    ranks: dict[Hashable, NDArray[np.int32]]  # shaped like each input; -1 is never removed
+    ranks: dict[Hashable, NDArray[Any]]  # shaped like each input; -1 is never removed
     sizes: NDArray[np.int64]  # units per row
 
     @classmethod
@@ -123,21 +129,31 @@ class Ranking:
         indices = np.arange(start, start + rows)
         joint = rank_rows(scores, seed=seed, rows=indices, mask=present, stream=stream)
         blocks = np.split(joint, np.cumsum([unit.count for unit in units.values()])[:-1], axis=1)
-        ranks = {key: units[key].spread(block) for key, block in zip(units, blocks, strict=True)}
+        small = np.min_scalar_type(-width - 1)  # every cut reads the ranks, so keep them narrow
+        pairs = zip(units.items(), blocks, strict=True)
+        ranks = {key: unit.spread(block).astype(small, copy=False) for (key, unit), block in pairs}
         return cls(ranks, np.full(rows, width) if present is None else present.sum(axis=1))
+
+    @cached_property
+    def even(self) -> bool:
+        """Whether all rows have as many units, so that one count serves them all."""
+        return bool((self.sizes == self.sizes[0]).all())
 
     def counts(self, cut: Cut) -> NDArray[np.int64]:
         """How many units lie above the cut in each row."""
+        if self.even:
+            return np.full(len(self.sizes), _count(cut.fraction, int(self.sizes[0])))
         return removal_count(cut.fraction, self.sizes)
 
     def removed(self, cut: Cut) -> dict[Hashable, NDArray[np.bool_]]:
         """For each input, True at the positions that the cut removes."""
-        counts = self.counts(cut).astype(np.int32)
+        counts = self.counts(cut)[: 1 if self.even else None]
         masks = {}
         for key, ranks in self.ranks.items():
-            k = counts.reshape(-1, *[1] * (ranks.ndim - 1))
+            k = counts.astype(ranks.dtype).reshape(-1, *[1] * (ranks.ndim - 1))
+            unsigned = f"u{ranks.itemsize}"
             # Read as unsigned, the -1 of a protected position lies beyond every count.
-            masks[key] = ranks >= k if cut.keep else ranks.view(np.uint32) < k.view(np.uint32)
+            masks[key] = ranks >= k if cut.keep else ranks.view(unsigned) < k.view(unsigned)
         return masks
 
 # %% ../../nbs/eraser/engine.ipynb #3cacc7bf

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['faithfulness']
 
-# %% ../../nbs/eraser/metrics.ipynb #d25e4cd2
+# %% ../../nbs/eraser/metrics.ipynb #1af70d4a
 import hashlib
 import warnings
 from collections import defaultdict
@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_flag, check_fractions, check_int, check_seed
 from ..core.hashing import fingerprint
-from ..core.models import Classifier
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.scores import Score, Scores
@@ -31,7 +30,7 @@ from .alignment import class_names, read_queries, read_target
 from .batches import Batch
 from .engine import Cut
 from .explainers import is_explainer
-from .scorer import Features, Scorer, Sweep
+from .scorer import ColumnClassifier, Features, Scorer, Sweep
 from .streams import Reader
 from .tokens import Encoder, TokenBatch, own_tokenizer
 
@@ -186,7 +185,7 @@ def faithfulness(
         tokenizer = own_tokenizer(model)
     problem = getattr(getattr(model, "config", None), "problem_type", None)
     multilabel = multilabel or problem == "multi_label_classification"
-    classifier = Classifier(model, output=output, multilabel=multilabel)
+    classifier = ColumnClassifier(model, output=output, multilabel=multilabel)
     columns = read_target(target, class_names(model))
     encoder = Encoder(model, tokenizer, batch_size, masked=mask is not None)
     reader = Reader(encoder, is_explainer(attributions), read_queries(queries))

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Features', 'Sweep', 'Scorer']
+__all__ = ['Features', 'ColumnClassifier', 'Sweep', 'Scorer']
 
-# %% ../../nbs/eraser/scorer.ipynb #89836bdf
+# %% ../../nbs/eraser/scorer.ipynb #ee4769a5
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ from xai_metrics.eraser.alignment import (
     unit_scores,
     words_of,
 )
-from .batches import Batch, named_output
+from .batches import Batch, is_tensor, named_output
 from .engine import Cut, Ranking, Units, present_units
 from .explainers import explain_batch, is_explainer
 from .fills import Fill, read_fill
@@ -132,6 +132,17 @@ def _masks(mask: Any, batch: Batch) -> dict[Hashable, Aligned]:
     given = per_input(mask, batch, "mask")
     return {key: read_mask(value, batch.parts[key]) for key, value in given.items()}
 
+# %% ../../nbs/eraser/scorer.ipynb #c7117b05
+class ColumnClassifier(Classifier):
+    """Lays the output out column by column: NumPy's softmax over short rows is otherwise slow."""
+
+    def raw(self, *args: Any, **kwargs: Any) -> Any:
+        returned = super().raw(*args, **kwargs)
+        scores = named_output(returned)[0]
+        if self.output == "auto" or not is_tensor(scores):
+            return returned
+        return np.asfortranarray(to_numpy(scores))
+
 # %% ../../nbs/eraser/scorer.ipynb #dfdd7fcf
 class Sweep(NamedTuple):
     """What happened to the rows of one batch."""
@@ -172,7 +183,9 @@ class Scorer:
             target = None if self.one_output else columns
             found = explain_batch(features.explainer, batch, target, self.classifier.model)
             units, scores = self._scores(batch, found)
-        orders = [self._oriented(scores, columns)] + [self._lots(batch, units)] * self.control
+        orders = [self._oriented(scores, columns)]
+        if self.control:
+            orders.append(self._lots(batch, units))
         rankings = [Ranking.of(order, units, start=batch.start, seed=self.seed) for order in orders]
         before, sizes = untouched[rows, columns], rankings[0].sizes
         after = np.stack([self._along(batch, units, each, columns, before) for each in rankings])
@@ -253,9 +266,10 @@ class Scorer:
         removals = (ranking.removed(cut) for cut in needed.values())
         tables: Iterator[NDArray[np.float64]] = batch.predict(self.classifier, removals, fills)
         found: dict[Hashable, NDArray[np.float64]] = {None: before}
+        places = columns * len(batch) + np.arange(len(batch))
         for key, table in zip(needed, tables, strict=False):
             # A batch in which no token is left has a single column of NaN.
-            found[key] = table[np.arange(len(batch)), np.minimum(columns, table.shape[1] - 1)]
+            found[key] = table.T.take(places, mode="clip")
         return np.stack([found[key] for key in keys])
 
 
