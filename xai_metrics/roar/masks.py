@@ -108,7 +108,7 @@ class RankFile:
             warnings.warn(f"{self.path} is damaged at row {bad[0]}; redoing it", stacklevel=2)
         return not len(bad)
 
-    def write(self, rows: NDArray[np.int64], ranks: NDArray[np.int32]) -> None:
+    def write(self, rows: NDArray[np.int64], ranks: NDArray[np.integer[Any]]) -> None:
         """Store the ranks of consecutive rows."""
         if self.cuts:
             ranks = np.searchsorted(self.cuts, np.arange(self.units), side="right")[ranks]

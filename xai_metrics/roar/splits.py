@@ -130,7 +130,7 @@ class Split:
         """The mean of each column or channel, shaped to fill a row."""
         axes = (0,) if len(self.shape) == 1 else (0, -2, -1)
         sums = (self.read(r).mean(axes, np.float64, keepdims=True) * len(r) for r in self.batches())
-        return np.asarray(sum(sums, np.zeros(1)))[0] / self.n
+        return np.asarray(sum(sums, np.zeros(1))[0] / self.n)
 
     def unit_shape(self, unit: str) -> tuple[int, ...]:
         """The shape of one row's ranking."""
