@@ -153,7 +153,9 @@ class LabelledTable:
 def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The file's usable rows, and a note if any were left out."""
     try:
-        frame = pd.read_csv(path, sep="," if path.suffix == ".csv" else "\t")
+        # The default parser's last digit differs between versions of pandas.
+        sep = "," if path.suffix == ".csv" else "\t"
+        frame = pd.read_csv(path, sep=sep, float_precision="round_trip")
     except (ValueError, OSError, EOFError) as error:
         raise ValueError(f"{path} cannot be read as a table: {error}") from error
     if lacking := sorted({entry.target, *entry.categorical, *entry.immutable} - set(frame.columns)):
