@@ -66,7 +66,7 @@ def body_html(result: Result, figure: str = "") -> str:
 # %% ../../nbs/core/markup.ipynb #2472ab97
 def section_html(title: str, result: Result, depth: int) -> str:
     """What stands under a result's heading of level `depth`."""
-    if isinstance(result, Mapping) and result.stored_kind == "core.Collection":
+    if isinstance(result, Mapping) and result._kind == "core.Collection":
         body = sections_html(result, depth + 1)
     elif image := result.png():
         source = f"data:image/png;base64,{base64.b64encode(image).decode()}"

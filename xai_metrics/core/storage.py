@@ -38,12 +38,12 @@ _KINDS: dict[str, type[Stored]] = {}
 class Stored:
     """Base of the dataclasses that can be saved. A subclass names its `kind`, "package.Name"."""
 
-    stored_kind: ClassVar[str]
+    _kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if kind is not None:
-            cls.stored_kind = kind
+            cls._kind = kind
             _KINDS[kind] = cls
 
 # %% ../../nbs/core/storage.ipynb #8ffff4aa
@@ -94,7 +94,7 @@ def encode(value: Any) -> Any:
     """A value as plain JSON data."""
     if isinstance(value, Stored) and dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.init]
-        return {"object": [value.stored_kind, {n: encode(getattr(value, n)) for n in names}]}
+        return {"object": [value._kind, {n: encode(getattr(value, n)) for n in names}]}
     if isinstance(value, pd.DataFrame):
         columns = [_encode_column(column) for _, column in value.items()]
         return {"frame": [_encode_index(value.index), _encode_index(value.columns), columns]}

@@ -70,7 +70,7 @@ class _Work:
 
     def accept(self, index: int, entry: Entry, *, reused: bool) -> None:
         for i in self.twins[index]:
-            self.outcomes[i] = Outcome.of(
+            self.outcomes[i] = Outcome._of(
                 self.jobs[i], self.keys[i], entry, self.store, reused=reused
             )
 

@@ -194,7 +194,7 @@ class Outcome:
     _source: Entry | RunStore
 
     @classmethod
-    def of(
+    def _of(
         cls, job: Job, key: str, entry: Entry, store: RunStore | None, *, reused: bool
     ) -> Outcome:
         """Wrap an entry. With a store, its weights stay on disk until they are asked for."""
