@@ -48,6 +48,21 @@ def test_compare_pairs_lds_on_the_same_subsets():
     assert xm.compare(scores).pairs["finding"].tolist() == ["better"]
 
 
+def test_an_undefined_row_does_not_hide_the_luck_of_the_subsets():
+    rng = np.random.default_rng(4)
+    a, subsets, outputs = linear_world(rng, 30)
+    b = a + rng.normal(size=60)
+    gapped = np.vstack([np.zeros(60), b[1:]])
+
+    def width(other):
+        scores = {"a": tda.lds(a, subsets, outputs), "b": tda.lds(other, subsets, outputs)}
+        pair = xm.compare(scores).pairs.iloc[0]
+        assert pair["low"] < pair["difference"] < pair["high"]
+        return pair["high"] - pair["low"]
+
+    assert width(gapped) == pytest.approx(width(b), rel=0.1)
+
+
 @pytest.mark.parametrize("correlation", ["spearman", "kendall"])
 @pytest.mark.parametrize(("noise", "repeats"), [(0, 2), (3, 2), (15, 2), (15, 4)])
 def test_the_true_attributions_reach_the_noise_ceiling(correlation, noise, repeats):

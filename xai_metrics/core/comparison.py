@@ -162,7 +162,7 @@ def _difference(
 ) -> dict[str, Any]:
     """`a` minus `b`; `draws` holds that difference on shared resamples, if both have them."""
     difference, n = a.value - b.value, a.n
-    ends, p_value = (math.nan, math.nan), math.nan
+    ends, p_value, unlike = (math.nan, math.nan), math.nan, False
     if a.samples is not None and b.samples is not None:
         both = a.samples - b.samples
         # Two routes to one number differ by rounding, which is no evidence for either.
@@ -170,14 +170,18 @@ def _difference(
         both = both[~np.isnan(both)]
         difference, n = float(both.mean()) if len(both) else math.nan, len(both)
         ends, p_value = mean_interval(both, level), paired_p_value(both)
-        if not np.array_equal(np.isnan(a.samples), np.isnan(b.samples)):
-            draws = None  # the resampled means would cover different rows
+        unlike = not np.array_equal(np.isnan(a.samples), np.isnan(b.samples))
     if draws is not None and np.isfinite(draws).sum() > 1 and not math.isnan(difference):
+        by_rows, p_by_rows = ends, p_value
+        draws = draws + (difference - (a.value - b.value) if unlike else 0)
         ends, error = middle(draws, level), float(np.nanstd(draws, ddof=1))
         if error > 1e-12 * max(abs(a.value), abs(b.value)):
             p_value = math.erfc(abs(difference) / error / math.sqrt(2))
         elif a.samples is None:
             p_value = 1.0 if math.isclose(a.value, b.value) else 1 / (N_DRAWS + 1)
+        if unlike:  # the resamples cover other rows than the pairs do, so take the more cautious
+            ends = float(np.minimum(ends[0], by_rows[0])), float(np.maximum(ends[1], by_rows[1]))
+            p_value = float(np.maximum(p_value, p_by_rows))
     return {"difference": difference, "low": ends[0], "high": ends[1], "n": n, "p_value": p_value}
 
 # %% ../../nbs/core/comparison.ipynb #7a66b832
