@@ -153,9 +153,8 @@ class LabelledTable:
 def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The file's usable rows, and a note if any were left out."""
     try:
-        # The default parser's last digit differs between versions of pandas.
-        sep = "," if path.suffix == ".csv" else "\t"
-        frame = pd.read_csv(path, sep=sep, float_precision="round_trip")
+        # The default parser's last bit differs between versions of pandas.
+        frame = pd.read_csv(path, sep="," if path.suffix == ".csv" else "\t", engine="pyarrow")
     except (ValueError, OSError, EOFError) as error:
         raise ValueError(f"{path} cannot be read as a table: {error}") from error
     if lacking := sorted({entry.target, *entry.categorical, *entry.immutable} - set(frame.columns)):
