@@ -14,7 +14,7 @@ def dry_run(family, out, capsys):
     """The number of trainings in the plan, and of those already stored."""
     capsys.readouterr()
     assert main(["replicate", family, "--out", str(out), "--dry-run"]) == 0
-    counts = re.search(r"([\d,]+) trainings?\D+([\d,]+) already", capsys.readouterr().out)
+    counts = re.search(r"Trainings: ([\d,]+) \(([\d,]+) already", capsys.readouterr().out)
     return tuple(int(count.replace(",", "")) for count in counts.groups())
 
 

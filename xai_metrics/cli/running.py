@@ -43,6 +43,10 @@ def hardware() -> str:
     return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
 
 # %% ../../nbs/cli/running.ipynb #57f8da0d
+# Libraries that import tqdm.auto ask for widgets, which nobody would see here.
+_NO_WIDGETS = "__import__('warnings').filterwarnings('ignore', 'IProgress not found')"
+
+
 def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
@@ -70,6 +74,7 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
             stderr_file=sys.stderr,
             start_timeout=300,
             kernel_manager_class=OwnKernel,
+            extra_arguments=[f"--IPKernelApp.exec_lines={_NO_WIDGETS}"],
         )
     except papermill.PapermillExecutionError as error:
         cause = re.sub(r"\x1b\[[0-9;]*m", "", f"{error.ename}: {error.evalue}")
