@@ -193,6 +193,7 @@ def dying(folder):
             print(seed, file=file)
         if seed == 5 and not (folder / "died").exists():
             (folder / "died").touch()
+            time.sleep(2)  # mid-job: Dask takes a moment to forget the result before this one
             os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(0.25)  # too long to be bundled
         return np.random.rand(3)  # noqa: NPY002
