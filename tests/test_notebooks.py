@@ -1,5 +1,6 @@
 """Run each notebook's examples against the exported package."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,12 @@ NOTEBOOKS = sorted(
     if not {"replication", ".ipynb_checkpoints"} & set(path.relative_to(NBS).parts)
 )
 SKIPPED = {"export", "exporti", "exports", "notest"}
+
+
+def test_a_title_cell_holds_nothing_that_the_site_would_drop():
+    for path in NBS.rglob("*.ipynb"):
+        if ".ipynb_checkpoints" not in path.parts:
+            assert re.fullmatch(r"# .+\n\n> .+", read_nb(path).cells[0].source), path
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")

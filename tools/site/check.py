@@ -21,6 +21,7 @@ import xai_metrics as xm
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "_docs"
 WIDTHS = {"wide": 1400, "narrow": 400}
+TALLEST = 16_000  # pixels; Chromium stalls on much taller screenshots
 SURVEY = """() => ({
     links: [...document.querySelectorAll('a[href]')].map(a => a.href),
     ids: [...document.querySelectorAll('[id]')].map(e => e.id),
@@ -59,7 +60,9 @@ def visit(page: Page, base: str, name: str, shots: Path | None, problems: list[s
         if (extra := page.evaluate(OVERFLOW)) > 1:
             problems.append(f"{name}: {extra} pixels too wide in a {label} window")
         if shots:
-            page.screenshot(path=shots / label / f"{name.replace('/', '-')}.png", full_page=True)
+            path = shots / label / f"{name.replace('/', '-')}.png"
+            top = {"x": 0, "y": 0, "width": width, "height": TALLEST}
+            page.screenshot(path=path, full_page=True, clip=top, timeout=120_000)
     return survey
 
 

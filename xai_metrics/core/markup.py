@@ -33,12 +33,18 @@ def show(value: Any) -> str:
     return "" if value is None else str(value)
 
 # %% ../../nbs/core/markup.ipynb #26b7f8a9
+def _cell(value: Any) -> str:
+    # A number such as 1e-20 must not break at its minus sign.
+    whole = isinstance(value, float | np.floating) and "-" in show(value)
+    return f"<td{' nowrap' * whole}>{escape(show(value))}</td>"
+
+
 def table_html(frame: pd.DataFrame) -> str:
     """A table that scrolls sideways where it is too wide."""
     flat = with_index_as_columns(frame)
     head = "".join(f"<th>{escape(str(name))}</th>" for name in flat.columns)
     rows = "".join(
-        "<tr>" + "".join(f"<td>{escape(show(cell))}</td>" for cell in row) + "</tr>\n"
+        "<tr>" + "".join(map(_cell, row)) + "</tr>\n"
         for row in flat.itertuples(index=False, name=None)
     )
     return (
