@@ -186,6 +186,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'xai_metrics.core.hashing._parts': ('core/hashing.html#_parts', 'xai_metrics/core/hashing.py'),
                                           'xai_metrics.core.hashing.fingerprint': ( 'core/hashing.html#fingerprint',
                                                                                     'xai_metrics/core/hashing.py')},
+            'xai_metrics.core.lazy': {'xai_metrics.core.lazy.on_first_use': ('core/lazy.html#on_first_use', 'xai_metrics/core/lazy.py')},
             'xai_metrics.core.markup': { 'xai_metrics.core.markup._cell': ('core/markup.html#_cell', 'xai_metrics/core/markup.py'),
                                          'xai_metrics.core.markup._folded': ('core/markup.html#_folded', 'xai_metrics/core/markup.py'),
                                          'xai_metrics.core.markup.body_html': ('core/markup.html#body_html', 'xai_metrics/core/markup.py'),

@@ -1,7 +1,8 @@
 """Datasets, and readers of users' files."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from xai_metrics.core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from xai_metrics.data.images import load_images
@@ -12,17 +13,12 @@ if TYPE_CHECKING:
 
 __all__ = ["load_images", "load_model", "load_rationales", "load_table", "read_table"]
 
-# Imported on first use, so that reading a table does not import torch.
-_MODULES = {
-    "load_images": "images",
-    "load_model": "user_model",
-    "load_rationales": "text",
-    "load_table": "tables",
-    "read_table": "reading",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Reading a table must not import torch.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    images=["load_images"],
+    reading=["read_table"],
+    tables=["load_table"],
+    text=["load_rationales"],
+    user_model=["load_model"],
+)

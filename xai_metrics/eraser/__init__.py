@@ -1,8 +1,8 @@
 """ERASER: does the model rely on what an explanation points to, and would people agree?"""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from xai_metrics.core.lazy import on_first_use
 from xai_metrics.eraser.agreement import rationale_agreement
 from xai_metrics.eraser.engine import patch_groups
 from xai_metrics.eraser.explainers import explain_words
@@ -45,22 +45,16 @@ __all__ = [
     "threshold_sample_filter",
 ]
 
-# PyHealth's names need torch, so they are imported on first use.
-_MODULES = {
-    "ComprehensivenessMetric": "removal",
-    "Evaluator": "evaluator",
-    "RemovalBasedMetric": "removal",
-    "SampleClass": "predictions",
-    "SampleFilterFn": "predictions",
-    "SufficiencyMetric": "removal",
-    "default_sample_filter": "predictions",
-    "evaluate_attribution": "evaluator",
-    "get_model_predictions": "predictions",
-    "threshold_sample_filter": "predictions",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# PyHealth's names need torch.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    evaluator=["Evaluator", "evaluate_attribution"],
+    predictions=[
+        "SampleClass",
+        "SampleFilterFn",
+        "default_sample_filter",
+        "get_model_predictions",
+        "threshold_sample_filter",
+    ],
+    removal=["ComprehensivenessMetric", "RemovalBasedMetric", "SufficiencyMetric"],
+)

@@ -1,8 +1,8 @@
 """Remove and retrain (ROAR, KAR), remove and debias (ROAD), and a check for mask leakage."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from xai_metrics.core.lazy import on_first_use
 from xai_metrics.roar.curves import Curves, LeakWarning
 
 if TYPE_CHECKING:
@@ -31,21 +31,12 @@ __all__ = [
     "roar",
     "sixteen_features",
 ]
-# Imported on first use, so that loading a saved result does not import torch.
-_MODULES = {
-    "explained_model": "protocol",
-    "impute_linear": "imputation",
-    "plan": "protocol",
-    "road": "debiased",
-    "roar": "protocol",
-}
 
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'paper')}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+# Loading a saved result must not import torch.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    debiased=["road"],
+    imputation=["impute_linear"],
+    paper=["beside_published", "cnn_recipe", "published", "resnet50_recipe", "sixteen_features"],
+    protocol=["explained_model", "plan", "roar"],
+)

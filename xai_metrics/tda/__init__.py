@@ -1,8 +1,8 @@
 """Training-data attribution: does a method find the training rows that caused a prediction?"""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from xai_metrics.core.lazy import on_first_use
 from xai_metrics.tda.baselines import RandomScores, Similarity
 from xai_metrics.tda.benchmarking import benchmark, plan_benchmark
 from xai_metrics.tda.correlation import loo_correlation, model_randomization
@@ -74,22 +74,10 @@ __all__ = [
     "train_subsets",
 ]
 
-_NEED_TORCH = {
-    "TRAK": "explainers",
-    "GradientCosine": "explainers",
-    "GradientDot": "explainers",
-    "Influence": "explainers",
-    "TracIn": "explainers",
-    "reference_recipe": "recipes",
-    "tail_patch": "patching",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _NEED_TORCH:
-        return getattr(import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+# These need torch, and the array metrics do not.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    explainers=["TRAK", "GradientCosine", "GradientDot", "Influence", "TracIn"],
+    patching=["tail_patch"],
+    recipes=["reference_recipe"],
+)
