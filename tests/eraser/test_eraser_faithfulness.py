@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from captum.attr import InputXGradient, IntegratedGradients, Saliency
+from captum.attr import InputXGradient, IntegratedGradients, LayerIntegratedGradients, Saliency
 from eraser_models import Spy, mlp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -288,3 +288,80 @@ def test_counts_hold_where_the_ranks_change_their_integer_type(n):
         free = n - protected
         assert [int((seen == 0).sum()) for seen in spy.seen] == [0, free, 1, free - 1]
         assert all((seen[:, :protected] == 1).all() for seen in spy.seen)
+
+
+class TwoInputs(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp(8, 2)
+
+    def forward(self, u, v, scale=1.0):
+        return self.net(torch.cat([u, scale * v], dim=1))
+
+
+def test_the_order_of_a_dict_does_not_change_what_captum_explains():
+    model, u, v = TwoInputs().double(), draw(20, 4), draw(20, 4, seed=1)
+    explainer = IntegratedGradients(model)
+    expected = faithfulness(model, (u, v), explainer)
+    same(faithfulness(model, {"v": v, "u": u}, explainer), expected)
+    with pytest.raises(TypeError, match="by position"):
+        faithfulness(model, {"u": u, "v": v, "scale": 2.0}, explainer)
+
+
+def test_captums_target_is_neither_overridden_nor_negated():
+    model, x = mlp(4, 2).double(), draw(9, 4)
+    explainer = IntegratedGradients(model)
+    for form in (explainer, partial(explainer.attribute, n_steps=4)):
+        with pytest.raises(ValueError, match="ranking='binary' is for attributions of class 1"):
+            faithfulness(model, x, form, ranking="binary")
+    with pytest.raises(ValueError, match="must not fix the explainer's target"):
+        faithfulness(model, x, partial(explainer.attribute, target=0))
+
+
+def test_the_embedding_axis_of_codes_is_summed():
+    layers = torch.nn.Embedding(9, 3), torch.nn.Flatten(), torch.nn.Linear(18, 3)
+    model, codes = torch.nn.Sequential(*layers), torch.arange(30).reshape(5, 6) % 8 + 1
+    explainer = LayerIntegratedGradients(model, layers[0])
+    summed = explainer.attribute(codes, target=model(codes).argmax(1)).sum(-1)
+    same(faithfulness(model, codes, explainer), faithfulness(model, codes, summed))
+
+
+def test_indexes_that_contradict_the_positions_are_refused():
+    x = pd.DataFrame(draw(20, 3).numpy(), columns=list("abc"))
+    y = (x["a"] > 0).astype(int)
+    model, shuffled = LogisticRegression().fit(x, y), x.sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="attributions has the rows of inputs in another order"):
+        faithfulness(model, shuffled, x)
+    with pytest.raises(ValueError, match="attributions has another index"):
+        faithfulness(model, x[:10], x[10:])
+    with pytest.raises(ValueError, match="target has the rows of inputs in another order"):
+        faithfulness(model, shuffled, shuffled, target=y)
+    part, lost = shuffled[:10], shuffled[:10].reset_index(drop=True)
+    expected = faithfulness(model, part, part, target=y[part.index])
+    same(faithfulness(model, part, lost, target=y[part.index]), expected)
+    same(faithfulness(model, lost, lost, target=y[part.index]), expected)
+
+
+def test_a_reference_that_would_do_nothing_is_refused():
+    with pytest.raises(ValueError, match="reference is used only by"):
+        faithfulness(mlp(4, 2).double(), draw(9, 4), "random", reference=draw(9, 4))
+
+
+def test_channels_last_is_not_taken_for_a_narrow_image():
+    with pytest.raises(ValueError, match="seems to end in channels"):
+        patch_groups((12, 8, 8, 3), 2)
+    x, model = draw(4, 3, 8, 8), torch.nn.Sequential(torch.nn.Flatten(), mlp(192, 3)).double()
+    last, groups = x.permute(0, 2, 3, 1), patch_groups((8, 8), 2)
+    same(
+        faithfulness(lambda z: model(z.permute(0, 3, 1, 2)), last, last, groups=groups[..., None]),
+        faithfulness(model, x, x, groups=groups),
+    )
+
+
+def test_compare_warns_of_unlike_settings():
+    model, x = mlp(4, 2).double(), draw(9, 4)
+    results = {"a": faithfulness(model, x, x), "b": faithfulness(model, x, x, fractions=[0.5])}
+    with pytest.warns(UserWarning, match="different fractions, so"):
+        assert "different fractions" in xm.compare(results).summary()[0]
+    results["b"] = faithfulness(model, x, x, ranking="absolute", seed=1)
+    assert "different" not in xm.compare(results).summary()[0]

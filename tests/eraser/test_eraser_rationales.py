@@ -44,6 +44,8 @@ def test_selections_spans_and_padding():
     scores = rationale_agreement(chosen, marked)
     assert (scores["token_f1"].value, scores["iou_f1"].value) == pytest.approx((4 / 7, 0.5))
     assert rationale_agreement(chosen, marked, iou_threshold=0.7)["iou_f1"].value == 0
+    as_integers = rationale_agreement(chosen.astype(int), marked)
+    pd.testing.assert_frame_equal(as_integers.to_frame(), scores.to_frame())
     wide = [np.pad(rows, ((0, 0), (2, 0))) for rows in (chosen, marked, np.ones((1, 8)))]
     padded = rationale_agreement(*wide[:2], mask=wide[2])
     pd.testing.assert_frame_equal(padded.to_frame(), scores.to_frame())
@@ -225,3 +227,11 @@ def test_gold_labels_that_look_alike_are_reported(folder):
     path.write_text(path.read_text().replace('"yes"', '"Yes "', 1))
     with pytest.warns(UserWarning, match="line 2: the labels 'Yes ' and 'yes' look alike"):
         score_files(folder, "test", [label(name) for name in "abc"])
+
+
+def test_a_misspelt_field_is_named(folder):
+    records = [label(name, clasification_scores={}) | {"rationale": []} for name in "abc"]
+    for record in records:
+        del record["rationales"]
+    with pytest.warns(UserWarning, match="'rationale' is not read; is it 'rationales'"):
+        score_files(folder, "test", records)

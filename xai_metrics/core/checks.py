@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['T', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_shape', 'as_mask', 'check_int', 'check_number',
-           'check_choice', 'check_flag', 'check_seed', 'check_level', 'check_fractions']
+__all__ = ['T', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_index', 'check_shape', 'as_mask', 'check_int',
+           'check_number', 'check_choice', 'check_flag', 'check_seed', 'check_level', 'check_fractions']
 
 # %% ../../nbs/core/checks.ipynb #ac896567
 import math
@@ -73,7 +73,10 @@ def as_array(
         if all(isinstance(item, Real | np.bool_) for item in array[~missing]):
             array = np.where(missing, np.nan, array).astype(float)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold numbers, got {type(value).__name__} of {array.dtype}")
+        found = f"{type(value).__name__} of {array.dtype}"
+        if isinstance(value, pd.DataFrame):
+            found += f" in the columns {list(value.select_dtypes(exclude=['number', 'bool']))}"
+        raise TypeError(f"{name} must hold numbers, got {found}")
     if array.size == 0:
         raise ValueError(f"{name} must not be empty, got shape {array.shape}")
     allowed = (ndim,) if isinstance(ndim, int) else ndim
@@ -102,6 +105,23 @@ def as_labels(value: Any, name: str) -> NDArray[Any]:
     return array
 
 # %% ../../nbs/core/checks.ipynb #08baa1a9
+def check_index(inputs: Any, value: Any, name: str, *, labels: bool = False) -> None:
+    """Rows match by position. Refuse pandas indexes that say otherwise."""
+    if not all(isinstance(side, pd.DataFrame | pd.Series) for side in (inputs, value)):
+        return
+    own, given, plain = inputs.index, value.index, pd.RangeIndex(len(inputs))
+    if len(own) != len(given) or own.equals(given):
+        return
+    way_out = "or .to_numpy() if its rows do match those of inputs by position"
+    if set(own) == set(given):
+        raise ValueError(
+            f"{name} has the rows of inputs in another order: use .loc[inputs.index], {way_out}"
+        )
+    # A frame made from an array has lost its index, as scaled inputs often have beside `labels`.
+    if not (given.equals(plain) or (labels and own.equals(plain))):
+        raise ValueError(f"{name} has another index than inputs: pass the same rows, {way_out}")
+
+
 def check_shape(array: Any, name: str, expected: Sequence[int], why: str) -> None:
     """Refuse another shape than `expected`; `why` says where that shape comes from."""
     shape, expected = tuple(array.shape), tuple(expected)

@@ -10,6 +10,7 @@ __all__ = ['Comparison', 'compare']
 
 # %% ../../nbs/core/comparison.ipynb #350761d9
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -40,6 +41,25 @@ def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
     return findings
 
 
+# Settings that belong to the explanation or to chance, and not to the question that is asked.
+_MAY_DIFFER = {"seed", "ranking", "output"}
+
+
+def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
+    """A warning in words, if the methods were not scored in the same way."""
+    records = [
+        next(iter(scores.values())).record.get("settings", {}) for scores in results.values()
+    ]
+    shared = [n for n in records[0] if n not in _MAY_DIFFER and all(n in r for r in records)]
+    unlike = [name for name in shared if len({repr(record[name]) for record in records}) > 1]
+    if not unlike:
+        return []
+    return [
+        f"The methods were scored with different {', '.join(unlike)}, so a difference may come "
+        "from the settings and not from the explanations."
+    ]
+
+
 def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> str:
     findings = _both_ways(pairs)
     others = [method for method in methods if method != control]
@@ -47,7 +67,7 @@ def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> s
         _BETTER: "Better than the control ({}) by more than chance",
         _WORSE: "Worse than the control ({}) by more than chance",
         _CHANCE: "Within chance of the control ({})",
-        _UNTESTED: "Too few rows to test against the control ({})",
+        _UNTESTED: "Too few defined rows to test against the control ({})",
     }
     sentences = []
     for finding, phrase in phrases.items() if control is not None else ():
@@ -64,7 +84,7 @@ def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> s
         scope = "other " if sentences else ""
         sentences.append(f"No {scope}difference is larger than chance.")
     if _UNTESTED in among:
-        sentences.append(f"Pairs with too few rows to test: {among.count(_UNTESTED)}.")
+        sentences.append(f"Pairs with too few defined rows to test: {among.count(_UNTESTED)}.")
     return " ".join(sentences)
 
 # %% ../../nbs/core/comparison.ipynb #2dfcf898
@@ -88,7 +108,7 @@ class Comparison(Result, kind="core.Comparison"):
 
     def summary(self) -> list[str]:
         """Per metric, which differences are larger than chance; then the scores' notes."""
-        lines = []
+        lines = _unlike_settings(self.results)
         for metric, table in self.ranking.groupby("metric", sort=False):
             pairs = self.pairs[self.pairs["metric"] == metric]
             words = _in_words(list(table["method"]), pairs, self.control)
@@ -227,6 +247,8 @@ def compare(
     _check_pairable(methods)
     check_choice(control, "control", [*methods, None])
     level, seed = check_level(level), check_seed(seed)
+    for message in _unlike_settings(methods):
+        warnings.warn(message, stacklevel=2)
     order = sorted(methods, key=lambda method: method == control)
     rankings, pairs = [], []
     for metric in next(iter(methods.values())):

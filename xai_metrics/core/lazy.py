@@ -19,7 +19,7 @@ def on_first_use(
     package: str,
     **modules: list[str],  # each of the package's modules, with the names that it gives
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of a package that imports these modules when they are used."""
+    """The `__getattr__` and `__dir__` of a package that imports these modules on first use."""
     homes = {name: module for module, names in modules.items() for name in names}
 
     def find(name: str) -> Any:

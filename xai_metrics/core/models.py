@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['resolve_device', 'Classifier']
+__all__ = ['resolve_device', 'unwrap', 'check_class_scores', 'Classifier']
 
 # %% ../../nbs/core/models.ipynb #c90593c2
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def _for_torch(value: Any, like: Any) -> Any:
     return value.to(like.device, like.dtype if value.is_floating_point() else None)
 
 
-def _unwrap(returned: Any) -> tuple[Any, str]:
+def unwrap(returned: Any) -> tuple[Any, str]:
     """The scores within what a model returned, and what their name says they are."""
     for key, kind in [("y_prob", "probabilities"), ("logits", "logits"), ("logit", "logits")]:
         if isinstance(returned, Mapping) and key in returned:
@@ -79,6 +79,14 @@ def _sums_to_one(scores: NDArray[np.float64]) -> bool:
     return bool(abs(scores.sum(axis=1) - 1).max() < 1e-2)
 
 # %% ../../nbs/core/models.ipynb #d87ca32e
+def check_class_scores(estimator: Any) -> None:
+    """Refuse a `decision_function` that has a column per pair of classes."""
+    options = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    pairwise = any(n.endswith("decision_function_shape") and v == "ovo" for n, v in options.items())
+    if pairwise and len(getattr(estimator, "classes_", ())) > 2:
+        raise ValueError("model must score each class: set decision_function_shape='ovr'")
+
+
 class Classifier:
     """A model's probabilities and labels as NumPy arrays.
 
@@ -109,6 +117,7 @@ class Classifier:
             like = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
             args, kwargs = _for_torch(args, like), _for_torch(kwargs, like)
         elif self.output == "logits" and hasattr(model, "decision_function"):
+            check_class_scores(model)
             model = model.decision_function
         elif hasattr(model, "predict_proba"):
             if self.output == "logits":
@@ -124,9 +133,10 @@ class Classifier:
         """Rows by classes. A single output column is class 1 of two."""
         stated = self.output == "logits" and hasattr(self.model, "decision_function")
         if not (stated or callable(self.model) or hasattr(self.model, "predict_proba")):
+            scored = hasattr(self.model, "decision_function")
             raise TypeError(
                 f"model must give probabilities, but {type(self.model).__name__} has no "
-                "predict_proba; output='logits' reads its decision_function, if it has one"
+                "predict_proba" + "; output='logits' reads its decision_function" * scored
             )
         return self._read(self.raw(*args, **kwargs), args, kwargs)
 
@@ -135,7 +145,7 @@ class Classifier:
         if hasattr(self.model, "predict") and not callable(self.model):
             return as_labels(self.model.predict(*args, **kwargs), "the model's output")
         returned = self.raw(*args, **kwargs)
-        scores, kind = _unwrap(returned)
+        scores, kind = unwrap(returned)
         array = to_numpy(scores)
         one_column = array.ndim == 1 or array.shape[1:] == (1,)
         if one_column and array.dtype.kind != "f" and "auto" == kind == self.output:
@@ -147,13 +157,19 @@ class Classifier:
             best = self._read(returned, args, kwargs).argmax(axis=1)
         return np.asarray(best if self.classes is None else self.classes[best])
 
+    def gives_probabilities(self, *args: Any, **kwargs: Any) -> bool:
+        """Whether the model's output is known to be probabilities."""
+        with suppress(ValueError):
+            self.probabilities(*args, **kwargs)
+        return self.output == "probabilities"
+
     def _finite(self, scores: NDArray[Any]) -> NDArray[np.float64]:
         # A logit of minus infinity is a probability of zero.
         scores = np.where(np.isneginf(scores), -1e30, scores.astype(float))
         return as_array(scores, "the model's output")
 
     def _read(self, returned: Any, args: Any, kwargs: Any) -> NDArray[np.float64]:
-        values, named = _unwrap(returned)
+        values, named = unwrap(returned)
         scores = as_array(values, "the model's output", ndim=(1, 2), finite=False)
         if scores.dtype.kind != "f" and scores.size == len(scores) and self.output == "auto":
             raise ValueError("model must return logits or probabilities, got class labels")
@@ -199,8 +215,13 @@ class Classifier:
             return None
         hooks = [layer.register_forward_hook(remember) for layer in layers]
         try:
-            final = to_numpy(_unwrap(self.raw(*args, **kwargs))[0]).ravel()
+            final = to_numpy(unwrap(self.raw(*args, **kwargs))[0]).ravel()
         finally:
             for hook in hooks:
                 hook.remove()
-        return last[0] if last and np.array_equal(last[1], final) else None
+        if not last or last[1].shape != final.shape:
+            return None
+        if np.array_equal(last[1], final):
+            return str(last[0])
+        squashed = last[0] == "logits" and np.allclose(special.expit(last[1]), final, atol=1e-6)
+        return "probabilities" if squashed else None

@@ -59,6 +59,9 @@ def report(
     """Write each result's findings, figure, tables and settings to one HTML file."""
     from jinja2 import Environment
 
+    if (suffix := Path(path).suffix.lower()) not in ("", ".html", ".htm"):
+        raise ValueError(f"path must end in .html, as a report is HTML; got {suffix}")
+
     sections = {name: section_html(name, item, 2) for name, item in Collection(results).items()}
     page = Environment(autoescape=True).from_string(_PAGE)
     return write_atomic(path, page.render(title=title, sections=sections))

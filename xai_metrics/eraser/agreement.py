@@ -91,7 +91,7 @@ def _masks(rows: Any, name: str) -> list[NDArray[np.bool_]]:
 
 # %% ../../nbs/eraser/agreement.ipynb #1cdac994
 def rationale_agreement(
-    attributions: Any,  # per text, a number for each word, or booleans for a selection; or "random"
+    attributions: Any,  # per text, a number for each word, or a selection (True or 1); or "random"
     rationales: Sequence[Any],  # per text, True at the words that people marked
     *,
     k: int | None = None,  # how many top words to take; by default as many as were marked
@@ -115,6 +115,9 @@ def rationale_agreement(
     if random:
         check_choice(attributions, "attributions", ("random",))
     rows = truth if random else ragged(attributions, "attributions")
+    whole = all(row.dtype.kind in "biu" for row in rows if row.size)
+    if whole and rows and set(np.unique(np.concatenate(rows))) == {0, 1}:
+        rows = [row.astype(bool) for row in rows]
     real = [np.ones(len(row), bool) for row in truth] if mask is None else _masks(mask, "mask")
     _same_lengths(rows, "attributions", truth)
     _same_lengths(real, "mask", truth)

@@ -177,12 +177,6 @@ def read_attributions(value: Any, batch: Batch, key: Hashable) -> Any:
     part = batch.parts[key]
     if part.columns is not None and getattr(value, "shape", ())[1:] == (len(part.columns),):
         value = by_column(value, part, name)
-        own, given = part.original.index, getattr(value, "index", part.original.index)
-        labelled = isinstance(given, pd.Index) and not isinstance(given, pd.RangeIndex)
-        if labelled and not given.equals(own) and set(given) == set(own):
-            raise ValueError(
-                f"{name} has the rows of inputs in another order: use .loc[inputs.index]"
-            )
     array = as_array(value, name)
     if array.ndim == 0:
         raise ValueError(f"{name} must have one row per row of inputs, got one number")

@@ -29,6 +29,11 @@ def patch_groups(
     """Number the square patches of an image, for the `groups` of `faithfulness`."""
     if len(shape) < 2:
         raise ValueError(f"shape must end in height and width, got {tuple(shape)}")
+    if len(shape) > 2 and shape[-1] in (1, 3) and min(shape[-3:-1]) > 4:
+        raise ValueError(
+            f"shape must end in height and width, but {tuple(shape)} seems to end in channels: "
+            "use patch_groups(shape[-3:-1], size)[..., None]"
+        )
     size = check_int(size, "size")
     height, width = (check_int(side, "shape") for side in shape[-2:])
     down, across = np.indices((height, width), dtype=np.int64) // size

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['is_explainer', 'explain_batch', 'explain_words']
 
 # %% ../../nbs/eraser/explainers.ipynb #ecb1da22
+import inspect
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ from xai_metrics.eraser.tokens import (
     is_text,
     own_tokenizer,
     read_words,
+    without_pipeline,
 )
 
 # %% ../../nbs/eraser/explainers.ipynb #f1513b20
@@ -45,6 +47,29 @@ def is_explainer(attributions: Any) -> bool:
     return hasattr(attributions, "attribute") or callable(attributions)
 
 # %% ../../nbs/eraser/explainers.ipynb #cd34b36b
+def is_captum(explainer: Any) -> bool:
+    """Whether this is a Captum object, or its `attribute` method with some arguments fixed."""
+    method = explainer.func if isinstance(explainer, partial) else explainer
+    return hasattr(getattr(method, "__self__", explainer), "forward_func")
+
+
+def _positional_order(explainer: Any, batch: Batch, model: Any) -> list[Hashable]:
+    """A dict's keys in the order in which the explained function takes them."""
+    keys = list(batch.parts)
+    for function in (getattr(explainer, "forward_func", None), model):
+        function = getattr(function, "forward", function)
+        names = list(inspect.signature(function).parameters) if callable(function) else []
+        if set(keys) <= set(names):
+            first = names[: len(keys)]
+            if set(first) != set(keys) or set(batch.constants) & set(names):
+                raise TypeError(
+                    f"attributions: Captum passes {keys} by position and nothing else, but the "
+                    f"model takes {names}; pass a function (inputs, target) that returns a dict"
+                )
+            return list(first)
+    return keys
+
+
 def _as_tensor(value: Any, model: Any) -> Any:
     """A tensor where the model's weights are, and in their type if it holds floats."""
     import torch
@@ -61,27 +86,36 @@ def _captum(explainer: Any, batch: Batch, target: Any, model: Any) -> Any:
     if isinstance(batch, WordBatch):
         raise TypeError("attributions: a Captum explainer needs tensors, so pass tokenizer=")
     if isinstance(batch, TokenBatch):
+        if hasattr(getattr(explainer, "forward_func", None), "main_input_name"):
+            raise TypeError(
+                "attributions: Captum needs a tensor of scores, so build the explainer on "
+                "`lambda ids, mask: model(ids, attention_mask=mask).logits`"
+            )
         extra = (_as_tensor(batch.attended.astype(np.int64), model),)
         ids = _as_tensor(inputs[IDS], model)
         found = explainer.attribute(ids, target=target, additional_forward_args=extra)
         return found.sum(dim=-1) if found.ndim == 3 else found
-    given = [inputs] if batch.layout == "single" else [inputs[key] for key in batch.parts]
+    keys = _positional_order(explainer, batch, model) if batch.layout == "dict" else batch.parts
+    given = [inputs] if batch.layout == "single" else [inputs[key] for key in keys]
     tensors = tuple(_as_tensor(value, model) for value in given)
     tensors = tuple(t.requires_grad_() if t.is_floating_point() else t for t in tensors)
+    found = explainer.attribute(tensors[0] if batch.layout == "single" else tensors, target=target)
     if batch.layout == "single":
-        return explainer.attribute(tensors[0], target=target)
-    found = explainer.attribute(tensors, target=target)
-    return dict(zip(batch.parts, found, strict=True)) if batch.layout == "dict" else tuple(found)
+        embedded = not tensors[0].is_floating_point() and found.shape[:-1] == tensors[0].shape
+        return found.sum(dim=-1) if embedded else found
+    return dict(zip(keys, found, strict=True)) if batch.layout == "dict" else tuple(found)
 
 # %% ../../nbs/eraser/explainers.ipynb #22c815ce
 def explain_batch(
     explainer: Any, batch: Batch, target: NDArray[np.int64] | None, model: Any
 ) -> dict[Hashable, Any]:
     """An explainer's attributions for each input of a batch."""
-    is_captum = hasattr(explainer, "attribute")
-    tensors = is_captum or any(is_tensor(part.original) for part in batch.parts.values())
+    if isinstance(explainer, partial) and "target" in explainer.keywords:
+        raise ValueError("attributions must not fix the explainer's target: pass target= instead")
+    is_object = hasattr(explainer, "attribute")
+    tensors = is_object or any(is_tensor(part.original) for part in batch.parts.values())
     columns = _as_tensor(target, model) if tensors and target is not None else target
-    if is_captum:
+    if is_object:
         found = _captum(explainer, batch, columns, model)
         if isinstance(batch, TokenBatch):
             return {IDS: as_array(found, "attributions")}
@@ -152,6 +186,7 @@ def explain_words(
     """One attribution per word of each text."""
     check_choice(method, "method", ("gradient", "integrated_gradients", "occlusion"))
     steps, progress = check_int(steps, "steps", low=2), check_flag(progress, "progress")
+    model, tokenizer = without_pipeline(model, tokenizer)
     if not hasattr(model, "get_input_embeddings"):
         raise TypeError(f"model must be a Hugging Face classifier, got {type(model).__name__}")
     if not is_text(texts):

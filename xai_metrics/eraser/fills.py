@@ -117,6 +117,8 @@ def _token_fill(fill: Any, part: Part, tokenizer: Any) -> Fill | None:
             raise ValueError("fill='mask' needs a tokenizer that has a mask token; or give an id")
     if isinstance(fill, bool) or not isinstance(fill, int | np.integer) or fill < 0:
         raise ValueError(f"fill must be 'delete', 'mask' or a token id for tokens, got {fill!r}")
+    if hasattr(tokenizer, "__len__") and fill >= len(tokenizer):
+        raise ValueError(f"fill must be a token id below {len(tokenizer)}, got {fill}")
     return Fill(Aligned.of(np.asarray(fill), part, "fill"))
 
 # %% ../../nbs/eraser/fills.ipynb #6f71a4a1

@@ -12,7 +12,7 @@ __all__ = ['faithfulness']
 import hashlib
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.checks import check_choice, check_flag, check_fractions, check_int, check_seed
+from xai_metrics.core.checks import (
+    check_choice,
+    check_flag,
+    check_fractions,
+    check_index,
+    check_int,
+    check_seed,
+)
 from ..core.hashing import fingerprint
 from ..core.progress import progress_bar
 from ..core.result import make_record
@@ -32,7 +39,7 @@ from .engine import Cut
 from .explainers import is_explainer
 from .scorer import ColumnClassifier, Features, Scorer, Sweep
 from .streams import Reader
-from .tokens import Encoder, TokenBatch, own_tokenizer
+from .tokens import Encoder, TokenBatch, own_tokenizer, without_pipeline
 
 # %% ../../nbs/eraser/metrics.ipynb #c8e86f2b
 @dataclass
@@ -131,6 +138,13 @@ def _describe(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else "given"
 
 
+def _each(option: Any) -> list[Any]:
+    """An option's entries, if it has one per input."""
+    if isinstance(option, Mapping):
+        return list(option.values())
+    return list(option) if isinstance(option, tuple) else [option]
+
+
 def _run(scorer: Scorer, tally: _Tally, progress: bool) -> None:
     features, stream = scorer.features, scorer.features.stream
 
@@ -179,8 +193,10 @@ def faithfulness(
     areas, control, multilabel, progress = (check_flag(v, name) for name, v in flags.items())
     steps = check_int(steps, "steps")
     batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
-    if type(model).__name__ == "TextClassificationPipeline":
-        model, tokenizer = model.model, model.tokenizer if tokenizer is None else tokenizer
+    named = [f for f in _each(fill) if isinstance(f, str)]
+    if reference is not None and not {"mean", "noise"} & set(named):
+        raise ValueError("reference is used only by fill='mean' and fill='noise': choose one")
+    model, tokenizer = without_pipeline(model, tokenizer)
     if tokenizer is None and getattr(model, "main_input_name", None) == "input_ids":
         tokenizer = own_tokenizer(model)
     problem = getattr(getattr(model, "config", None), "problem_type", None)
@@ -192,6 +208,12 @@ def faithfulness(
     tally = _Tally(fractions, [step / steps for step in range(steps + 1)] if areas else [])
     with evaluating(model), isolated_rng(seed):
         features = Features.of(reader.open(inputs), attributions, groups, mask)
+        for frame in _each(inputs):
+            check_index(frame, target, "target", labels=True)
+            for name, option in (("attributions", attributions), ("mask", mask), ("fill", fill)):
+                for entry in _each(option):
+                    if isinstance(entry, pd.DataFrame):
+                        check_index(frame, entry, name)
         fills = ("auto" if fill is None else fill, reference, tokenizer)
         scorer = Scorer(classifier, features, tally.cuts, columns, fills, ranking, control, seed)
         _run(scorer, tally, progress)

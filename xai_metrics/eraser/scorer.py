@@ -33,7 +33,7 @@ from xai_metrics.eraser.alignment import (
 )
 from .batches import Batch, is_tensor, named_output
 from .engine import Cut, Ranking, Units, present_units
-from .explainers import explain_batch, is_explainer
+from .explainers import explain_batch, is_captum, is_explainer
 from .fills import Fill, read_fill
 from .streams import Stream
 from .tokens import TokenBatch
@@ -218,6 +218,11 @@ class Scorer:
             self.one_output = untouched.shape[1] <= 2 and self._has_one_output(batch)
         if self.ranking == "binary" and (untouched.shape[1] != 2 or self.classifier.multilabel):
             raise ValueError("ranking='binary' needs a model with two classes")
+        if self.ranking == "binary" and not self.one_output and is_captum(self.features.explainer):
+            raise ValueError(
+                "ranking='binary' is for attributions of class 1, but Captum is asked for each "
+                "row's own class: use ranking='signed'"
+            )
         if self.target is None:
             return np.asarray(untouched.argmax(axis=1))
         check_columns(self.target, untouched.shape[1])

@@ -10,8 +10,10 @@ __all__ = ['Span', 'SOFT_FIELDS', 'ABLATIONS', 'Prediction', 'read_results']
 
 # %% ../../nbs/eraser/submissions.ipynb #15165766
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
@@ -154,6 +156,17 @@ def _fields(prediction: Prediction) -> set[str]:
     return names | {name for name, value in others.items() if value is not None}
 
 # %% ../../nbs/eraser/submissions.ipynb #5fb8ad6a
+def _warn_of_misspelling(records: Iterable[Any]) -> None:
+    """Unknown fields are allowed, but one that resembles a missing field would hide a metric."""
+    known = {"rationales", "hard_rationale_predictions", *SOFT_FIELDS.values(), "tokens_to_flip"}
+    known |= {"classification", "classification_scores", "thresholded_scores"}
+    known |= {f"{name}_classification_scores" for name in ABLATIONS}
+    seen = {str(k) for r in records for item in (r, *(r.get("rationales") or ())) for k in item}
+    for key in sorted(seen - known):
+        if meant := get_close_matches(key, known - seen, n=1, cutoff=0.9):
+            warnings.warn(f"results: {key!r} is not read; is it {meant[0]!r}?", stacklevel=4)
+
+
 def read_results(results: Any, folder: Folder) -> dict[str, Prediction]:
     """Each annotation's prediction, from a file or from a list of its objects."""
     if isinstance(results, str | os.PathLike):
@@ -169,6 +182,7 @@ def read_results(results: Any, folder: Folder) -> dict[str, Prediction]:
         predictions[name] = _prediction(record, folder, where)
     if not predictions:
         raise ValueError("results must not be empty")
+    _warn_of_misspelling(record for _, record in records)
     everything = set().union(*map(_fields, predictions.values()))
     for prediction in predictions.values():
         if lacking := sorted(everything - _fields(prediction)):

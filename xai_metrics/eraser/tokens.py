@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['IDS', 'is_text', 'read_words', 'pad_rows', 'WordBatch', 'TokenBatch', 'own_tokenizer', 'special_tokens', 'Encoder']
+__all__ = ['IDS', 'is_text', 'read_words', 'pad_rows', 'WordBatch', 'TokenBatch', 'without_pipeline', 'own_tokenizer',
+           'special_tokens', 'Encoder']
 
 # %% ../../nbs/eraser/tokens.ipynb #c8fe21dc
 import re
@@ -159,6 +160,13 @@ class TokenBatch(Batch):
 
 # %% ../../nbs/eraser/tokens.ipynb #0bd957c7
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def without_pipeline(model: Any, tokenizer: Any) -> tuple[Any, Any]:
+    """A Hugging Face pipeline's model and tokenizer; anything else as it is."""
+    if type(model).__name__ != "TextClassificationPipeline":
+        return model, tokenizer
+    return model.model, model.tokenizer if tokenizer is None else tokenizer
 
 
 def own_tokenizer(model: Any) -> Any:
