@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['View', 'is_pair', 'is_tensor', 'count_rows', 'mix', 'seed_globals', 'Source', 'Viewed', 'data_key']
+__all__ = ['View', 'is_pair', 'is_tensor', 'count_rows', 'check_columns', 'mix', 'seed_globals', 'Source', 'Viewed', 'data_key']
 
 # %% ../../nbs/retrain/data.ipynb #508156c1
 import random
@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.checks import to_numpy
+from ..core.checks import check_index, to_numpy
 from ..core.state import isolated_rng
 from .keys import Hasher
 
@@ -49,6 +49,7 @@ def count_rows(data: Any, name: str) -> int:
             ) from None
         if n != n_labels:
             raise ValueError(f"{name} has {n} rows of x but {n_labels} labels")
+        check_index(data[0], data[1], f"{name}'s y", labels=True)
     elif (
         hasattr(data, "ndim")
         or isinstance(data, str | dict)
@@ -62,6 +63,15 @@ def count_rows(data: Any, name: str) -> int:
     return n
 
 # %% ../../nbs/retrain/data.ipynb #38743fbb
+def check_columns(train: Any, test: Any) -> None:
+    """Refuse frames with unlike columns, which most models would read by position."""
+    ours, theirs = (data[0] if is_pair(data) else data for data in (train, test))
+    if not (isinstance(ours, pd.DataFrame) and isinstance(theirs, pd.DataFrame)):
+        return
+    if not ours.columns.equals(theirs.columns):
+        raise ValueError(f"test must have the columns {list(ours)}; got {list(theirs)}")
+
+
 def mix(*numbers: int) -> int:
     """One 32-bit seed from several integers."""
     state = 0

@@ -84,7 +84,8 @@ def check_executor(executor: Any) -> Executor | None:
     if hasattr(executor, "get_executor"):
         return check_executor(executor.get_executor(pure=False))
     raise TypeError(
-        f"executor must be a concurrent.futures.Executor or None, got {type(executor).__name__}"
+        f"executor must be a concurrent.futures.Executor or None, got {type(executor).__name__}; "
+        "for Dask, write `with retrain.connect(scheduler) as executor:`"
     )
 
 
@@ -128,6 +129,8 @@ class _Dispatch:
         learners = (unwrapped(unit.jobs[0].learner) for unit in units)
         self.torch = "torch" in sys.modules and not all(map(is_estimator, learners))
         self.ranks: dict[str, int] = {}
+        # The (worker, parcel) pairs delivered since each task went out; it may still ask for them.
+        self.since: dict[Future[Any], set[tuple[str | None, int]]] = {}
         self.alone: set[int] = set()  # units of a bundle that failed, to be tried one by one
 
     def fill(self) -> None:
@@ -144,7 +147,8 @@ class _Dispatch:
         submit: Any = self.executor.submit
         options = {"pure": False} if self.client else {}
         # Dask would look inside a dataclass for futures, so the task goes as a bound call.
-        self.active[submit(_Call(task), **options)] = numbers, task
+        future = submit(_Call(task), **options)
+        self.active[future], self.since[future] = (numbers, task), set()
 
     def supply(self, numbers: list[int], task: Task, missing: Missing) -> None:
         parcels = {number: self.parcels.blobs[number] for number in missing.needs}
@@ -158,10 +162,12 @@ class _Dispatch:
             self.client.run(deliver, self.run, parcels, rank, workers=[missing.address])
         except OSError:  # the worker died; the next one will ask for itself
             self.ranks.pop(missing.address)
+        for delivered in self.since.values():
+            delivered.update((missing.address, number) for number in parcels)
         self.submit(numbers, task)
 
     def settle(self, future: Future[Any]) -> Iterator[Finished]:
-        numbers, task = self.active.pop(future)
+        (numbers, task), delivered = self.active.pop(future), self.since.pop(future)
         if future.cancelled() or isinstance(future.exception(), BrokenExecutor):
             names = ", ".join(str(self.units[number].jobs[0]) for number in numbers[:3])
             raise BrokenExecutor(
@@ -175,7 +181,8 @@ class _Dispatch:
             else:
                 yield numbers[0], [Failure.of(error)] * len(self.units[numbers[0]].jobs)
         elif isinstance(reply := future.result(), Missing):
-            self.supply(numbers, task, reply)
+            needs = {number for number in reply.needs if (reply.address, number) not in delivered}
+            self.supply(numbers, task, replace(reply, needs=needs))
         else:
             results, seconds = reply
             self.bundle = max(1, min(2 * self.bundle, int(0.2 * len(numbers) / max(seconds, 1e-6))))

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Job', 'unwrapped', 'is_estimator', 'seeds', 'Keys', 'Outcome']
 
 # %% ../../nbs/retrain/jobs.ipynb #bc014411
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_int, check_seed, to_numpy
 from ..core.state import is_torch_module
-from .data import View, count_rows, data_key, mix
+from .data import View, check_columns, count_rows, data_key, mix
 from .keys import Hasher, Versioned
 from .recipe import Recipe
 from .store import Entry, RunStore
@@ -49,6 +50,7 @@ class Job:
         n = count_rows(self.train, "train")
         if self.test is not None:
             count_rows(self.test, "test")
+            check_columns(self.train, self.test)
         object.__setattr__(self, "seed", check_int(self.seed, "seed", low=0, high=2**32 - 1))
         if self.rows is not None:
             object.__setattr__(self, "rows", _row_numbers(self.rows, n))
@@ -62,7 +64,7 @@ class Job:
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise TypeError(f"{name} must be a function (batch, rows) -> batch, or None")
         if not (self.output is None or callable(self.output)):
-            check_choice(self.output, "output", ("accuracy", "logits", "predictions"))
+            check_choice(self.output, "output", ("accuracy", "logits", "predictions", "raw"))
         check_choice(self.keep, "keep", ("output", "model", "checkpoints"))
         if self.keep != "output" and not isinstance(self.learner, Recipe):
             raise ValueError(
@@ -102,6 +104,12 @@ def _check_learner(learner: Any) -> None:
         raise TypeError(f"{expected}, got a class. Use {learner.__name__}()")
     if not (isinstance(learner, Recipe) or is_estimator(learner) or callable(learner)):
         raise TypeError(f"{expected}, got {type(learner).__name__}")
+    if inspect.isfunction(learner):
+        parameters = inspect.signature(learner).parameters
+        names = [name.lower() for name in parameters]
+        if not names or names[:2] == ["x", "y"]:
+            hint = "; data is (x, y)" if names else ". For a torch factory, use Recipe(factory)"
+            raise TypeError(f"{expected}, got a function of ({', '.join(parameters)}){hint}")
     last = learner.steps[-1][1] if is_estimator(learner) and hasattr(learner, "steps") else learner
     if type(last).__name__ == "FrozenEstimator":
         raise ValueError(

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['TURN', 'train_model', 'from_logits', 'collect', 'compute_output', 'storable', 'Failure', 'seeded', 'train_unit']
+__all__ = ['TURN', 'train_model', 'as_logits', 'from_logits', 'collect', 'compute_output', 'storable', 'Failure', 'seeded',
+           'train_unit']
 
 # %% ../../nbs/retrain/learners.ipynb #9bbbb0ea
 import functools
@@ -23,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import to_numpy
-from ..core.models import Classifier
+from ..core.models import Classifier, check_class_scores, unwrap
 from ..core.state import evaluating, is_torch_module, isolated_rng
 from .data import Source, count_rows, is_pair
 from .jobs import Job, is_estimator, unwrapped
@@ -64,10 +65,13 @@ def train_model(job: Job) -> Any:
         model.fit(_flat(x), y)
         return model
     before = _captured(learner)
+    fits = {id(old): dict(vars(old)) for old in before if is_estimator(old)}
     model = learner(source.for_user(job.train_rows()), job.seed)
     if model is None:
         raise TypeError("learner returned None: it must return the trained model")
     carries_on = is_torch_module(model) or getattr(model, "warm_start", False) is True
+    if (fit := fits.get(id(model))) and fit.keys() == vars(model).keys():
+        carries_on |= all(value is fit[name] for name, value in vars(model).items())
     if carries_on and any(model is old for old in before):
         raise ValueError(
             "learner returned a model that existed before the call, so it did not start from "
@@ -79,64 +83,112 @@ def train_model(job: Job) -> Any:
 _FLOOR = float(np.finfo(np.float64).tiny)
 
 
-def _estimator_logits(model: Any, x: Any, job: Job) -> NDArray[Any]:
+def _estimator_logits(model: Any, x: Any) -> NDArray[Any]:
     last = model.steps[-1][1] if hasattr(model, "steps") else model
     if hasattr(model, "predict_proba") and not type(last).__name__.startswith("LogisticRegression"):
-        scores = np.log(np.maximum(model.predict_proba(x), _FLOOR, dtype=np.float64))
-    elif hasattr(model, "decision_function"):
-        scores = np.asarray(model.decision_function(x))
-        if scores.ndim == 1:
-            scores = np.column_stack([np.zeros_like(scores), scores])
-    else:
+        return _log(model.predict_proba(x))
+    if not hasattr(model, "decision_function"):
         raise TypeError(
             "output='logits' needs predict_proba or decision_function, "
             f"which {type(model).__name__} lacks"
         )
-    if not hasattr(model, "classes_"):
-        return np.asarray(scores)
-    base = to_numpy(job.train[1]) if is_pair(job.train) else _dataset_labels(job.train)
-    classes = np.unique(base if job.labels is None else np.concatenate([base, job.labels]))
-    logits = np.full((len(scores), len(classes)), np.log(_FLOOR))
-    logits[:, np.searchsorted(classes, model.classes_)] = scores
-    return logits
+    check_class_scores(model)
+    scores = np.asarray(model.decision_function(x))
+    return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
 
 
-def _dataset_labels(data: Any) -> NDArray[Any]:
-    return np.array([to_numpy(data[row][1]) for row in range(len(data))])
+def _log(probabilities: Any) -> NDArray[np.float64]:
+    return np.asarray(np.log(np.maximum(probabilities, _FLOOR, dtype=np.float64)))
 
 
-def _predict(model: Any, x: Any, job: Job) -> NDArray[Any]:
+@dataclass
+class _Columns:
+    """The label that each column of a model's scores stands for."""
+
+    job: Job
+
+    @functools.cached_property
+    def classes(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The sorted classes of the base data, and of the rows that the job trains on."""
+        job, data = self.job, self.job.train
+        if is_pair(data):
+            base = to_numpy(data[1])
+        else:
+            base = np.array([to_numpy(data[row][1]) for row in range(len(data))])
+        own = base if job.labels is None else job.labels
+        return np.unique(np.concatenate([base, own])), np.unique(own[job.train_rows()])
+
+    def labels(self, width: int) -> NDArray[Any] | None:
+        """None where a label is its own column's number."""
+        if isinstance(unwrapped(self.job.learner), Recipe):
+            return None
+        every, seen = self.classes
+        if width in (len(every), len(seen)):
+            return every if width == len(every) else seen
+        if every.dtype.kind in "biuf" and every.min() >= 0 and seen.max() < width:
+            return None
+        raise ValueError(
+            f"the model gives {width} scores, but was trained on the classes {seen.tolist()[:20]}"
+        )
+
+    def complete(self, scores: NDArray[Any], labels: NDArray[Any] | None) -> NDArray[Any]:
+        """Logits with a column for every class of the base data."""
+        if labels is None or len(labels) == len(every := self.classes[0]):
+            return scores
+        logits = np.full((len(scores), len(every)), np.log(_FLOOR))
+        logits[:, np.searchsorted(every, labels)] = scores
+        return logits
+
+
+def _predict(model: Any, x: Any, columns: _Columns) -> NDArray[Any]:
     """Logits, labels or values for one batch."""
+    job = columns.job
     if hasattr(model, "predict") and not is_torch_module(model):
-        x = (
-            _flat(x)
-            if is_estimator(unwrapped(job.learner)) or hasattr(model, "n_features_in_")
-            else x
-        )
-        return (
-            _estimator_logits(model, x, job)
-            if job.output == "logits"
-            else to_numpy(model.predict(x))
-        )
+        flatten = is_estimator(unwrapped(job.learner)) or hasattr(model, "n_features_in_")
+        x = _flat(x) if flatten else x
+        if job.output != "logits":
+            return to_numpy(model.predict(x))
+        return columns.complete(_estimator_logits(model, x), getattr(model, "classes_", None))
     classifier = Classifier(model)
+    returned = classifier.raw(x)
+    if job.output == "raw":
+        return to_numpy(unwrap(returned)[0])
+    if job.output != "logits" and not is_torch_module(model):
+        raw = to_numpy(unwrap(returned)[0])
+        whole = raw.dtype.kind != "f" or np.array_equal(raw, raw.round())
+        if raw.size == len(raw) and whole and (raw.ndim == 1 or raw.dtype.kind != "f"):
+            return raw.reshape(-1)
+    scores = as_logits(classifier, x, returned)
+    labels = columns.labels(max(2, scores.shape[1]))
     if job.output == "logits":
-        probabilities = classifier.probabilities(x)  # which finds out what the model returns
-        if classifier.output == "probabilities":
-            return np.log(np.maximum(probabilities, _FLOOR))
-        raw = classifier.raw(x)
-        return to_numpy(getattr(raw, "logits", raw))
-    if not is_torch_module(model):
-        raw = to_numpy(classifier.raw(x))
-        if raw.ndim == 1 and (raw.dtype.kind != "f" or np.array_equal(raw, raw.round())):
-            return raw
-    return classifier.labels(x)
+        if scores.shape[1] == 1 and labels is not None and len(columns.classes[0]) > 2:
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        return columns.complete(scores, labels)
+    best = from_logits(scores, job)
+    return best if labels is None else labels[best]
+
+
+def as_logits(classifier: Classifier, x: Any, returned: Any) -> NDArray[Any]:
+    """What a model `returned`, as rows of logits. `x` is a batch on which to find out its kind."""
+    scores = to_numpy(unwrap(returned)[0])
+    scores = scores.reshape(len(scores), -1)
+    if not ((scores >= 0) & (scores <= 1 + 1e-6)).all():
+        return scores
+    if classifier.gives_probabilities(x):
+        return _log(scores) - (_log(1 - scores) if scores.shape[1] == 1 else 0)
+    if classifier.output == "auto" and scores.shape[1] == 1:
+        raise ValueError(
+            "the model's one output lies from 0 to 1, and could be a logit or a probability: "
+            "return a column per class, or end a module in nn.Linear or nn.Sigmoid"
+        )
+    return scores
 
 
 def from_logits(logits: NDArray[Any], job: Job) -> NDArray[Any]:
-    """What `job` needs of a batch of logits: themselves, or the classes that they predict."""
-    if not np.isfinite(logits).all():
+    """What `job` needs of a batch of logits: themselves, or the columns that they predict."""
+    if np.isnan(logits).any() or np.isposinf(logits).any():
         raise FloatingPointError("the model's outputs on test are NaN or infinite")
-    if job.output == "logits":
+    if job.output in ("logits", "raw"):
         return logits
     if logits.size == len(logits):
         return (logits.reshape(-1) > 0).astype(np.int64)
@@ -176,7 +228,8 @@ def compute_output(job: Job, model: Any) -> NDArray[Any] | None:
             )
         step = len(rows) if is_estimator(model) else 256
         batches = (source.whole(rows[start : start + step]) for start in range(0, len(rows), step))
-        return collect(job, ((_predict(model, x, job), to_numpy(y)) for x, y in batches))
+        columns = _Columns(job)
+        return collect(job, ((_predict(model, x, columns), to_numpy(y)) for x, y in batches))
 
 
 def storable(output: NDArray[Any] | None) -> dict[str, NDArray[Any]]:

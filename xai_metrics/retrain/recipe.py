@@ -81,6 +81,8 @@ class Recipe:
         for name in ("schedule", "loss", "augment"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise TypeError(f"{name} must be a function or None, got {getattr(self, name)!r}")
+        if isinstance(self.loss, type):
+            raise TypeError(f"loss must be a function, got a class. Use {self.loss.__name__}()")
         check_choice(self.precision, "precision", ("float32", "float64", "mixed", "auto"))
         if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", self.device):
             raise ValueError(
@@ -113,8 +115,13 @@ class Recipe:
         """The untrained model that a job with this seed starts from."""
         import torch
 
-        with isolated_rng(seed):
-            model = self.model()
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)  # the type decides which numbers are drawn
+        try:
+            with isolated_rng(seed):
+                model = self.model()
+        finally:
+            torch.set_default_dtype(default)
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"model must return a torch module, got {type(model).__name__}")
         return model.to("cpu", torch.float64 if self.precision == "float64" else torch.float32)

@@ -22,11 +22,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..core.models import Classifier
 from ..core.progress import progress_bar
 from .data import Source, count_rows, mix, seed_globals
 from .feeding import Feed
 from .jobs import Job
-from .learners import Failure, collect, compute_output, from_logits, storable
+from xai_metrics.retrain.learners import (
+    Failure,
+    as_logits,
+    collect,
+    compute_output,
+    from_logits,
+    storable,
+)
 from .recipe import Recipe
 from .store import Entry, ResumePoint
 
@@ -175,7 +183,15 @@ class Loop:
         total = torch.zeros(len(self.jobs), dtype=self.feeds[0].dtype, device=self.device)
         batches = self.batches(self.feeds, orders, [at.rows for at in passes], seeds)
         for (x, y), at in zip(batches, passes, strict=True):
-            losses = self.losses(x, y, at)
+            try:
+                losses = self.losses(x, y, at)
+            except IndexError as error:
+                if not str(error).startswith("Target"):
+                    raise
+                raise ValueError(
+                    "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
+                    f"output, give a loss. {error}"
+                ) from error
             total.add_(losses.detach(), alpha=at.rows.stop - at.rows.start)
             self.scaler.scale(losses).backward(torch.full_like(losses, at.share))
             if at.last:
@@ -201,9 +217,15 @@ class Loop:
         )
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
         batches = Feed(Source(job.test, job.test_view), self.recipe, self.device).batches(parts, 0)
+        outputs, truth = [], []
         with torch.no_grad():
-            pairs = ((Loop.forward(self, x).cpu().numpy(), y.cpu().numpy()) for x, y in batches)
-            return collect(job, ((from_logits(logits, job), y) for logits, y in pairs))
+            for x, y in batches:
+                outputs.append(Loop.forward(self, x).cpu().numpy())
+                truth.append(y.cpu().numpy())
+        scores = np.concatenate(outputs)
+        if job.output != "raw" and scores.ndim <= 2:
+            scores = as_logits(Classifier(self.model), x, scores)
+        return collect(job, [(from_logits(scores, job), np.concatenate(truth))])
 
 
 def logits_of(outputs: Any) -> Tensor:
