@@ -178,6 +178,8 @@ def _arguments(model: Any, x: Any, target: ArrayLike | None) -> tuple[Any, Any]:
             logits = _Logits(model)(x.clone())
         if not logits.isfinite().all():
             raise ValueError("model must return finite logits; got NaN or infinity")
+        if target is None and logits.shape[1] == 2 and Classifier(model).gives_probabilities(x):
+            target = (logits[:, 1] > 0.5).long()
         positions = _positions(logits.argmax(1) if target is None else target, len(x))
         check_int(int(positions.max()), "target", low=0, high=logits.shape[1] - 1)
         return x, torch.tensor(positions, device=x.device)
@@ -204,7 +206,7 @@ def _call(explainer: Any, model: Any, x: Any, target: Any) -> NDArray[Any]:
     else:
         x = x.copy() if hasattr(x, "copy") else x
     if isinstance(explainer, type) and hasattr(explainer, "attribute"):
-        return to_numpy(explainer(model).attribute(x.requires_grad_(), target=target))
+        return to_numpy(explainer(_Logits(model)).attribute(x.requires_grad_(), target=target))
     return to_numpy(explainer(model, x, target))
 
 # %% ../../nbs/attribution/estimators.ipynb #f7c1380a

@@ -194,11 +194,12 @@ def _from_path(root: Path, size: int) -> _Loaded:
         return _food101(root, size)
     if (root / "test_images.txt").is_file():
         return _birdsnap(root, size)
-    splits = [name for name in ("test", "val", "valid", "validation") if (root / name).is_dir()]
-    if splits and (root / "train").is_dir():
+    named = {name.lower(): name for name in _folders(root)}
+    splits = [named[n] for n in ("test", "testing", "val", "valid", "validation") if n in named]
+    if splits and (first := named.get("train") or named.get("training")):
         held_out = next((name for name in splits if _folders(root / name)), splits[0])
-        classes = _folders(root / "train")
-        train, test = (_class_folders(root / name, classes, size) for name in ("train", held_out))
+        classes = _folders(root / first)
+        train, test = (_class_folders(root / name, classes, size) for name in (first, held_out))
         return train, test, classes
     return _class_folders(root, _folders(root), size), None, _folders(root)
 
@@ -386,7 +387,10 @@ def load_images(
     if test is None:
         held_out = n_test or max(1, round(test_fraction * len(train)))
         if held_out >= len(train):
-            raise ValueError(f"n_test={held_out} leaves none of {len(train)} images to train on")
+            raise ValueError(
+                f"n_test={held_out} leaves none of {len(train)} images to train on: lower it, or "
+                "set n_train and n_test to 0 for all images"
+            )
         order = _stratified(train.labels, split_rng)
         train, test = train.subset(order[held_out:]), train.subset(order[:held_out])
     train, test = (

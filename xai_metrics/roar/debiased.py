@@ -25,15 +25,23 @@ from xai_metrics.core.checks import (
     check_int,
     check_number,
     check_seed,
+    to_numpy,
 )
-from ..core.models import Classifier
+from ..core.models import Classifier, unwrap
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import evaluating, isolated_rng
 from ..retrain.keys import digest
 from .curves import Curves, row_variances, tabulate, thumbnails
 from .imputation import fill_holes
-from .masks import RankFile, Rankings, check_methods, count_of, ranks_folder
+from xai_metrics.roar.masks import (
+    RankFile,
+    Rankings,
+    check_counts,
+    check_methods,
+    count_of,
+    ranks_folder,
+)
 from .splits import Split, check_example, hits, remembered
 
 # %% ../../nbs/roar/debiased.ipynb #f2f344b6
@@ -81,6 +89,21 @@ class _Scorer:
         return hits(np.concatenate(predicted), self.test.labels)
 
 
+def _check_labels(model: Any, test: Split) -> None:
+    """Refuse labels that the model can never predict."""
+    classifier = Classifier(model)
+    classes = classifier.classes
+    if classes is None and not hasattr(model, "predict"):
+        with isolated_rng():
+            scores = to_numpy(unwrap(classifier.raw(test.read(np.arange(1))))[0])
+        classes = np.arange(max(2, scores.size)) if scores.ndim == 2 else None
+    if classes is not None and (odd := set(test.labels.tolist()) - set(classes.tolist())):
+        raise ValueError(
+            f"test's labels must be among the model's classes, {classes[0]} to {classes[-1]}; "
+            f"got {sorted(odd)[:10]}"
+        )
+
+
 def _pictures(
     test: Split, example: int | None, views: Mapping[str, list[_Imputed]]
 ) -> NDArray[np.uint8] | None:
@@ -119,6 +142,10 @@ def road(
         raise ValueError(f"fractions must leave a pixel to impute from; got {fractions[-1]}")
     for name, how in methods.items():
         check_explainable(model, name, how)
+        if isinstance(how, tuple) and len(how) == 2 != split.n:
+            raise TypeError(f"attributions[{name!r}] must be the maps for test alone; got a pair")
+    check_counts(fractions, pixels)
+    _check_labels(model, split)
     rankings = Rankings(split, methods, "pixel", seed)
     score = _Scorer(model, digest(model) if store else None, split, batch_size)
     with ranks_folder(store) as folder:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['CONTROL', 'count_of', 'RankFile', 'Removal', 'check_methods', 'ranks_folder', 'Rankings']
+__all__ = ['CONTROL', 'count_of', 'check_counts', 'RankFile', 'Removal', 'check_methods', 'ranks_folder', 'Rankings']
 
 # %% ../../nbs/roar/masks.ipynb #8d89beac
 import math
@@ -35,6 +35,12 @@ from .splits import Split, StoredMaps, unit_scores
 def count_of(fraction: float, n: int) -> int:
     """How many of `n` units a fraction takes; rounded down, as in the papers' code."""
     return int(removal_count(fraction, n, rounding="floor"))
+
+
+def check_counts(fractions: Sequence[float], n: int) -> None:
+    """Warn of fractions that round down to nothing."""
+    if idle := [t for t in fractions if t and not count_of(t, n)]:
+        warnings.warn(f"fractions {idle} take none of the {n} units of a row", stacklevel=3)
 
 
 def _cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
@@ -171,7 +177,12 @@ def check_methods(attributions: Any) -> dict[str, Any]:
         )
     if not attributions:
         raise ValueError("attributions must hold at least one method; it is empty")
-    for name in attributions:
+    for name, how in attributions.items():
+        if hasattr(getattr(how, "__self__", how), "forward_func"):
+            raise TypeError(
+                f"attributions[{name!r}] is bound to one model: pass Captum's class, or a "
+                "function (model, x, target)"
+            )
         if not isinstance(name, str):
             raise TypeError(f"attributions must have strings as names; got {name!r}")
         if name == CONTROL:

@@ -38,7 +38,14 @@ from ..retrain.jobs import is_estimator, unwrapped
 from ..retrain.keys import digest
 from ..retrain.learners import compute_output
 from .curves import Curves, LeakWarning, row_variances, tabulate, thumbnails
-from .masks import Rankings, Removal, check_methods, count_of, ranks_folder
+from xai_metrics.roar.masks import (
+    Rankings,
+    Removal,
+    check_counts,
+    check_methods,
+    count_of,
+    ranks_folder,
+)
 from .splits import Split, check_example, hits, remembered
 
 # %% ../../nbs/roar/protocol.ipynb #1b568211
@@ -98,6 +105,12 @@ class _Experiment:
         self.train, self.test = Split(self.train, "train"), Split(self.test, "test")
         self.train.check_matches(self.test)
         self.units = math.prod(self.train.unit_shape(self.unit))
+        check_counts(self.fractions, self.units)
+        if any(count_of(t, self.units) in (0, self.units) for t in self.leak_fractions):
+            raise ValueError(
+                f"leak_fractions must take some of the {self.units} units, and not all; "
+                f"got {self.leak_fractions}"
+            )
         self.example = check_example(self.example, self.test)
         self._check_fill()
         self.seeds = retrain.seeds(self.seed, self.repeats + 1)[1:]
@@ -134,6 +147,12 @@ class _Experiment:
                 raise ValueError(f"fill must be 'mean' or numbers; got {self.fill!r}")
             self.values, self.fill_key = np.zeros(1), f"mean of {self.train.key}"
             return
+        x = self.train.for_model(np.arange(1))
+        if isinstance(self.fill, pd.Series) and isinstance(x, pd.DataFrame):
+            if set(self.fill.index) == set(x.columns):
+                self.fill = self.fill[x.columns]
+            elif not isinstance(self.fill.index, pd.RangeIndex):
+                raise ValueError(f"fill must name {list(x)}; got {list(self.fill.index)}")
         values, shape = (
             as_array(np.atleast_1d(self.fill), "fill", dtype=np.float64),
             self.train.shape,

@@ -23,7 +23,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.checks import as_array, as_labels, check_choice, check_int, to_numpy
+from xai_metrics.core.checks import (
+    as_array,
+    as_labels,
+    check_choice,
+    check_index,
+    check_int,
+    to_numpy,
+)
 from ..core.files import write_atomic
 from ..core.state import isolated_rng
 from ..data.images import ImageSet
@@ -120,11 +127,15 @@ class Split:
         ours, theirs = (split.for_model(np.arange(1)) for split in (self, other))
         if all(isinstance(x, pd.DataFrame) for x in (ours, theirs)) and list(ours) != list(theirs):
             raise ValueError(f"{other.name} must have the columns {list(ours)}; got {list(theirs)}")
-        if not set(self.labels.tolist()) & set(other.labels.tolist()):
+        known, asked = set(self.labels.tolist()), set(other.labels.tolist())
+        if not known & asked:
             raise ValueError(
                 f"{other.name}'s labels, such as {other.labels[0]!r}, must be among {self.name}'s, "
                 f"such as {self.labels[0]!r}"
             )
+        if unseen := sorted(asked - known):
+            message = f"{other.name} has the labels {unseen[:10]}, which {self.name} lacks"
+            warnings.warn(f"{message}, so no model can get those rows right", stacklevel=5)
 
     def mean(self) -> NDArray[np.float64]:
         """The mean of each column or channel, shaped to fill a row."""
@@ -201,6 +212,7 @@ class StoredMaps:
     def __init__(self, maps: Any, split: Split, unit: str, name: str) -> None:
         self.name = f"the attributions of {name!r} for {split.name}"
         if isinstance(maps, pd.DataFrame):
+            check_index(split.data[0] if is_pair(split.data) else None, maps, self.name)
             maps = as_array(self._matched(maps, split), self.name)
         self.maps = maps if hasattr(maps, "shape") else as_array(maps, self.name)
         if tuple(self.maps.shape[:1]) != (split.n,):

@@ -18,7 +18,7 @@ import numpy as np
 from ..core.checks import as_array, check_int, check_seed, to_numpy
 from ..core.models import Classifier, resolve_device
 from ..core.state import is_torch_module, isolated_rng
-from ..retrain.data import Source, count_rows
+from ..retrain.data import Source, check_columns, count_rows
 from .matrix import Floats
 
 # %% ../../nbs/tda/baselines.ipynb #8694a78c
@@ -87,6 +87,7 @@ class Similarity:
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""
+        check_columns(train, test)
         return self._features(model, test, "test") @ self._features(model, train, "train").T
 
     def self_influence(self, model: Any, train: Any) -> Floats:

@@ -30,6 +30,7 @@ from ..core.result import make_record
 from ..core.scores import Scores
 from ..core.storage import load
 from ..retrain import Job, Plan, Recipe, plan, run
+from ..retrain.data import check_columns
 from ..retrain.keys import digest
 from .baselines import RandomScores
 from .lab import Check, Experiment, Explanation, Lab, Scorer, as_pair
@@ -48,9 +49,10 @@ def _check_names(explainers: Explainers, tasks: Sequence[Task]) -> None:
         raise TypeError(f"explainers must map names to callables, got {type(explainers).__name__}")
     for name, explainer in explainers.items():
         if not isinstance(name, str) or not callable(explainer) or isinstance(explainer, type):
+            hint = "; a class needs its parentheses" * isinstance(explainer, type)
             raise TypeError(
-                "explainers must map names to callables (model, train, test), and a class needs "
-                f"its parentheses; got {name!r}: {explainer!r}"
+                "explainers must map names to callables (model, train, test), "
+                f"got {name!r}: {type(explainer).__name__}{hint}"
             )
     if not explainers.keys() - {_CONTROL}:
         raise ValueError("explainers must hold at least one method besides the random control")
@@ -67,6 +69,7 @@ def _prepare(
     _check_names(explainers, tasks)
     control = explainers.get(_CONTROL, RandomScores(seed=check_seed(seed)))
     pairs = as_pair(train, "train"), as_pair(test, "test")
+    check_columns(*pairs)
     lab = Lab(learner, *pairs, {**explainers, _CONTROL: control}, seed)
     if lab.most("checkpoints") and not isinstance(learner, Recipe):
         raise ValueError("learner must be a Recipe, since an explainer asks for checkpoints")

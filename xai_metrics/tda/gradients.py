@@ -20,9 +20,9 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from ..core.checks import check_finite
-from ..core.models import resolve_device
+from ..core.models import Classifier, resolve_device
 from ..core.state import isolated_rng
-from ..retrain.data import Source, count_rows
+from ..retrain.data import Source, check_columns, count_rows
 from .matrix import Floats
 
 # %% ../../nbs/tda/gradients.ipynb #8bf1ef56
@@ -70,14 +70,18 @@ class Gradients:
         trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         if not trainable:
             raise ValueError("model must have parameters that require gradients, got none")
-        self.dtype = next(iter(trainable.values())).dtype
-        self.layers = self._factorable(*next(self.rows(train, "train", 4)))
+        self.dtype, self.train = next(iter(trainable.values())).dtype, train
+        x, y = next(self.rows(train, "train", 4))
+        if Classifier(self.model).gives_probabilities(x):
+            raise ValueError("model must return logits: leave out its last softmax or sigmoid")
+        self.layers = self._factorable(x, y)
         covered = {id(p) for layer in self.layers for p in layer.parameters()}
         self.rest = {n: p.detach() for n, p in trainable.items() if id(p) not in covered}
 
     def rows(self, data: Any, name: str, step: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs and labels on the device, `step` rows at a time."""
         n = count_rows(data, name)
+        check_columns(self.train, data)
         for start in range(0, n, step):
             with isolated_rng():
                 x, y = Source(data).read(np.arange(start, min(n, start + step)))

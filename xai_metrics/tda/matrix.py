@@ -157,6 +157,9 @@ def filter_notes(keep: Mask) -> tuple[str, ...]:
 def label_codes(**labels: ArrayLike) -> list[Array]:
     """Whole numbers that are equal where the labels are, across several lists of labels."""
     parts = {name: as_labels(value, name).astype(object) for name, value in labels.items()}
+    for name, part in parts.items():
+        if odd := [label for label in pd.unique(part) if isinstance(label, float) and label % 1]:
+            raise ValueError(f"{name} must hold classes, got the fraction {odd[0]}")
     text = {name: isinstance(part[0], str) for name, part in parts.items()}
     if len(set(text.values())) > 1:
         kinds = ", ".join(f"{n} holds {'text' if t else 'numbers'}" for n, t in text.items())
@@ -183,5 +186,7 @@ def filter_rows(
         )
     keep: Mask = predicted == true if check_flag(correct, "correct") else np.ones(len(true), bool)
     for name, code in zip(given, codes, strict=True):
+        if code[0] not in predicted and code[0] not in true:
+            raise ValueError(f"{name} must be a predicted or true label, got {classes[name]!r}")
         keep &= predicted == code[0] if name == "predicted_as" else true != code[0]
     return keep

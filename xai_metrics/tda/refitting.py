@@ -77,7 +77,9 @@ def _job_output(learner: Any, train: Any, test: Any, output: Output) -> Output:
     if callable(output):
         return output
     if check_choice(output, "output", ("margin", "prediction")) == "prediction":
-        return "logits" if isinstance(unwrapped(learner), Recipe) else "predictions"
+        if hasattr(unwrapped(learner), "predict_proba"):
+            raise ValueError("output='prediction' is for regressors; a classifier takes 'margin'")
+        return "raw"
     if is_estimator(unwrapped(learner)):
         if not any(hasattr(unwrapped(learner), m) for m in ("predict_proba", "decision_function")):
             raise ValueError(

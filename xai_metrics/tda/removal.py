@@ -10,6 +10,7 @@ __all__ = ['brittleness']
 
 # %% ../../nbs/tda/removal.ipynb #b9c79df9
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ from .refitting import Store, labels_of
 from .retrieval import top_rows
 
 # %% ../../nbs/tda/removal.ipynb #1fddb387
-def _removal_counts(counts: ArrayLike, n_train: int) -> list[int]:
+def _removal_counts(counts: ArrayLike | None, n_train: int) -> list[int]:
+    if counts is None:
+        return list(range(0, min(200, n_train), 20))
     given = as_array(counts, "counts", ndim=1).tolist()
     numbers = [check_int(count, "counts", low=0, high=n_train - 1) for count in given]
     if numbers != sorted(set(numbers)):
@@ -73,7 +76,7 @@ def brittleness(
     test: Any,  # the same, for the rows that are explained
     attributions: Matrix,  # test rows by training rows; larger means more support
     *,
-    counts: ArrayLike = (0, 20, 40, 60, 80, 100, 120, 140, 160, 180),  # rows to remove, rising
+    counts: ArrayLike | None = None,  # rows to remove, rising; by default 0, 20, ..., 180
     unflipped: float | None = None,  # the score of a row that never flips; None is undefined
     keep: ArrayLike | None = None,  # mask of the test rows to score
     store: Store = None,  # folder that keeps finished trainings
@@ -90,14 +93,15 @@ def brittleness(
     priority, depth = np.random.default_rng(check_seed(seed)).permutation(n), max(1, steps[-1])
     tops = [top_rows(row, depth, priority) for _, block in blocks(matrix, None) for row in block]
     first = np.full(len(labels), np.nan)
+    job = Job(learner, train, test, seed=seed, output="predictions")
     for count in steps:
         standing = np.flatnonzero(kept & np.isnan(first))
         if not len(standing):
             break
         removals = [tuple(np.sort(tops[t][:count])) for t in standing]
         jobs = {
-            gone: Job(learner, train, test, seed=seed, rows=~to_mask(gone, n), output="predictions")
-            for gone in dict.fromkeys(removals)
+            gone: replace(job, rows=~to_mask(gone, n), name={"test_row": int(t), "removed": count})
+            for gone, t in dict(zip(removals, standing, strict=True)).items()
         }
         outcomes = run(list(jobs.values()), store=store, executor=executor, progress=progress)
         outputs = {

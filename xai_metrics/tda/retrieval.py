@@ -71,6 +71,8 @@ def _label_share(
     matrix = as_matrix(attributions)
     train, test = label_codes(**labels)
     check_layout(matrix, " and ".join(reversed(labels)), rows=len(test), columns=len(train))
+    if not np.isin(test, train).any():
+        raise ValueError(f"{' and '.join(labels)} must have a label in common, got none")
     k, kept = check_int(k, "k", high=len(train)), kept_rows(keep, len(test))
     samples = np.empty(len(test))
     for rows, block in blocks(matrix, batch_size):

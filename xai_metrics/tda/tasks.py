@@ -171,7 +171,9 @@ def _lured(
 
 def _default_patch(train: Any) -> Callable[[Array], Array]:
     if isinstance(train, pd.DataFrame) or train.ndim < 2 or train.dtype.kind not in "biuf":
-        raise ValueError("patch must be given for inputs that are not a numeric array")
+        raise ValueError(
+            "patch must be given unless inputs are a numeric array, as .to_numpy() gives"
+        )
 
     def patch(x: Array) -> Array:
         if x.ndim == 2:
