@@ -401,3 +401,28 @@ def test_the_picture_shows_only_changes_and_keeps_text_as_text():
 def test_torch_is_not_imported():
     code = "import sys, xai_metrics.counterfactual; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_tuple_on_an_ordered_category_is_a_range():
+    start, middle = (rows.assign(zone=zone) for rows, zone in ((POOR, 30), (RICH, 20)))
+
+    def broken(after, **rules):
+        before = start.astype({"zone": PEOPLE["zone"].dtype})
+        return evaluate(lender, before, after, reference=PEOPLE, **rules)["constraint_violation"]
+
+    assert broken(middle, ranges={"zone": (30, 10)}).value == 0
+    assert broken(middle, ranges={"zone": [30, 10]}).value == 1
+    assert broken(middle, increasing="zone").value == 0
+    assert broken(RICH.assign(zone=99), increasing="zone").value == 1
+
+
+def test_an_identifier_and_a_mistyped_target_are_named():
+    table = PEOPLE.assign(loan=[f"L{i}" for i in range(200)])
+    with pytest.warns(UserWarning, match="'loan' looks like an identifier"):
+        evaluate(lender, table[:4], table[4:8], reference=table)
+
+    def in_words(rows):
+        return np.where(lender(rows), "approved", "declined")
+
+    with pytest.warns(UserWarning, match=r"target \['Approved'\] is not among"):
+        evaluate(in_words, POOR, RICH, reference=PEOPLE, target="Approved")

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 import xai_metrics as xm
 from xai_metrics.feat import Perturbation, audit
@@ -357,3 +358,14 @@ def test_save_load_and_report(tmp_path):
 def test_bad_options_are_refused_before_the_model_is_called(options, message):
     with pytest.raises(ValueError, match=message):
         run(lambda rows: pytest.fail("the model was called"), people(50)[0], **options)
+
+
+def test_the_reason_names_the_positive_label_and_a_percentage_is_no_threshold():
+    x = pd.DataFrame({"sex": [0, 1] * 50, "income": np.arange(100)})
+    y = np.where(x["income"] > 50, "approved", "declined")
+    model, options = LogisticRegression().fit(x, y), {"attr": "sex", "method": "diff"}
+    assert (
+        "(positive is declined)" in audit(model, x, y, metric="pr", threshold=0.1, **options).reason
+    )
+    with pytest.raises(ValueError, match="threshold must be below 1"):
+        audit(model, x, y, metric="pr", threshold=5, **options)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import xai_metrics as xm
+from xai_metrics.cli.main import main
 
 MODEL = """
 def lender(x, y):
@@ -40,3 +41,14 @@ def test_own_table_and_model(tmp_path):
     np.testing.assert_allclose(found.to_frame()["flip_share"], rich)
     np.testing.assert_allclose(found.to_frame()["observed"], [rich["männlich"], 0])
     assert any("cp1252" in line for line in results.summary())
+
+
+def test_an_identifier_is_refused_until_it_is_ignored(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.integers(2, size=100) for name in ("sex", "owner", "repaid")}
+    pd.DataFrame({"loan_id": range(100), **columns}).to_csv(tmp_path / "t.csv", index=False)
+    command = ["replicate", "feat", "--out", str(tmp_path), "-p", "data", str(tmp_path / "t.csv")]
+    command += ["-p", "target", "repaid", "-p", "attr", "sex"]
+    assert main(command) == 1
+    assert "add -p ignore loan_id" in capsys.readouterr().err
+    assert main([*command, "-p", "ignore", "loan_id"]) == 0

@@ -277,3 +277,12 @@ def test_load_model(tmp_path, monkeypatch):
         with pytest.raises(error, match=message):
             load_model(reference, x, [2])
     assert x == [1] and sys.path == search_path
+
+
+def test_percentages_without_a_sign_and_codes_like_exponents_are_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,r\nx,5%\ny,5\n")
+    with pytest.raises(ValueError, match="'5' on line 3 has no sign"):
+        read_table(path)
+    path.write_text("a,code\nx,12E3\ny,45E1\n")
+    with pytest.warns(UserWarning, match="'12E3' on line 2 was read as a number"):
+        read_table(path)

@@ -43,8 +43,14 @@ def hardware() -> str:
     return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
 
 # %% ../../nbs/cli/running.ipynb #57f8da0d
-# Libraries that import tqdm.auto ask for widgets, which nobody would see here.
-_NO_WIDGETS = "__import__('warnings').filterwarnings('ignore', 'IProgress not found')"
+# Warnings go to the terminal without a cell's path, and without tqdm's wish for widgets. The
+# kernel's own log would report the interrupt with which Jupyter closes it.
+_KERNEL_OPTIONS = [
+    "--IPKernelApp.log_level=CRITICAL",
+    "--IPKernelApp.exec_lines=import warnings; "
+    "warnings.filterwarnings('ignore', 'IProgress not found'); "
+    "warnings.formatwarning = lambda text, *_, **__: f'Warning: {text}\\n'; del warnings",
+]
 
 
 def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
@@ -74,7 +80,7 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
             stderr_file=sys.stderr,
             start_timeout=300,
             kernel_manager_class=OwnKernel,
-            extra_arguments=[f"--IPKernelApp.exec_lines={_NO_WIDGETS}"],
+            extra_arguments=list(_KERNEL_OPTIONS),
         )
     except papermill.PapermillExecutionError as error:
         cause = re.sub(r"\x1b\[[0-9;]*m", "", f"{error.ename}: {error.evalue}")

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Constraints']
 
 # %% ../../nbs/counterfactual/constraints.ipynb #0aa49dfc
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -33,6 +34,10 @@ def _bounds(name: Hashable, value: Any) -> tuple[float, float]:
 def _allowed(column: Category, value: Any) -> list[int]:
     several = isinstance(value, Iterable) and not isinstance(value, str)
     levels = list(value) if several else [value]
+    if isinstance(value, tuple) and len(value) == 2 and getattr(column.dtype, "ordered", False):
+        ends = [None if end is None else _allowed(column, [end])[0] for end in value]
+        low, high = _bounds(column.name, ends)
+        return [code for code in range(len(column.dtype.categories)) if low <= code <= high]
     if not levels or any(level not in column.levels for level in levels):
         raise ValueError(
             f"ranges[{column.name!r}] must list some of the categories {column.levels[:20]}, "
@@ -90,6 +95,15 @@ class Constraints:
                 allowed[j] = _allowed(column, value)
             else:
                 low[j], high[j] = _bounds(name, value)
+        for j, column in enumerate(space.columns):
+            n, free = len(space.reference), may_rise[j] and may_fall[j]
+            levels = len(column.levels) if isinstance(column, Category) else 0
+            if free and 20 <= n <= levels and len(set(space.reference[:, j])) == n:
+                warnings.warn(
+                    f"column {column.name!r} looks like an identifier, and a change in it counts "
+                    "like any other: drop it, or list it in immutable",
+                    stacklevel=4,
+                )
         return cls(space, may_rise, may_fall, low, high, allowed)
 
     @property
@@ -100,6 +114,9 @@ class Constraints:
         """Which values of `after` break a constraint, by more than rounding."""
         wrong = np.where(after > before, ~self.may_rise, ~self.may_fall)
         wrong |= self.space.moved(np.clip(after, self.low, self.high), after)
+        for j, column in enumerate(self.space.columns):
+            if getattr(column.dtype, "ordered", False) and not self.may_rise[j] & self.may_fall[j]:
+                wrong[:, j] |= after[:, j] >= len(column.dtype.categories)  # outside the order
         for j, codes in self.allowed.items():
             wrong[:, j] |= ~np.isin(after[:, j], codes)
         return np.asarray(wrong & self.space.moved(before, after))

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Problem']
 
 # %% ../../nbs/counterfactual/problem.ipynb #902dd0a2
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -117,6 +118,14 @@ class Problem:
         if classes is None and not labels <= {0, 1, *self.predicted.tolist()}:
             with suppress(TypeError, ValueError):  # a model that gives only labels cannot say
                 classes = np.arange(self.probabilities(self.space.factuals).shape[1])
+        if classes is None and (unmet := labels - {0, 1, *self.predicted.tolist()}):
+            seen = set(self.labels(self.space.reference).tolist()) | set(self.predicted.tolist())
+            if unmet - seen:
+                warnings.warn(
+                    f"target {sorted(unmet - seen)} is not among the labels that the model gives "
+                    f"to factuals and reference, {sorted(seen)[:10]}",
+                    stacklevel=2,
+                )
         for label in labels:
             if classes is not None and label not in list(classes):
                 known = np.asarray(classes).tolist()

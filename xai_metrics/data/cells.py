@@ -136,7 +136,12 @@ class Column:
             return self.as_text()
         values = self.readings[self._mark(marks, style)]
         whole = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
-        self._check_units()
+        self._check_units(values)
+        if any(odd := [bool(re.fullmatch(r"\d{2,}[eE]\d+", str(cell))) for cell in self.cells]):
+            notes.append(
+                f"in column {self.name!r}, {self._first(odd)} was read as a number; "
+                f"if it is a code, pass text=[{self.name!r}]"
+            )
         return self._expand(values, self.blank, np.int64 if whole else np.float64)
 
     def _mark(self, marks: set[str], style: Style) -> str:
@@ -153,10 +158,16 @@ class Column:
             'pass decimal="." or decimal=","'
         )
 
-    def _check_units(self) -> None:
-        found = (_UNIT.search(cell) for cell in self.cells if isinstance(cell, str))
+    def _check_units(self, values: list[Any]) -> None:
+        found = [_UNIT.search(cell) if isinstance(cell, str) else None for cell in self.cells]
         if len(units := {match[2] or match[3] for match in found if match}) > 1:
             raise ValueError(f"column {self.name!r} mixes the units {sorted(units)}")
+        if units == {"%"}:
+            pairs = zip(found, values, strict=True)
+            if any(bare := [not match and abs(value or 0) > 1 for match, value in pairs]):
+                raise ValueError(
+                    f"column {self.name!r} holds percentages, but {self._first(bare)} has no sign"
+                )
 
     def _check_text(self, style: Style, notes: list[str]) -> None:
         """Speak up about text that was probably meant as something else."""

@@ -25,7 +25,7 @@ from ..core.result import make_record
 from ..core.state import isolated_rng
 from .findings import Analysis, Settings
 from .groups import MOST_NUMBERS, Grouping, check_frame, group_rows
-from .predictions import METHODS, METRICS, Predictor, aligned
+from .predictions import METHODS, METRICS, RATES, Predictor, aligned
 from .verdict import Audit
 
 # %% ../../nbs/feat/auditing.ipynb #59e768c6
@@ -151,6 +151,8 @@ def audit(
         check_int(permutations, "permutations", high=10**6),
         check_seed(seed),
     )
+    if metric in RATES and method == "diff" and threshold >= 1:
+        raise ValueError(f"threshold must be below 1 for a difference of rates, got {threshold}")
     names, within = _names(attr, "attr"), [] if strata is None else _names(strata, "strata")
     if both := [name for name in within if name in names]:
         raise ValueError(f"strata must differ from attr, but both have {both}")

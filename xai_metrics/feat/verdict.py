@@ -18,7 +18,7 @@ import pandas as pd
 
 from ..core.plots import get_axes, plain
 from ..core.result import Result
-from .predictions import METRICS
+from .predictions import METRICS, RATES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,6 +76,11 @@ class Audit(Result, kind="feat.Audit"):
         form = "ratio" if self.method == "ratio" else "difference"
         allowed = f"the allowed {form} of {low:.4g} to {high:.4g}"
         metric, level = METRICS[self.metric], f"{100 * self.level:g}%"
+        positive = self.record.get("settings", {}).get("positive")
+        if positive not in (None, "1", "1.0", "True") and self.metric in RATES:
+            metric += f" (positive is {positive})"
+        elif positive is not None and self.metric not in RATES:
+            metric += " of the decisions"
         if self.verdict == "pass":
             return (
                 f"Pass: in all {len(self.groups)} groups of {' and '.join(map(str, self.attr))}, "
