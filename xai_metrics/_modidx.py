@@ -164,6 +164,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'xai_metrics/core/comparison.py'),
                                              'xai_metrics.core.comparison._both_ways': ( 'core/comparison.html#_both_ways',
                                                                                          'xai_metrics/core/comparison.py'),
+                                             'xai_metrics.core.comparison._canonical': ( 'core/comparison.html#_canonical',
+                                                                                         'xai_metrics/core/comparison.py'),
                                              'xai_metrics.core.comparison._check_pairable': ( 'core/comparison.html#_check_pairable',
                                                                                               'xai_metrics/core/comparison.py'),
                                              'xai_metrics.core.comparison._difference': ( 'core/comparison.html#_difference',

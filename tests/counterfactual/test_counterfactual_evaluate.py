@@ -284,6 +284,7 @@ def test_giving_up_on_hard_rows_wins_nothing():
     assert mean_ranks({"one": results})["l1"].to_dict() == {"thorough": 1, "quitter": 2}
 
 
+@pytest.mark.filterwarnings("error:The methods were scored with different")
 def test_only_the_same_factuals_can_be_compared():
     xm.compare({"a": score(), "b": score(factuals=POOR.iloc[:, ::-1].reset_index(drop=True))})
     other = {"a": score(), "b": score(RICH[::-1], POOR[::-1])}

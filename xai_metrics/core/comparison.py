@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from pprint import pformat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,13 +46,19 @@ def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
 _MAY_DIFFER = {"seed", "ranking", "output"}
 
 
+def _canonical(setting: Any) -> str:
+    """A setting as text, in which the order of column names does not count."""
+    names = isinstance(setting, list) and all(isinstance(item, str) for item in setting)
+    return pformat(sorted(setting) if names else setting)
+
+
 def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
     """A warning in words, if the methods were not scored in the same way."""
     records = [
         next(iter(scores.values())).record.get("settings", {}) for scores in results.values()
     ]
     shared = [n for n in records[0] if n not in _MAY_DIFFER and all(n in r for r in records)]
-    unlike = [name for name in shared if len({repr(record[name]) for record in records}) > 1]
+    unlike = [name for name in shared if len({_canonical(record[name]) for record in records}) > 1]
     if not unlike:
         return []
     return [
