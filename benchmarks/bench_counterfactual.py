@@ -3,7 +3,9 @@
 python benchmarks/bench_counterfactual.py [carla] [neighbours] [memory] [dice]
 """
 
+import cProfile
 import json
+import pstats
 import sys
 import tempfile
 import time
@@ -25,6 +27,7 @@ from xai_metrics.counterfactual.space import Space
 from xai_metrics.data import load_table
 
 HERE = Path(__file__).parent
+PROFILED = {"calling the pipeline": "_ask", "finding neighbours": "nearest"}
 CARLA_NAMES = {
     "success_rate": "Success_Rate",
     "l1": "Distance_2",
@@ -116,6 +119,14 @@ def carla():
         for ours, name in CARLA_NAMES.items()
     )
     fast, full = median_seconds(same_input), median_seconds(own_units)
+    profile = cProfile.Profile()
+    profile.runcall(own_units)
+    spent = pstats.Stats(profile).get_stats_profile()
+    shares = {
+        part: spent.func_profiles[function].cumtime / spent.total_tt
+        for part, function in PROFILED.items()
+    }
+    where = ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
     case = "200 Adult factuals, 48,832 reference rows; carla-recourse 0.0.5 on Python 3.7"
     peer = f"{case} takes {theirs['seconds'] * 1e3:.0f} ms"
     return [
@@ -125,7 +136,8 @@ def carla():
             at_least=20, method=f"{peer}, ours {fast * 1e3:.0f} ms; the same NumPy network"),
         row("Eight scores: speed over CARLA, from text columns", theirs["seconds"] / full, "x",
             at_least=20,
-            method=f"{peer} on encoded rows, ours {full * 1e3:.0f} ms through a pipeline"),
+            method=f"{peer} on encoded rows, ours {full * 1e3:.0f} ms through a pipeline; "
+            f"our profile: {where}"),
         row("Largest difference from CARLA among the eight means", gap, "", at_most=1e-9,
             method=f"{case}; both forms of input"),
     ]  # fmt: skip

@@ -83,9 +83,15 @@ def agreement():
 
 
 def growth(metric, rows):
-    seconds = audit_seconds("sex", metric, *problem("sex", metric, int(rows)))
+    x, y, model, encoder = problem("sex", metric, int(rows))
+    seconds = audit_seconds("sex", metric, x, y, model, encoder)
+    passes = 2 * median_seconds(lambda: model.predict(encoder.transform(x)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"seconds": seconds, "mib": peak / 2 ** (20 if sys.platform == "darwin" else 10)}
+    return {
+        "seconds": seconds,
+        "passes": passes,
+        "mib": peak / 2 ** (20 if sys.platform == "darwin" else 10),
+    }
 
 
 def main():
@@ -114,7 +120,11 @@ def main():
         name = f"audit of a million rows, {metric}"
         method = "Peak resident memory of the whole process, with the table and the model"
         rows.append(row(f"{name}: memory", large["mib"], "MiB", at_most=2048, method=method))
-        method = f"{large['seconds']:.2f} s of CPU against {small['seconds']:.2f} s; linear is 10"
+        method = (
+            f"{large['seconds']:.2f} s of CPU against {small['seconds']:.2f} s; linear is 10. Two "
+            f"passes of the encoder and model alone take {large['passes']:.2f} and "
+            f"{small['passes']:.2f} s"
+        )
         ratio = large["seconds"] / small["seconds"]
         rows.append(
             row(f"{name}: time over that of 100,000", ratio, "x", at_most=15, method=method)

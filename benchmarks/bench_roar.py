@@ -4,7 +4,6 @@ python benchmarks/bench_roar.py [imputation] [masking] [memory]
 """
 
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -14,6 +13,8 @@ from pathlib import Path
 import harness
 import numpy as np
 from PIL import Image
+
+EPOCHS = 16  # in one run of the masking benchmark
 
 
 def imputation():
@@ -41,7 +42,7 @@ def masking():
     from xai_metrics.roar.masks import Rankings, Removal
     from xai_metrics.roar.splits import Split
 
-    data = load_images("fashion-mnist", n_train=4096, n_test=1)
+    data = load_images("fashion-mnist", n_train=1024, n_test=1)
     split = Split(data.train.arrays(), "train")
     plain = retrain.Job(roar.cnn_recipe(data, epochs=1, device="cpu"), split.data, output=None)
     with tempfile.TemporaryDirectory() as folder:
@@ -50,18 +51,21 @@ def masking():
         rankings.compute(lambda: None, None, False)
         view = Removal(rankings.files["random"], 392, fill=split.mean())
         seconds = {plain: [], replace(plain, train_view=view): []}
-        for _ in range(1 + harness.RUNS):
+        # Many short epochs in turn, because a machine's speed drifts by more than the effect.
+        for _ in range(1 + harness.RUNS * EPOCHS):
             for job, times in seconds.items():
                 start = time.process_time()
                 retrain.run([job], progress=False)
                 times.append(time.process_time() - start)
-    clean, masked = (statistics.median(times[1:]) for times in seconds.values())
+    clean, masked = (np.reshape(t[1:], (-1, EPOCHS)).mean(axis=1) for t in seconds.values())
+    added = 100 * (masked / clean - 1)
     method = (
-        f"the small CNN on 4,096 Fashion-MNIST images, half of the values removed at random: "
-        f"{masked:.3f} s, against {clean:.3f} s on clean tensors held in memory"
+        f"the small CNN on 1,024 Fashion-MNIST images, half of the values removed at random: "
+        f"{np.median(masked):.3f} s, against {np.median(clean):.3f} s on clean tensors held in "
+        f"memory; five runs of {EPOCHS} epochs gave {added.min():.1f}% to {added.max():.1f}%"
     )
     name = "Time that masking adds to an epoch"
-    return [harness.row(name, 100 * (masked / clean - 1), "%", at_most=10, method=method)]
+    return [harness.row(name, np.median(added), "%", at_most=10, method=method)]
 
 
 def peaks(folder):
