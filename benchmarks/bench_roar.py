@@ -50,19 +50,22 @@ def masking():
         rankings.locate(Path(folder), [0.5], None)
         rankings.compute(lambda: None, None, False)
         view = Removal(rankings.files["random"], 392, fill=split.mean())
-        seconds = {plain: [], replace(plain, train_view=view): []}
+        x, y = split.data
+        ready = replace(plain, train=(view(x, np.arange(len(x))), y))
+        seconds = {plain: [], replace(plain, train_view=view): [], ready: []}
         # Many short epochs in turn, because a machine's speed drifts by more than the effect.
         for _ in range(1 + harness.RUNS * EPOCHS):
             for job, times in seconds.items():
                 start = time.process_time()
                 retrain.run([job], progress=False)
                 times.append(time.process_time() - start)
-    clean, masked = (np.reshape(t[1:], (-1, EPOCHS)).mean(axis=1) for t in seconds.values())
+    clean, masked, held = (np.reshape(t[1:], (-1, EPOCHS)).mean(axis=1) for t in seconds.values())
     added = 100 * (masked / clean - 1)
     method = (
         f"the small CNN on 1,024 Fashion-MNIST images, half of the values removed at random: "
         f"{np.median(masked):.3f} s, against {np.median(clean):.3f} s on clean tensors held in "
-        f"memory; five runs of {EPOCHS} epochs gave {added.min():.1f}% to {added.max():.1f}%"
+        f"memory; five runs of {EPOCHS} epochs gave {added.min():.1f}% to {added.max():.1f}%. "
+        f"Images masked beforehand and held in memory add {100 * np.median(held / clean - 1):.1f}%"
     )
     name = "Time that masking adds to an epoch"
     return [harness.row(name, np.median(added), "%", at_most=10, method=method)]

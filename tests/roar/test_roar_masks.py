@@ -28,6 +28,13 @@ def test_exactly_the_top_floor_of_the_fraction_is_marked(n, percent, distinct):
         assert sorted(row[marked]) == sorted(row)[n - int(Fraction(percent, 100) * n) :]
 
 
+def test_rows_are_read_alike_without_preadv(tmp_path, monkeypatch):
+    maps, rows = np.random.default_rng(0).random((5, 9)), np.array([3, 4, 0])
+    monkeypatch.delattr("os.preadv", raising=False)
+    top = ranked(tmp_path, maps)["m"].top(rows, 1)
+    np.testing.assert_array_equal(top, maps[rows] == maps[rows].max(axis=1, keepdims=True))
+
+
 @pytest.mark.parametrize(("side", "size"), [(256, 2), (257, 1)])
 def test_large_images_are_compact_and_still_exact(tmp_path, side, size):
     maps = np.random.default_rng(0).random((2, side, side))

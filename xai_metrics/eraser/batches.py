@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..attribution.filling import replace
 from ..core.checks import to_numpy
 from ..core.models import Classifier
-from .engine import replace
 
 # %% ../../nbs/eraser/batches.ipynb #5f3608b9
 Arrays = Mapping[Hashable, NDArray[Any]]

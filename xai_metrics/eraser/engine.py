@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['patch_groups', 'Units', 'Cut', 'present_units', 'Ranking', 'replace']
+__all__ = ['patch_groups', 'Units', 'Cut', 'present_units', 'Ranking']
 
 # %% ../../nbs/eraser/engine.ipynb #73759e10
 import math
@@ -160,17 +160,3 @@ class Ranking:
             # Read as unsigned, the -1 of a protected position lies beyond every count.
             masks[key] = ranks >= k if cut.keep else ranks.view(unsigned) < k.view(unsigned)
         return masks
-
-# %% ../../nbs/eraser/engine.ipynb #3cacc7bf
-def replace(values: NDArray[Any], removed: NDArray[np.bool_], fill: NDArray[Any]) -> NDArray[Any]:
-    """A copy of `values` with `fill` where `removed`."""
-    if values.dtype.kind not in "iuf" or values.itemsize > 8 or fill.dtype != values.dtype:
-        return np.where(removed, fill, values)
-    bits = np.dtype(f"u{values.itemsize}")
-    own, other = values.view(bits), fill.view(bits)
-    if not other.any():
-        return np.asarray(own * ~removed).view(values.dtype)
-    chosen = own ^ other
-    chosen *= removed
-    chosen ^= own
-    return np.asarray(chosen).view(values.dtype)

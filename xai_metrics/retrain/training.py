@@ -126,7 +126,8 @@ class Loop:
 
     def _layout(self, x: Tensor) -> Tensor:
         last = self.recipe.channels_last and x.ndim == 4
-        return x.contiguous(memory_format=torch.channels_last) if last else x
+        # With one channel, `contiguous` would keep the old strides, and so the slow kernels.
+        return x.to(memory_format=torch.channels_last) if last else x
 
     def _seed(self, seed: int) -> None:
         if self.recipe.augment is None:

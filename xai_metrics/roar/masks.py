@@ -10,11 +10,13 @@ __all__ = ['CONTROL', 'count_of', 'check_counts', 'RankFile', 'Removal', 'check_
 
 # %% ../../nbs/roar/masks.ipynb #8d89beac
 import math
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from io import FileIO
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +27,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from ..attribution.estimators import Estimator, explain, sobel
+from ..attribution.filling import replace
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.progress import progress_bar
 from ..retrain.data import mix
@@ -41,6 +44,13 @@ def check_counts(fractions: Sequence[float], n: int) -> None:
     """Warn of fractions that round down to nothing."""
     if idle := [t for t in fractions if t and not count_of(t, n)]:
         warnings.warn(f"fractions {idle} take none of the {n} units of a row", stacklevel=3)
+
+
+def _read_at(file: FileIO, buffer: memoryview, place: int) -> int:
+    if hasattr(os, "preadv"):  # one system call a row in place of two
+        return os.preadv(file.fileno(), [buffer], place)
+    file.seek(place)
+    return file.readinto(buffer) or 0
 
 
 def _cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
@@ -89,12 +99,12 @@ class RankFile:
         records = np.empty(len(rows), self.record)
         size, raw = records.itemsize, records.view(np.uint8).data
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()  # of consecutive rows
+        offsets = (rows.astype(np.int64) * size).tolist()
         with self.path.open("rb", buffering=0) as file:
             for start, stop in pairwise([*starts, len(rows)]):
-                file.seek(int(rows[start]) * size)
-                wanted = raw[start * size : stop * size]
-                while wanted and (got := file.readinto(wanted)):
-                    wanted = wanted[got:]
+                wanted, place = raw[start * size : stop * size], offsets[start]
+                while wanted and (got := _read_at(file, wanted, place)):
+                    wanted, place = wanted[got:], place + got
                 if wanted:
                     raise OSError(f"{self.path} is cut short; run again to complete it")
         return records
@@ -157,7 +167,7 @@ class Removal:
         kind = np.result_type(x, np.float32)
         if self.fill is None:
             return np.broadcast_to(self.removed(rows), x.shape).astype(kind)
-        return np.where(self.removed(rows), self.fill.astype(kind), x)
+        return replace(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
 
     def cache_key(self) -> tuple[Any, ...]:
         """What decides the view. With all or nothing removed, the ranking does not."""
