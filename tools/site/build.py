@@ -1,5 +1,6 @@
 """Write the generated pages, then render the site into _docs."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,3 +18,8 @@ for folder, pages in generated.items():
     for name, text in pages.items():
         (ROOT / "nbs" / folder / f"{name}.qmd").write_text(text, encoding="utf-8")
 subprocess.run(["nbdev-docs"], cwd=ROOT, check=True)
+
+# Beside any HTML output, Quarto loads two libraries for Jupyter's widgets from another host.
+WIDGETS = re.compile(r"<script[^>]*(npm/(jquery|requirejs)@[^>]*>|>define\('jquery'[^<]*)</script>")
+for page in (ROOT / "_docs").rglob("*.html"):
+    page.write_text(WIDGETS.sub("", page.read_text(encoding="utf-8")), encoding="utf-8")

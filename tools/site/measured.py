@@ -56,7 +56,8 @@ def results_page(family: str) -> str:
     for title, result in results.items():
         lines += [f"## {literal(title)}\n", raw(section_html(title, result, 2))]
     record = escape(json.dumps(results.record, indent=1, default=str))
-    return "\n".join([*lines, "## Parameters and versions\n", raw(f"<pre>{record}</pre>")])
+    folded = f"<details><summary>The whole record</summary><pre>{record}</pre></details>"
+    return "\n".join([*lines, "## Parameters and versions\n", raw(folded)])
 
 
 def performance_row(row: dict) -> str:
