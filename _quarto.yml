@@ -27,7 +27,12 @@ website:
           - guides/clusters.ipynb
           - guides/datasets.qmd
       - section: Coming from another tool
-        contents: "*/peers.*"
+        contents:
+          - eraser/peers.ipynb
+          - roar/peers.ipynb
+          - tda/peers.ipynb
+          - counterfactual/peers.ipynb
+          - feat/peers.ipynb
       - section: Results
         contents:
           - results/eraser.qmd

@@ -37,10 +37,10 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """With XAI_METRICS_NO_SKIPS set, any skip but that of a GPU test is a failure."""
+    """With XAI_METRICS_NO_SKIPS set, a skip fails unless the test needs a GPU or the model hub."""
     report = yield
     strict = os.environ.get("XAI_METRICS_NO_SKIPS")
-    if strict and report.skipped and not item.get_closest_marker("gpu"):
+    if strict and report.skipped and not any(map(item.get_closest_marker, ("gpu", "hub"))):
         report.outcome = "failed"
         report.longrepr = f"this test must not skip: {report.longrepr}"
     return report

@@ -61,8 +61,9 @@ def _folded(caption: str, content: str) -> str:
 def body_html(result: Result, figure: str = "") -> str:
     """Findings, a figure if given, and tables, of which long ones are folded."""
     parts = [f"<p>{escape(sentence)}</p>" for sentence in result.summary()] + [figure]
-    for caption, frame in result.tables().items():
-        if len(frame) > 24:
+    tables = result.tables()
+    for caption, frame in tables.items():
+        if len(frame) > (24 if len(tables) > 1 else 60):
             parts.append(_folded(f"{caption or 'Table'}: {len(frame)} rows", table_html(frame)))
         else:
             parts += [f"<p><b>{escape(caption)}</b></p>"] * bool(caption) + [table_html(frame)]
