@@ -75,7 +75,7 @@ def peaks(folder):
     """In a fresh process: peak resident MiB after a whole run on 500 files, then on 5,000."""
     from xai_metrics import roar
     from xai_metrics.attribution import paper_explainers
-    from xai_metrics.data.images import Images, ImageSet
+    from xai_metrics.data.image_sets import Images, ImageSet
 
     rng, found = np.random.default_rng(0), []
     paths = np.array([f"{folder}/{i}.jpg" for i in range(100)], dtype=object)

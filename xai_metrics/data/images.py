@@ -6,116 +6,22 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ImageSet', 'Images', 'load_images']
+__all__ = ['load_images']
 
 # %% ../../nbs/data/images.ipynb #3dde7e9a
 import csv
 import gzip
-import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageOps
-from torch.utils.data import Dataset
+from numpy.typing import NDArray
 
 from ..core.checks import check_int, check_number, check_seed
-from ..core.hashing import fingerprint
-from ..core.progress import progress_bar
+from .image_sets import Images, ImageSet, decode
 from .sources import Source, cache_dir, find, locate, unpack
-
-# %% ../../nbs/data/images.ipynb #0170b2f6
-def _decode(path: str, size: int) -> NDArray[np.uint8]:
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):  # convert() would clip these at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            if image.mode in ("I", "F"):
-                raise ValueError("its 32-bit values have no known range; pass arrays instead")
-            image = image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the image {path}: {error}") from error
-    if image.size != (size, size):
-        short = round(size * 256 / 224)
-        width, height = (short * side // min(image.size) for side in image.size)
-        left, top = round((width - size) / 2), round((height - size) / 2)
-        image = image.resize((width, height), Image.Resampling.BICUBIC)
-        image = image.crop((left, top, left + size, top + size))
-    return np.asarray(image).transpose(2, 0, 1)
-
-# %% ../../nbs/data/images.ipynb #2287e3dc
-class ImageSet(Dataset[tuple[torch.Tensor, int]]):
-    """Labelled images as a torch dataset. Files are decoded only when they are read."""
-
-    def __init__(
-        self,
-        items: NDArray[Any],  # bytes of shape (images, channels, height, width), or file names
-        labels: ArrayLike,  # a class index per image
-        size: int = 224,  # the side to which files are cropped
-    ) -> None:
-        self._items, self.labels = items, np.asarray(labels, dtype=np.int64)
-        self.shape: tuple[int, ...] = items.shape[1:] or (3, size, size)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
-        return torch.from_numpy(self.read([row])[0]), int(self.labels[row])
-
-    def read(self, rows: ArrayLike) -> NDArray[np.float32]:
-        """The images at these positions, between 0 and 1."""
-        items = self._items[np.asarray(rows, dtype=np.intp)]
-        if items.ndim == 1:
-            decoded = [_decode(path, self.shape[-1]) for path in items]
-            items = np.array(decoded, dtype=np.uint8).reshape(-1, *self.shape)
-        return np.asarray(np.divide(items, 255, dtype=np.float32))
-
-    def read_batch(self, rows: ArrayLike) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """The images at these positions, and their labels."""
-        return self.read(rows), self.labels[np.asarray(rows, dtype=np.intp)]
-
-    def arrays(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Every image and label, in memory."""
-        return self.read_batch(np.arange(len(self)))
-
-    def subset(self, rows: ArrayLike) -> ImageSet:
-        """The images at these positions, as a set of their own."""
-        index = np.asarray(rows, dtype=np.intp)
-        return ImageSet(self._items[index], self.labels[index], self.shape[-1])
-
-    def cache_key(self) -> str:
-        """What identifies these images in a run store."""
-        return self.fingerprint
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the contents and labels, whatever the files are called."""
-        if self._items.ndim > 1:
-            return fingerprint(self._items, self.labels)
-        digest = hashlib.sha256()
-        for path in progress_bar(self._items, description="Hashing images"):
-            try:
-                digest.update(hashlib.sha256(Path(path).read_bytes()).digest())
-            except OSError as error:
-                raise ValueError(f"cannot read the image {path}: {error}") from error
-        return fingerprint(digest.hexdigest(), self.labels, list(self.shape))
-
-# %% ../../nbs/data/images.ipynb #09e871c9
-@dataclass(frozen=True)
-class Images:
-    """The `train` and `test` sets, the `classes` by index, and a `record` of what was read."""
-
-    train: ImageSet = field(repr=False)
-    test: ImageSet = field(repr=False)
-    classes: tuple[str, ...]
-    record: dict[str, Any] = field(default_factory=dict)
 
 # %% ../../nbs/data/images.ipynb #5daec00d
 _Loaded = tuple[ImageSet, ImageSet | None, Sequence[str]]  # None: there is no official test set
@@ -349,7 +255,7 @@ def _sample(images: ImageSet, n: int | None, name: str, rng: np.random.Generator
     if images._items.ndim == 1 and len(images) * np.prod(images.shape) <= _DECODE_ONCE:
         pixels = np.empty((len(images), *images.shape), np.uint8)  # small enough to decode once
         for row, path in enumerate(images._items):
-            pixels[row] = _decode(path, images.shape[-1])
+            pixels[row] = decode(path, images.shape[-1])
         images = ImageSet(pixels, images.labels)
     return images
 

@@ -27,8 +27,8 @@ from ..core.progress import progress_bar
 from .data import Source, count_rows, mix, seed_globals
 from .feeding import Feed
 from .jobs import Job
-from xai_metrics.retrain.learners import (
-    Failure,
+from .learners import Failure
+from xai_metrics.retrain.outputs import (
     as_logits,
     collect,
     compute_output,

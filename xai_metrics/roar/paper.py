@@ -22,7 +22,7 @@ from torch import nn
 
 from ..core.checks import check_choice, check_int, check_seed
 from ..core.collection import Table
-from ..data.images import Images
+from ..data.image_sets import Images
 from ..retrain import Recipe, StepSchedule
 from .curves import Curves
 

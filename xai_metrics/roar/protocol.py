@@ -36,7 +36,7 @@ from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unwrapped
 from ..retrain.keys import digest
-from ..retrain.learners import compute_output
+from ..retrain.outputs import compute_output
 from .curves import Curves, LeakWarning, row_variances, tabulate, thumbnails
 from xai_metrics.roar.masks import (
     Rankings,

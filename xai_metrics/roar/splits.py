@@ -33,7 +33,7 @@ from xai_metrics.core.checks import (
 )
 from ..core.files import write_atomic
 from ..core.state import isolated_rng
-from ..data.images import ImageSet
+from ..data.image_sets import ImageSet
 from ..retrain.data import Source, count_rows, is_pair
 from ..retrain.keys import digest
 

@@ -23,7 +23,7 @@ from ..core.state import is_torch_module, isolated_rng
 from ..core.stats import wilson
 from ..retrain import Job, Outcome, Recipe, fit, seeds
 from ..retrain.data import Source, count_rows, is_pair, mix
-from ..retrain.learners import compute_output
+from ..retrain.outputs import compute_output
 from .baselines import RandomScores
 from .matrix import Array, Mask, as_matrix, check_layout
 from .refitting import draw_subset, labels_of
