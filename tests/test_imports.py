@@ -1,8 +1,11 @@
 """Imports point one way, and the light families stay free of torch."""
 
 import ast
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -41,3 +44,20 @@ xm.data.read_table
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_what_is_imported_at_the_top_of_a_module_is_a_declared_dependency():
+    def plain(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
+    declared, imported = set(map(plain, project["dependencies"])), set()
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    foreign, owners = imported - sys.stdlib_module_names - {"xai_metrics"}, packages_distributions()
+    assert "numpy" in foreign
+    assert {name for name in foreign if not declared & set(map(plain, owners[name]))} == set()

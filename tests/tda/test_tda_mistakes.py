@@ -38,3 +38,19 @@ def test_refused(call, message):
 def test_the_default_counts_fit_a_small_training_set():
     score = tda.brittleness(LogisticRegression(), DATA, (X[:2], Y[:2]), np.ones((2, 50)))
     assert score.record["settings"]["counts"] == [0, 20, 40]
+
+
+def test_numpy_labels_are_flipped_by_count_and_by_seed():
+    def flipped(seed):
+        seen = []
+
+        def explainer(model, train, test):
+            seen.append(train[1] != Y)
+            return test[0] @ train[0].T
+
+        tasks = [tda.FlippedLabels(fraction=0.2)]
+        tda.benchmark(LogisticRegression(), DATA, DATA, {"m": explainer}, tasks=tasks, seed=seed)
+        return np.flatnonzero(seen[0]).tolist()
+
+    assert len(flipped(0)) == 10
+    assert flipped(0) == flipped(0) != flipped(1)
