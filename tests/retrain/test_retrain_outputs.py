@@ -112,3 +112,8 @@ def test_frames_that_do_not_line_up_are_refused():
 def test_common_slips_get_advice(call, message):
     with pytest.raises((TypeError, RetrainError), match=message):
         call()
+
+
+def test_a_row_with_no_finite_score_predicts_nothing():
+    with pytest.raises(RetrainError, match="NaN or infinite"):
+        output(lambda data, seed: lambda x: np.full((len(x), 2), -np.inf))

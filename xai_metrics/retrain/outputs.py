@@ -137,7 +137,8 @@ def as_logits(classifier: Classifier, x: Any, returned: Any) -> NDArray[Any]:
 
 def from_logits(logits: NDArray[Any], job: Job) -> NDArray[Any]:
     """What `job` needs of a batch of logits: themselves, or the columns that they predict."""
-    if np.isnan(logits).any() or np.isposinf(logits).any():
+    # Minus infinity rules one class out, but a row needs a class that is left.
+    if not np.isfinite(logits.reshape(len(logits), -1).max(axis=1)).all():
         raise FloatingPointError("the model's outputs on test are NaN or infinite")
     if job.output in ("logits", "raw"):
         return logits
