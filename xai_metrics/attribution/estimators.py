@@ -178,7 +178,8 @@ def _arguments(model: Any, x: Any, target: ArrayLike | None) -> tuple[Any, Any]:
             logits = _Logits(model)(x.clone())
         if not logits.isfinite().all():
             raise ValueError("model must return finite logits; got NaN or infinity")
-        if target is None and logits.shape[1] == 2 and Classifier(model).gives_probabilities(x):
+        in_range = logits.shape[1] == 2 and logits[:, 1].min() >= 0 and logits.max() <= 1 + 1e-6
+        if target is None and in_range and Classifier(model).gives_probabilities(x):
             target = (logits[:, 1] > 0.5).long()
         positions = _positions(logits.argmax(1) if target is None else target, len(x))
         check_int(int(positions.max()), "target", low=0, high=logits.shape[1] - 1)

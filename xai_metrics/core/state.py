@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['is_torch_module', 'evaluating', 'isolated_rng']
+__all__ = ['is_tensor', 'is_torch_module', 'evaluating', 'isolated_rng']
 
 # %% ../../nbs/core/state.ipynb #8179bf0a
 import random
@@ -18,6 +18,11 @@ from typing import Any
 import numpy as np
 
 # %% ../../nbs/core/state.ipynb #8315c35d
+def is_tensor(value: object) -> bool:
+    """Whether `value` is a torch tensor, without importing torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def is_torch_module(model: Any) -> bool:
     """Whether this is a `torch.nn.Module`."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Arrays', 'is_tensor', 'Part', 'Batch', 'named_output', 'checked_rows']
+__all__ = ['Arrays', 'Part', 'Batch', 'named_output', 'checked_rows']
 
 # %% ../../nbs/eraser/batches.ipynb #1eff8dc8
 import sys
@@ -21,14 +21,10 @@ from numpy.typing import NDArray
 from ..attribution.filling import replace
 from ..core.checks import to_numpy
 from ..core.models import Classifier
+from ..core.state import is_tensor
 
 # %% ../../nbs/eraser/batches.ipynb #5f3608b9
 Arrays = Mapping[Hashable, NDArray[Any]]
-
-
-def is_tensor(value: object) -> bool:
-    """Whether `value` is a torch tensor, without importing torch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 # %% ../../nbs/eraser/batches.ipynb #1261c349
 def _column(values: NDArray[Any], dtype: Any, name: Hashable) -> pd.Series:

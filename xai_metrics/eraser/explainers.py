@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import as_array, check_choice, check_flag, check_int
 from ..core.progress import progress_bar
-from ..core.state import evaluating, is_torch_module, isolated_rng
+from ..core.state import evaluating, is_tensor, is_torch_module, isolated_rng
 from xai_metrics.eraser.alignment import (
     check_columns,
     class_names,
@@ -29,7 +29,7 @@ from xai_metrics.eraser.alignment import (
     read_target,
     words_of,
 )
-from .batches import Batch, is_tensor
+from .batches import Batch
 from xai_metrics.eraser.tokens import (
     IDS,
     Encoder,

@@ -20,8 +20,9 @@ from scipy.special import ndtri
 
 from ..attribution.ranking import keyed_uniform
 from ..core.checks import check_choice, to_numpy
+from ..core.state import is_tensor
 from .alignment import Aligned, by_column
-from .batches import Batch, Part, is_tensor
+from .batches import Batch, Part
 from .engine import Units
 from .tokens import TokenBatch, WordBatch
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from ..attribution.ranking import keyed_uniform
 from ..core.checks import to_numpy
 from ..core.models import Classifier
+from ..core.state import is_tensor
 from xai_metrics.eraser.alignment import (
     Aligned,
     check_columns,
@@ -31,7 +32,7 @@ from xai_metrics.eraser.alignment import (
     unit_scores,
     words_of,
 )
-from .batches import Batch, is_tensor, named_output
+from .batches import Batch, named_output
 from .engine import Cut, Ranking, Units, present_units
 from .explainers import explain_batch, is_captum, is_explainer
 from .fills import Fill, read_fill

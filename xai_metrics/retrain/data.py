@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['View', 'is_pair', 'is_tensor', 'count_rows', 'check_columns', 'mix', 'seed_globals', 'Source', 'Viewed', 'data_key']
+__all__ = ['View', 'is_pair', 'count_rows', 'check_columns', 'mix', 'seed_globals', 'Source', 'Viewed', 'data_key']
 
 # %% ../../nbs/retrain/data.ipynb #508156c1
 import random
@@ -20,7 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import check_index, to_numpy
-from ..core.state import isolated_rng
+from ..core.state import is_tensor, isolated_rng
 from .keys import Hasher
 
 # %% ../../nbs/retrain/data.ipynb #66c3bfb8
@@ -30,11 +30,6 @@ View = Callable[[NDArray[Any], NDArray[np.int64]], Any]
 def is_pair(data: Any) -> bool:
     """Whether `data` is `(x, y)` and not a dataset."""
     return isinstance(data, tuple | list) and len(data) == 2
-
-
-def is_tensor(value: Any) -> bool:
-    """Whether `value` is a torch tensor, without importing torch."""
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
 
 
 def count_rows(data: Any, name: str) -> int:

@@ -26,7 +26,7 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .data import is_tensor
+from ..core.state import is_tensor
 from .jobs import Job
 from .learners import TURN, Failure, train_unit
 from .store import Entry, ResumePoint

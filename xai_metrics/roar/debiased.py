@@ -32,6 +32,7 @@ from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import evaluating, isolated_rng
 from ..retrain.keys import digest
+from ..retrain.outputs import as_rows
 from .curves import Curves, row_variances, tabulate, thumbnails
 from .imputation import fill_holes
 from xai_metrics.roar.masks import (
@@ -85,7 +86,7 @@ class _Scorer:
             for rows in self.test.batches(self.batch_size):
                 x = view(self.test.read(rows), rows)
                 flatten = hasattr(self.model, "n_features_in_")
-                predicted.append(classifier.labels(x.reshape(len(x), -1) if flatten else x))
+                predicted.append(classifier.labels(as_rows(x) if flatten else x))
         return hits(np.concatenate(predicted), self.test.labels)
 
 

@@ -34,7 +34,7 @@ from xai_metrics.core.checks import (
 from ..core.files import write_atomic
 from ..core.state import isolated_rng
 from ..data.image_sets import ImageSet
-from ..retrain.data import Source, count_rows, is_pair
+from ..retrain.data import Source, check_columns, count_rows, is_pair
 from ..retrain.keys import digest
 
 # %% ../../nbs/roar/splits.ipynb #fc8230b4
@@ -124,9 +124,7 @@ class Split:
             raise ValueError(
                 f"{other.name}'s rows must be {self.shape}, like {self.name}'s; got {other.shape}"
             )
-        ours, theirs = (split.for_model(np.arange(1)) for split in (self, other))
-        if all(isinstance(x, pd.DataFrame) for x in (ours, theirs)) and list(ours) != list(theirs):
-            raise ValueError(f"{other.name} must have the columns {list(ours)}; got {list(theirs)}")
+        check_columns(self.data, other.data)
         known, asked = set(self.labels.tolist()), set(other.labels.tolist())
         if not known & asked:
             raise ValueError(
