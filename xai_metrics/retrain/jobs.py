@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_int, check_seed, to_numpy
 from ..core.state import is_torch_module
+from ..core.versions import raised
 from .data import View, check_columns, count_rows, data_key, mix
 from .keys import Hasher, Versioned
 from .recipe import Recipe
@@ -169,7 +170,8 @@ class Keys:
     def __call__(self, job: Job, device: str) -> str:
         roles = ("learner", "train", "test", "train_view", "test_view", "output")
         shared = [self._once(getattr(job, role), role) for role in roles]
-        return Hasher()("job", *shared, job.rows, job.labels, job.seed, job.keep, device)
+        own = job.rows, job.labels, job.seed, job.keep, device
+        return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
 
 def _unfitted(value: Any) -> Any:

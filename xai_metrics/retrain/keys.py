@@ -31,6 +31,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.versions import own_name, raised, released_hashes
+
 # %% ../../nbs/retrain/keys.ipynb #22b7d7e6
 @dataclass(frozen=True)
 class Versioned:
@@ -57,7 +59,7 @@ def versioned(
 
 # %% ../../nbs/retrain/keys.ipynb #8812f94e
 _FRAMEWORKS = {"numpy", "scipy", "pandas", "sklearn", "PIL", "torch", "torchvision", "captum"}
-_ENGINE = ("xai_metrics.core", "xai_metrics.retrain")
+_ENGINE = ("xai_metrics.core", "xai_metrics.retrain")  # named as a framework is, by module
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
 _LOADS |= {"LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS"}
 _IMMUTABLE = 1 << 8  # the flag of a type that was written in C
@@ -169,6 +171,11 @@ def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
             if id(value) not in seen:
                 seen.add(id(value))
                 used = sorted(uses.attributes & vars(value).keys())
+                if value.__name__.partition(".")[0] == "xai_metrics":
+                    used = [a for a in used if a in getattr(value, "__all__", ())]
+                    # Some of our names are imported on first use, and so are not in `vars`.
+                    package = value.__name__.removeprefix("xai_metrics.")
+                    inputs += raised(*(f"{package}.{a}" for a in sorted(uses.attributes)))
                 found += [(f"{name}.{a}", vars(value)[a]) for a in used]
             inputs.append((name, value.__name__))
         else:
@@ -176,8 +183,16 @@ def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
     return inputs
 
 
+def _our_name(value: Any) -> str | None:
+    return own_name(value) if isinstance(value, types.FunctionType | type) else None
+
+
 def _code_parts(value: Any) -> tuple[Any, ...] | None:
     """What identifies a function, class or module; None for anything else."""
+    if name := _our_name(value):
+        captured = getattr(value, "__closure__", None) if "<locals>" in name else None
+        fields = [cell.cell_contents for cell in captured or ()]
+        return *(_library_name(value) or ["ours", name]), *raised(name), *fields
     if isinstance(value, types.CodeType):
         counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
         names = value.co_names, value.co_varnames, value.co_freevars
@@ -193,8 +208,8 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
             _inputs(value),
         )
     if isinstance(value, type):
-        if name := _library_name(value):
-            return name
+        if named := _library_name(value):
+            return named
         members = {
             name: member
             for name, member in sorted(vars(value).items())
@@ -205,6 +220,8 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, types.ModuleType):
         if (stamp := _library(value.__name__)) is not None:
             return "module", value.__name__, stamp
+        if value.__name__.partition(".")[0] == "xai_metrics":
+            return "module", value.__name__
         return "module", {k: v for k, v in vars(value).items() if not k.startswith("__")}
     if isinstance(value, types.MethodType):
         return "method", value.__func__, value.__self__
@@ -302,6 +319,8 @@ class Hasher:
                     if stat.S_ISREG((info := os.stat(value)).st_mode):
                         text += f" {info.st_size} {info.st_mtime_ns}"
             return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+        if (name := _our_name(value)) in released_hashes() and not raised(name):
+            return bytes.fromhex(released_hashes()[str(name)])
         if (known := self._known.get(id(value))) and known[2].isdisjoint(self._open):
             return known[1]
         depth, start = len(self._open), len(self._cyclic)
@@ -337,7 +356,7 @@ class Hasher:
         if kind is Versioned:
             return "versioned", value.version, Hasher(lenient=True, files=self.files)(value.inner)
         if callable(getattr(kind, "cache_key", None)):
-            return "keyed", kind.__qualname__, value.cache_key()
+            return "keyed", kind.__qualname__, value.cache_key(), *raised(own_name(kind))
         if parts := _code_parts(value) or _value_parts(value):
             return parts
         try:

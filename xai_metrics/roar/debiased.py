@@ -31,6 +31,7 @@ from ..core.models import Classifier, unwrap
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import evaluating, isolated_rng
+from ..core.versions import raised
 from ..retrain.keys import digest
 from ..retrain.outputs import as_rows
 from .curves import Curves, row_variances, tabulate, thumbnails
@@ -64,7 +65,10 @@ class _Imputed:
         return fill_holes(x, removed.reshape(len(x), *x.shape[-2:]), self.noise, self.seed, rows)
 
     def cache_key(self) -> tuple[Any, ...]:
-        return (self.ranks.key, self.count, self.order, self.noise, self.seed) if self.count else ()
+        if not self.count:
+            return ()
+        fields = self.ranks.key, self.count, self.order, self.noise, self.seed
+        return *fields, *raised("roar.impute_linear")
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class _Scorer:
     batch_size: int | None
 
     def __call__(self, view: _Imputed) -> NDArray[np.bool_]:
-        key = digest(self.model_key, self.test.key, view)
+        key = digest(self.model_key, self.test.key, view, *raised("core.Model"))
         return remembered(view.ranks.folder, key, lambda: self._hits(view))
 
     def _hits(self, view: _Imputed) -> NDArray[np.bool_]:

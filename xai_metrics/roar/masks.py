@@ -30,6 +30,7 @@ from ..attribution.estimators import Estimator, explain, sobel
 from ..attribution.filling import replace
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.progress import progress_bar
+from ..core.versions import raised
 from ..retrain.data import mix
 from ..retrain.keys import digest
 from .splits import Split, StoredMaps, unit_scores
@@ -240,7 +241,8 @@ class Rankings:
                 origin = how and how.key
             else:
                 origin = how, None if how is sobel else model_key
-            key = digest(origin, self.split.key, shape, self.seed)
+            algorithms = raised("attribution.rank_rows", "attribution.explain" * callable(how))
+            key = digest(origin, self.split.key, shape, self.seed, *algorithms)
             self.files[name] = RankFile(folder, key, self.split.n, shape, cuts)
 
     def described(self) -> dict[str, str]:

@@ -32,6 +32,7 @@ from ..core.models import resolve_device
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
+from ..core.versions import raised
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unwrapped
@@ -241,7 +242,8 @@ class _Experiment:
             with isolated_rng(self.seed):
                 return hits(compute_output(job, self.explained), self.test.labels)
 
-        return remembered(folder, digest(self.model_key, self.test.key, job.test_view), compute)
+        key = digest(self.model_key, self.test.key, job.test_view, *raised("core.Model"))
+        return remembered(folder, key, compute)
 
     def not_retrained(self, folder: Path) -> pd.DataFrame:
         methods = list(self.rankings[1].files)
