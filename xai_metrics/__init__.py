@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from xai_metrics.core.collection import Collection, Table
 from xai_metrics.core.comparison import compare
+from xai_metrics.core.models import Model
 from xai_metrics.core.report import report
 from xai_metrics.core.scores import Score, Scores
 from xai_metrics.core.storage import load
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Collection",
+    "Model",
     "Score",
     "Scores",
     "Table",

@@ -28,7 +28,7 @@ from xai_metrics.core.checks import (
     check_seed,
     to_numpy,
 )
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.state import evaluating, isolated_rng
 
 # %% ../../nbs/attribution/estimators.ipynb #c74ddcd2

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['removal_count', 'keyed_uniform', 'rank_rows']
+__all__ = ['removal_count', 'rank_rows']
 
 # %% ../../nbs/attribution/ranking.ipynb #75b9260c
 from fractions import Fraction
@@ -15,6 +15,8 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from ..core.state import split_mix
 
 # %% ../../nbs/attribution/ranking.ipynb #e8ce97f8
 @lru_cache(maxsize=1024)
@@ -46,13 +48,6 @@ def removal_count(
     product = sizes.astype(np.int64 if fits else object) * top
     return np.asarray((product + (bottom - 1 if rounding == "ceil" else 0)) // bottom, np.int64)
 
-# %% ../../nbs/attribution/ranking.ipynb #12310329
-def _mix(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    state = state + np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
-
 # %% ../../nbs/attribution/ranking.ipynb #a0174105
 def keyed_uniform(
     rows: ArrayLike,  # each row's index in the whole dataset
@@ -64,9 +59,11 @@ def keyed_uniform(
 ) -> NDArray[np.float64]:
     """Uniform numbers strictly between 0 and 1, rows by `n`, the same in any batch."""
     key = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
-    row_keys = _mix(key ^ _mix(np.asarray(rows).astype(np.uint64)))
+    row_keys = split_mix(key ^ split_mix(np.asarray(rows).astype(np.uint64)))
     places = np.arange(1, n + 1) if mask is None else mask.cumsum(axis=1)
-    bits = _mix(row_keys[:, None] + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+    bits: NDArray[np.uint64] = split_mix(
+        row_keys[:, None] + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    )
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
 
 # %% ../../nbs/attribution/ranking.ipynb #4cc6a204

@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['T', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_index', 'check_shape', 'as_mask', 'check_int',
+__all__ = ['T', 'warn', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_index', 'check_shape', 'as_mask', 'check_int',
            'check_number', 'check_choice', 'check_flag', 'check_seed', 'check_level', 'check_fractions']
 
 # %% ../../nbs/core/checks.ipynb #ac896567
+import inspect
 import math
+import warnings
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -18,6 +20,14 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike, NDArray
+
+# %% ../../nbs/core/checks.ipynb #8fcf3694
+def warn(message: str) -> None:
+    """Give a `UserWarning` from the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("xai_metrics."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 # %% ../../nbs/core/checks.ipynb #9066d889
 def to_numpy(value: Any) -> NDArray[Any]:

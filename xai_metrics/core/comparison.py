@@ -52,13 +52,26 @@ def _canonical(setting: Any) -> str:
     return pformat(sorted(setting) if names else setting)
 
 
+def _differ(settings: list[Any]) -> bool:
+    texts = {_canonical(setting) for setting in settings}
+    if "'given'" in texts:  # an array without its fingerprint, which may be any other
+        texts = {"'given'" if text.startswith("'given ") else text for text in texts}
+    return len(texts) > 1
+
+
+def _other_model(a: list[float], b: list[float]) -> bool:
+    return len(a) != len(b) or not np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
+
+
 def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
     """A warning in words, if the methods were not scored in the same way."""
-    records = [
-        next(iter(scores.values())).record.get("settings", {}) for scores in results.values()
-    ]
-    shared = [n for n in records[0] if n not in _MAY_DIFFER and all(n in r for r in records)]
-    unlike = [name for name in shared if len({_canonical(record[name]) for record in records}) > 1]
+    records = [next(iter(scores.values())).record for scores in results.values()]
+    settings = [record.get("settings", {}) for record in records]
+    names = dict.fromkeys(name for each in settings for name in each if name not in _MAY_DIFFER)
+    unlike = [name for name in names if _differ([each[name] for each in settings if name in each])]
+    models = [record["model"] for record in records if "model" in record]
+    if any(_other_model(models[0], model) for model in models[1:]):
+        unlike.insert(0, "models")
     if not unlike:
         return []
     return [
@@ -148,7 +161,26 @@ class Comparison(Result, kind="core.Comparison"):
         return axes[0]
 
 # %% ../../nbs/core/comparison.ipynb #187ffa94
-def _as_scores(results: Mapping[str, Score | Scores]) -> dict[str, Scores]:
+def _unpacked(results: Any) -> Any:
+    """One entry per method, where a result holds several methods and their control."""
+    if isinstance(results, Result):
+        return results._methods_scores() or results
+    if not isinstance(results, Mapping):
+        return results
+    entries: dict[str, Any] = {}
+    for name, result in results.items():
+        methods = dict(result._methods_scores() or {}) if isinstance(result, Result) else {}
+        if not methods:
+            entries[name] = result
+            continue
+        entries.setdefault("random", methods.pop("random"))
+        for method, scores in methods.items():
+            entries[name if len(methods) == 1 else f"{name}: {method}"] = scores
+    return entries
+
+
+def _as_scores(results: Any) -> dict[str, Scores]:
+    results = _unpacked(results)
     if not isinstance(results, Mapping) or isinstance(results, Scores):
         raise TypeError(f"results must map method names to scores, got {type(results).__name__}")
     if len(results) < 2:
@@ -243,7 +275,7 @@ def _ranking(
 
 # %% ../../nbs/core/comparison.ipynb #b64ca250
 def compare(
-    results: Mapping[str, Score | Scores],  # each method's scores on the same rows
+    results: Mapping[str, Result] | Result,  # each method's scores on the same rows; or curves
     *,
     control: str | None = None,  # the method that the findings in words start from
     level: float = 0.95,  # confidence level of the intervals and findings

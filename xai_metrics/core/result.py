@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['make_record', 'Result']
+__all__ = ['make_record', 'described', 'model_signature', 'Result']
 
 # %% ../../nbs/core/result.ipynb #3c8cf6cd
 import os
@@ -17,10 +17,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from . import storage
 from .files import PathLike, write_csv
+from .frames import as_pandas, is_sparse
+from .hashing import fingerprint
 from .markup import body_html, show
 from .plots import to_png
 from .storage import Stored
@@ -53,6 +56,27 @@ def make_record(**settings: Any) -> dict[str, Any]:
     versions["python"] = platform.python_version()
     return {"settings": _setting(settings), "versions": versions}
 
+# %% ../../nbs/core/result.ipynb #2c3ac65f
+def described(option: Any) -> Any:
+    """An option as it goes into a record: itself if it is small, else "given" and a fingerprint."""
+    option = option.item() if isinstance(option, np.generic) else as_pandas(option)
+    if option is None or isinstance(option, str | int | float):
+        return option
+    if isinstance(option, dict) and all(isinstance(item, str) for item in option.values()):
+        return {str(key): item for key, item in option.items()}
+    if callable(option):
+        return "given"
+    if is_sparse(option):
+        rows = option.tocsr()
+        option = rows.data, rows.indices, rows.indptr
+    return f"given {fingerprint(option)[:12]}"
+
+# %% ../../nbs/core/result.ipynb #3e2f4c4e
+def model_signature(outputs: Any) -> list[float]:
+    """A few numbers by which to know a model again, from one output for each of the same rows."""
+    outputs = np.nan_to_num(np.asarray(outputs, dtype=float))
+    return [float(part.mean()) for part in np.array_split(outputs, min(len(outputs), 16))]
+
 # %% ../../nbs/core/result.ipynb #5faa59d4
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Stored):
@@ -71,6 +95,10 @@ class Result(Stored):
     def summary(self) -> list[str]:
         """What came out, in sentences."""
         return []
+
+    def _methods_scores(self) -> Mapping[str, Any] | None:
+        """For `compare`: the scores of each method, if this result holds several methods."""
+        return None
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables that a notebook or a report shows, by caption."""

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['is_tensor', 'is_torch_module', 'evaluating', 'isolated_rng']
+__all__ = ['is_instance', 'is_tensor', 'is_torch_module', 'evaluating', 'isolated_rng', 'split_mix', 'derive_seed']
 
 # %% ../../nbs/core/state.ipynb #8179bf0a
 import random
@@ -17,15 +17,21 @@ from typing import Any
 
 import numpy as np
 
-# %% ../../nbs/core/state.ipynb #8315c35d
+# %% ../../nbs/core/state.ipynb #bb8c14d4
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` for the classes of a library that may never have been imported."""
+    library = sys.modules.get(module)
+    return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+
+
 def is_tensor(value: object) -> bool:
-    """Whether `value` is a torch tensor, without importing torch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    """Whether `value` is a torch tensor."""
+    return is_instance(value, "torch", "Tensor")
 
 
 def is_torch_module(model: Any) -> bool:
     """Whether this is a `torch.nn.Module`."""
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+    return is_instance(model, "torch.nn", "Module")
 
 # %% ../../nbs/core/state.ipynb #8bc0a0c1
 @contextmanager
@@ -60,3 +66,19 @@ def isolated_rng(seed: int | None = None) -> Iterator[None]:
                 for gpu in gpus:
                     torch.cuda.default_generators[gpu].manual_seed(int(seed))
         yield
+
+# %% ../../nbs/core/state.ipynb #e1ff69ec
+def split_mix(state: Any) -> Any:
+    """One step of SplitMix64, on a Python integer or an array of `uint64`."""
+    state = (state + 0x9E3779B97F4A7C15) & (2**64 - 1)
+    state = ((state ^ state >> 30) * 0xBF58476D1CE4E5B9) & (2**64 - 1)
+    state = ((state ^ state >> 27) * 0x94D049BB133111EB) & (2**64 - 1)
+    return state ^ state >> 31
+
+
+def derive_seed(*numbers: int) -> int:
+    """One 32-bit seed from several integers."""
+    state = 0
+    for number in numbers:
+        state = split_mix(state + number)
+    return state >> 32

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import as_labels, check_int, to_numpy
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.state import is_torch_module
 from .columns import Bools, Floats, Ints
 from .constraints import Constraints

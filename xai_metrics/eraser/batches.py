@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from ..attribution.filling import replace
 from ..core.checks import to_numpy
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.state import is_tensor
 
 # %% ../../nbs/eraser/batches.ipynb #5f3608b9

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ..attribution.ranking import keyed_uniform
 from ..core.checks import to_numpy
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.state import is_tensor
 from xai_metrics.eraser.alignment import (
     Aligned,

@@ -21,7 +21,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import to_numpy
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from .batches import Arrays, Batch, Part, checked_rows
 
 # %% ../../nbs/eraser/tokens.ipynb #c213f8ab

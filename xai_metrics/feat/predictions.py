@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import as_array, as_labels, check_choice, check_number, to_numpy
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.state import evaluating, is_torch_module
 
 # %% ../../nbs/feat/predictions.ipynb #c0614945

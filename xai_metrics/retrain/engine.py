@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import check_flag, to_numpy
-from ..core.models import resolve_device
 from ..core.progress import progress_bar
-from .data import count_rows, is_pair
+from ..core.rows import count_rows, is_pair
+from ..core.tensors import resolve_device
 from .executors import best_device, check_executor, execute
 from .jobs import Job, Keys, Outcome
 from .learners import TURN, Failure, seeded, train_model

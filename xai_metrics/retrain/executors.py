@@ -31,7 +31,7 @@ from typing import Any
 
 from joblib import cpu_count
 
-from ..core.models import resolve_device
+from ..core.tensors import resolve_device
 from .jobs import is_estimator, unwrapped
 from .learners import Failure, train_unit
 from .store import Entry

@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from ..core.checks import to_numpy
-from .data import Source, is_pair
+from ..core.rows import RowReader, is_pair
 from .recipe import Recipe
 
 # %% ../../nbs/retrain/feeding.ipynb #49d831ed
@@ -40,7 +40,7 @@ def _tensor(values: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class _Reader(Dataset[tuple[Tensor, Tensor]]):
-    source: Source
+    source: RowReader
     seed: int
 
     def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
@@ -52,10 +52,10 @@ class Feed:
     """Gives batches of one job's data as tensors on the device."""
 
     def __init__(
-        self, source: Source, recipe: Recipe, device: torch.device, like: Feed | None = None
+        self, source: RowReader, recipe: Recipe, device: torch.device, like: Feed | None = None
     ) -> None:
         if type(source.data) is TensorDataset and len(source.data.tensors) == 2:
-            source = Source(source.data.tensors, source.view, source.labels)
+            source = RowReader(source.data.tensors, source.view, source.labels)
         self.source, self.recipe, self.device = source, recipe, device
         self.dtype = torch.float64 if recipe.precision == "float64" else torch.float32
         self.resident: tuple[Tensor, Tensor] | None = None

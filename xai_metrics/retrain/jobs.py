@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_int, check_seed, to_numpy
-from ..core.state import is_torch_module
+from ..core.rows import View, check_columns, count_rows
+from ..core.state import derive_seed, is_torch_module
 from ..core.versions import raised
-from .data import View, check_columns, count_rows, data_key, mix
-from .keys import Hasher, Versioned
+from .keys import Hasher, Versioned, data_key
 from .recipe import Recipe
 from .store import Entry, RunStore
 
@@ -145,7 +145,7 @@ def seeds(
     drawn: dict[int, None] = {}
     attempt = 0
     while len(drawn) < n:
-        drawn[mix(seed, attempt)] = None
+        drawn[derive_seed(seed, attempt)] = None
         attempt += 1
     return list(drawn)
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Versioned', 'versioned', 'Hasher', 'digest']
+__all__ = ['Versioned', 'versioned', 'Hasher', 'digest', 'data_key']
 
 # %% ../../nbs/retrain/keys.ipynb #e1fbec65
 import copyreg
@@ -31,6 +31,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.rows import RowReader, is_pair
+from ..core.state import isolated_rng
 from ..core.versions import own_name, raised, released_hashes
 
 # %% ../../nbs/retrain/keys.ipynb #22b7d7e6
@@ -373,3 +375,15 @@ class Hasher:
 def digest(*values: Any) -> str:
     """A hash of data, settings and code that is the same in every process."""
     return Hasher()(*values)
+
+# %% ../../nbs/retrain/keys.ipynb #a9b41217
+def data_key(data: Any, hasher: Hasher) -> str:
+    """A hash of a pair or a dataset."""
+    if data is None or hasattr(data, "cache_key"):
+        return hasher(data)
+    if is_pair(data):
+        return hasher(*data)
+    rows, reader = np.unique(np.linspace(0, len(data) - 1, 256).astype(np.int64)), RowReader(data)
+    with isolated_rng():
+        probes = [Hasher()(reader.item(int(row), 0)) for row in rows]
+    return hasher(probes, Hasher(files=True)(data))

@@ -19,8 +19,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.rows import RowReader
 from ..core.state import is_torch_module, isolated_rng
-from .data import Source
 from .jobs import Job, is_estimator, unwrapped
 from .outputs import as_rows, compute_output, storable
 from .recipe import Recipe
@@ -45,7 +45,7 @@ def _captured(function: Any) -> list[Any]:
 
 def train_model(job: Job) -> Any:
     """Train an estimator's or a function's model. The caller seeds the global generators."""
-    learner, source = unwrapped(job.learner), Source(job.train, job.train_view, job.labels)
+    learner, source = unwrapped(job.learner), RowReader(job.train, job.train_view, job.labels)
     if is_estimator(learner):
         from sklearn.base import clone
 

@@ -19,9 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import to_numpy
-from ..core.models import Classifier, check_class_scores, unwrap
+from ..core.legacy import Classifier, check_class_scores, unwrap
+from ..core.rows import RowReader, count_rows, is_pair
 from ..core.state import evaluating, is_torch_module
-from .data import Source, count_rows, is_pair
 from .jobs import Job, is_estimator, unwrapped
 from .recipe import Recipe
 
@@ -171,7 +171,7 @@ def compute_output(job: Job, model: Any) -> NDArray[Any] | None:
     """Compute `job.output` of a trained model."""
     if job.output is None:
         return None
-    source = Source(job.test, job.test_view)
+    source = RowReader(job.test, job.test_view)
     rows = np.arange(0 if job.test is None else count_rows(job.test, "test"))
     with evaluating(model) if is_torch_module(model) else nullcontext():
         if callable(job.output):

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-from .data import mix
+from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
 from .training import Loop, Pass, logits_of
@@ -100,7 +100,7 @@ class Stack(Loop):
         kind = type(self.optimizer)
         if kind.__name__ not in _ELEMENTWISE or not kind.__module__.startswith("torch.optim"):
             raise _unstackable(
-                f"the optimiser {kind.__name__} may mix the weights of different models"
+                f"the optimiser {kind.__name__} may derive_seed the weights of different models"
             )
         self.template = models[0]
         for parent in list(self.template.modules()):
@@ -196,7 +196,7 @@ class Stack(Loop):
             return x, []
         batches, drawn = [], []
         for job, batch in zip(self.jobs, x, strict=True):
-            self._seed(mix(job.seed, at.step, at.rows.start))
+            self._seed(derive_seed(job.seed, at.step, at.rows.start))
             batches.append(batch if augment is None else augment(batch))
             rates = self._dropout(batches[-1])
             blank = (torch.empty(s, dtype=self.feeds[0].dtype, device=x.device) for _, s in rates)

@@ -22,9 +22,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..core.models import Classifier
+from ..core.legacy import Classifier
 from ..core.progress import progress_bar
-from .data import Source, count_rows, mix, seed_globals
+from ..core.rows import RowReader, count_rows, seed_globals
+from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
 from .learners import Failure
@@ -85,7 +86,7 @@ class Loop:
         self.jobs, self.device = jobs, device
         self.recipe: Recipe = jobs[0].learner
         self.rows = [job.train_rows() for job in jobs]
-        self.feeds = self._feeds([Source(j.train, j.train_view, j.labels) for j in jobs])
+        self.feeds = self._feeds([RowReader(j.train, j.train_view, j.labels) for j in jobs])
         self.model = self.recipe.build(jobs[0].seed).to(device).train()
         if self.recipe.channels_last:
             for tensor in self.model.parameters():
@@ -108,7 +109,7 @@ class Loop:
         self.per_epoch = len(self.bounds) - 1
         self.steps = min(self.recipe.epochs * self.per_epoch, self.recipe.max_steps or 2**62)
 
-    def _feeds(self, sources: list[Source]) -> list[Feed]:
+    def _feeds(self, sources: list[RowReader]) -> list[Feed]:
         first = Feed(sources[0], self.recipe, self.device)
         return [first, *(Feed(source, self.recipe, self.device, first) for source in sources[1:])]
 
@@ -168,7 +169,7 @@ class Loop:
 
     def losses(self, x: Tensor, y: Tensor, at: Pass) -> Tensor:
         """Each job's mean loss on a training batch."""
-        self._seed(mix(self.jobs[0].seed, at.step, at.rows.start))
+        self._seed(derive_seed(self.jobs[0].seed, at.step, at.rows.start))
         outputs = self.forward(x if self.recipe.augment is None else self.recipe.augment(x))
         if self.recipe.loss is not None:
             return self.recipe.loss(outputs, y).reshape(1)
@@ -177,7 +178,7 @@ class Loop:
 
     def epoch(self, epoch: int) -> list[float]:
         """Train for one epoch, and give each job's mean loss."""
-        passes, seeds = self.passes(epoch), [mix(job.seed, epoch) for job in self.jobs]
+        passes, seeds = self.passes(epoch), [derive_seed(job.seed, epoch) for job in self.jobs]
         orders = [
             np.random.default_rng(s).permutation(r) for s, r in zip(seeds, self.rows, strict=True)
         ]
@@ -217,7 +218,9 @@ class Loop:
             self.recipe.micro_batch_size or max(self.recipe.batch_size, 256),
         )
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        batches = Feed(Source(job.test, job.test_view), self.recipe, self.device).batches(parts, 0)
+        batches = Feed(RowReader(job.test, job.test_view), self.recipe, self.device).batches(
+            parts, 0
+        )
         outputs, truth = [], []
         with torch.no_grad():
             for x, y in batches:

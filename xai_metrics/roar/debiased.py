@@ -27,7 +27,7 @@ from xai_metrics.core.checks import (
     check_seed,
     to_numpy,
 )
-from ..core.models import Classifier, unwrap
+from ..core.legacy import Classifier, unwrap
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import evaluating, isolated_rng

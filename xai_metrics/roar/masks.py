@@ -30,8 +30,8 @@ from ..attribution.estimators import Estimator, explain, sobel
 from ..attribution.filling import replace
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.progress import progress_bar
+from ..core.state import derive_seed
 from ..core.versions import raised
-from ..retrain.data import mix
 from ..retrain.keys import digest
 from .splits import Split, StoredMaps, unit_scores
 
@@ -224,7 +224,7 @@ class Rankings:
     files: dict[str, RankFile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.seed = mix(self.seed, self.split.name == "test")
+        self.seed = derive_seed(self.seed, self.split.name == "test")
         self.methods = {CONTROL: None} | {
             name: how if callable(how) else StoredMaps(how, self.split, self.unit, name)
             for name, how in self.methods.items()

@@ -28,10 +28,10 @@ from numpy.typing import ArrayLike, NDArray
 from .. import retrain
 from ..attribution.estimators import Estimator, check_explainable, sobel
 from ..core.checks import as_array, check_flag, check_fractions, check_int, check_seed
-from ..core.models import resolve_device
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
+from ..core.tensors import resolve_device
 from ..core.versions import raised
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor

@@ -32,9 +32,9 @@ from xai_metrics.core.checks import (
     to_numpy,
 )
 from ..core.files import write_atomic
+from ..core.rows import RowReader, check_columns, count_rows, is_pair
 from ..core.state import isolated_rng
 from ..data.image_sets import ImageSet
-from ..retrain.data import Source, check_columns, count_rows, is_pair
 from ..retrain.keys import digest
 
 # %% ../../nbs/roar/splits.ipynb #fc8230b4
@@ -60,7 +60,7 @@ class Split:
     def _check_repeatable(self) -> None:
         rows = np.arange(min(self.n, 16))
         with isolated_rng():
-            first, second = (Source(self.data).read(rows, seed)[0] for seed in (0, 1))
+            first, second = (RowReader(self.data).read(rows, seed)[0] for seed in (0, 1))
         if not np.array_equal(first, second, equal_nan=True):
             raise ValueError(
                 f"{self.name} gives a different item each time it is read, so masks would not fit. "
@@ -69,7 +69,7 @@ class Split:
 
     def _read(self, rows: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
         with isolated_rng():
-            x, y = Source(self.data).read(rows, None)
+            x, y = RowReader(self.data).read(rows, None)
         if is_pair(self.data) and isinstance(self.data[0], pd.DataFrame):
             x = self.data[0].iloc[rows]
         return as_array(x, self.name), y

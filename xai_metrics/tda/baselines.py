@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import as_array, check_int, check_seed, to_numpy
-from ..core.models import Classifier, resolve_device
+from ..core.legacy import Classifier
+from ..core.rows import RowReader, check_columns, count_rows
 from ..core.state import is_torch_module, isolated_rng
-from ..retrain.data import Source, check_columns, count_rows
+from ..core.tensors import resolve_device
 from .matrix import Floats
 
 # %% ../../nbs/tda/baselines.ipynb #8694a78c
@@ -75,7 +76,7 @@ class Similarity:
         n, step, parts = count_rows(data, name), check_int(self.batch_size, "batch_size"), []
         for start in range(0, n, step):
             with isolated_rng():
-                x = Source(data).read(np.arange(start, min(n, start + step)))[0]
+                x = RowReader(data).read(np.arange(start, min(n, start + step)))[0]
             if tapped is not None:
                 tapped.raw(x)
             parts.append(to_numpy(seen[-1] if seen else x).reshape(len(x), -1))

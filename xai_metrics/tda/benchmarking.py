@@ -27,10 +27,10 @@ from ..core.collection import Collection, Table
 from ..core.comparison import compare
 from ..core.progress import progress_bar
 from ..core.result import make_record
+from ..core.rows import check_columns
 from ..core.scores import Scores
 from ..core.storage import load
 from ..retrain import Job, Plan, Recipe, plan, run
-from ..retrain.data import check_columns
 from ..retrain.keys import digest
 from .baselines import RandomScores
 from .lab import Check, Experiment, Explanation, Lab, Scorer, as_pair

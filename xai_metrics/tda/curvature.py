@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..retrain.data import count_rows
+from ..core.rows import count_rows
 from .gradients import Factors, Gradients, flat
 
 # %% ../../nbs/tda/curvature.ipynb #a19536b7

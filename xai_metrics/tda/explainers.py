@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from ..core.checks import check_choice, check_int, check_number, check_seed
+from ..core.rows import count_rows
 from ..retrain import seeds
-from ..retrain.data import count_rows
 from .curvature import exact_whitening, kronecker_whitening, projected_whitening
 from .gradients import VALUES, Factors, Gradients
 from .matrix import Floats

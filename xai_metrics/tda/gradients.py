@@ -20,9 +20,10 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from ..core.checks import check_finite
-from ..core.models import Classifier, resolve_device
+from ..core.legacy import Classifier
+from ..core.rows import RowReader, check_columns, count_rows
 from ..core.state import isolated_rng
-from ..retrain.data import Source, check_columns, count_rows
+from ..core.tensors import resolve_device
 from .matrix import Floats
 
 # %% ../../nbs/tda/gradients.ipynb #8bf1ef56
@@ -84,7 +85,7 @@ class Gradients:
         check_columns(self.train, data)
         for start in range(0, n, step):
             with isolated_rng():
-                x, y = Source(data).read(np.arange(start, min(n, start + step)))
+                x, y = RowReader(data).read(np.arange(start, min(n, start + step)))
             check_finite(x, name)
             if y.dtype.kind not in "biuf" or y.size != len(x) or (y != y.round()).any():
                 raise ValueError(f"{name} must have one class number per row, got {y.ravel()[:3]}")

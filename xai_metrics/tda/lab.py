@@ -18,11 +18,11 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import as_array, check_int, to_numpy
+from ..core.rows import RowReader, count_rows, is_pair
 from ..core.scores import Score
-from ..core.state import is_torch_module, isolated_rng
+from ..core.state import derive_seed, is_torch_module, isolated_rng
 from ..core.stats import wilson
 from ..retrain import Job, Outcome, Recipe, fit, seeds
-from ..retrain.data import Source, count_rows, is_pair, mix
 from ..retrain.outputs import compute_output
 from .baselines import RandomScores
 from .matrix import Array, Mask, as_matrix, check_layout
@@ -35,7 +35,7 @@ Pair = tuple[Any, Array]
 def as_pair(data: Any, name: str) -> Pair:
     """Inputs, as an array or a frame, and labels. A dataset is read into memory."""
     if not is_pair(data):
-        data = Source(data).whole(np.arange(count_rows(data, name)))
+        data = RowReader(data).whole(np.arange(count_rows(data, name)))
     labels = labels_of(data, name)
     return data[0] if isinstance(data[0], pd.DataFrame) else to_numpy(data[0]), labels
 
@@ -157,7 +157,7 @@ class Lab:
         """An explainer's first argument: a model, an ensemble or weighted checkpoints."""
 
         def given(model: Any, number: int) -> Any:
-            return randomized(model, mix(self.seed, 3, number)) if random else model
+            return randomized(model, derive_seed(self.seed, 3, number)) if random else model
 
         if size := _wants(explainer, "ensemble"):
             return [given(self.model(train, m), m) for m in range(1, size + 1)]

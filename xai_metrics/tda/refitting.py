@@ -30,9 +30,9 @@ from xai_metrics.core.checks import (
 )
 from ..core.plots import get_axes
 from ..core.result import Result, make_record
+from ..core.rows import RowReader, count_rows, is_pair
 from ..core.state import isolated_rng
 from ..retrain import Job, Outcome, Recipe, run, seeds
-from ..retrain.data import Source, count_rows, is_pair
 from ..retrain.jobs import is_estimator, unwrapped
 from .datamodeling import margin
 from .matrix import Array, Floats, Mask
@@ -52,7 +52,7 @@ def labels_of(data: Any, name: str) -> Array:
         found = (
             data[1]
             if is_pair(data)
-            else [Source(data).read(row)[1][0] for row in np.arange(n)[:, None]]
+            else [RowReader(data).read(row)[1][0] for row in np.arange(n)[:, None]]
         )
     return as_labels(found, f"the labels of {name}")
 

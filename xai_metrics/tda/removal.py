@@ -20,9 +20,9 @@ from numpy.typing import ArrayLike
 from ..core.checks import as_array, check_int, check_number, check_seed
 from ..core.hashing import fingerprint
 from ..core.result import make_record
+from ..core.rows import count_rows
 from ..core.scores import Score
 from ..retrain import Job, run
-from ..retrain.data import count_rows
 from xai_metrics.tda.matrix import (
     Floats,
     Mask,
