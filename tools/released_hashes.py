@@ -19,6 +19,7 @@ from xai_metrics.retrain import keys
 
 RECORD = Path(__file__).parent.parent / "xai_metrics" / "core" / "released.json"
 PACKAGES = ["attribution", "counterfactual", "data", "eraser", "feat", "roar", "tda"]
+MOVED = {"eraser.patch_groups": "attribution.patch_groups"}
 RECIPES = ["roar.paper", "tda.recipes"]  # their private parts are inside the recipes they return
 
 
@@ -38,8 +39,10 @@ def main():
     for code in released_code():
         if inspect.isfunction(code) or inspect.isclass(code):
             name = f"{code.__module__.split('.')[1]}.{code.__qualname__}"
+            if name == "tda.hit_rate":  # its hash was another in every process
+                continue
             with suppress(TypeError):  # what could not be hashed was never in a key
-                hashes[name] = keys.Hasher()._hash(code).hex()
+                hashes[MOVED.get(name, name)] = keys.Hasher()._hash(code).hex()
     record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
     major, minor, patch = sys.version_info[:3]
     known = {}

@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Estimator', 'sobel', 'paper_explainers', 'explain']
+__all__ = ['Estimator', 'sobel', 'paper_explainers']
 
 # %% ../../nbs/attribution/estimators.ipynb #7a6bc262
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -19,17 +19,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from xai_metrics.core.checks import (
-    as_array,
-    check_choice,
-    check_flag,
-    check_int,
-    check_number,
-    check_seed,
-    to_numpy,
-)
-from ..core.legacy import Classifier
-from ..core.state import evaluating, isolated_rng
+from .adapters.captum import ClassScores
+from .explainers import explain
+from .requests import Explained, Request
+from ..core.checks import as_array, check_choice, check_flag, check_int, check_number
+from ..core.models import Model
+from ..core.state import is_tensor
 
 # %% ../../nbs/attribution/estimators.ipynb #c74ddcd2
 @dataclass(frozen=True)
@@ -56,14 +51,26 @@ class Estimator:
         check_choice(self.ensemble, "ensemble", tuple(_ENSEMBLES.values()))
         check_int(self.samples, "samples", low=2 if self.ensemble == "vargrad" else 1)
         check_int(self.steps, "steps", low=2)
-        for name, low in (("noise", 0), ("baseline", -np.inf)):
-            check_number(
-                getattr(self, name), name, low=low, high=np.inf, open_low=low < 0, open_high=True
-            )
+        check_number(self.noise, "noise", low=0)
+        check_number(self.baseline, "baseline")
         check_flag(self.squared, "squared")
 
     def __call__(self, model: Any, x: ArrayLike, target: ArrayLike | None = None) -> NDArray[Any]:
         return explain(model, x, {"estimator": self}, target=target)["estimator"]
+
+    def _adapted(self, name: str, request: Request) -> Explained:
+        check_explainable(request.model, name, self)
+        scores, x = ClassScores(request, name), request.inputs()
+        if not (is_tensor(x) and x.is_floating_point()):
+            raise TypeError(f"{name} needs gradients, so one input of floating-point numbers")
+        target, power = request.for_model(request.target), 2 if self.squared else 1
+        if self.ensemble == "none":
+            return Explained(_base(scores, x, target, self) ** power, "target")
+        shared = replace(self, ensemble="smoothgrad", squared=False)
+        if shared not in request.shared:
+            keys = [[request.seed, int(row)] for row in request.rows]
+            request.shared[shared] = _ensembles(scores, x, target, shared, keys)
+        return Explained(request.shared[shared][self.ensemble] ** power, "target")
 
 
 _BASES = {"GRAD": "gradient", "IG": "integrated_gradients", "GB": "guided_backprop"}
@@ -97,7 +104,8 @@ def paper_explainers(
         for name, base in _BASES.items()
     }
     choices, chosen = ("Sobel", *known), dict[str, Callable[..., Any]]()
-    for name in choices if names is None else [names] if isinstance(names, str) else names:
+    names = [names] if isinstance(names, str) else names
+    for name in choices if names is None else names:
         if check_choice(name, "names", choices) == "Sobel":
             chosen[name] = sobel
         else:
@@ -105,34 +113,23 @@ def paper_explainers(
     return chosen
 
 # %% ../../nbs/attribution/estimators.ipynb #67be9890
-class _Logits(torch.nn.Module):
-    """Gives a model with one logit a column for each of its two classes."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        output = self.model(x)
-        logits: torch.Tensor = getattr(output, "logits", output).reshape(len(x), -1)
-        return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
-
-
 def check_explainable(model: Any, name: str, explainer: Any) -> None:
     """Refuse an estimator that cannot work on this model."""
     if not isinstance(explainer, Estimator):
         return
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"{name!r} needs gradients, so a torch model; got {type(model).__name__}")
+    if not isinstance(model := model.model if isinstance(model, Model) else model, torch.nn.Module):
+        raise TypeError(f"{name} needs gradients, so a torch model; got {type(model).__name__}")
     has_relu = any(isinstance(module, torch.nn.ReLU) for module in model.modules())
     if explainer.base == "guided_backprop" and not has_relu:
-        raise ValueError(f"{name!r} acts on torch.nn.ReLU modules, and the model has none")
+        raise ValueError(f"{name} acts on torch.nn.ReLU modules, and the model has none")
 
 
-def _base(model: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator) -> NDArray[np.float64]:
+def _base(
+    logits: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator
+) -> NDArray[np.float64]:
     from captum.attr import GuidedBackprop, IntegratedGradients, Saliency
 
-    x, logits = x.detach().clone().requires_grad_(), _Logits(model)
+    x = x.detach().clone().requires_grad_()
     if how.base == "gradient":
         maps = Saliency(logits).attribute(x, target, abs=False)
     elif how.base == "integrated_gradients":
@@ -167,82 +164,3 @@ def _ensembles(
         spread += change * (maps - mean)
     variance = spread / how.samples
     return {"smoothgrad": mean, "smoothgrad_squared": variance + mean**2, "vargrad": variance}
-
-
-def _arguments(model: Any, x: Any, target: ArrayLike | None) -> tuple[Any, Any]:
-    """The batch and its targets, as an explainer of this model takes them."""
-    if isinstance(model, torch.nn.Module):
-        like = next((p for p in model.parameters() if p.is_floating_point()), torch.zeros(0))
-        x = torch.tensor(np.ascontiguousarray(as_array(x, "x"))).to(like)
-        with torch.no_grad():
-            logits = _Logits(model)(x.clone())
-        if not logits.isfinite().all():
-            raise ValueError("model must return finite logits; got NaN or infinity")
-        in_range = logits.shape[1] == 2 and logits[:, 1].min() >= 0 and logits.max() <= 1 + 1e-6
-        if target is None and in_range and Classifier(model).gives_probabilities(x):
-            target = (logits[:, 1] > 0.5).long()
-        positions = _positions(logits.argmax(1) if target is None else target, len(x))
-        check_int(int(positions.max()), "target", low=0, high=logits.shape[1] - 1)
-        return x, torch.tensor(positions, device=x.device)
-    if target is None and model is not None:
-        flatten = hasattr(model, "n_features_in_") and np.ndim(x) > 2
-        target = Classifier(model).labels(np.reshape(x, (len(x), -1)) if flatten else x)
-        if hasattr(model, "classes_"):
-            target = (np.asarray(target)[:, None] == np.asarray(model.classes_)).argmax(axis=1)
-        return x, target
-    return x, None if target is None else _positions(target, len(x))
-
-
-def _positions(target: ArrayLike, n: int) -> NDArray[np.int64]:
-    values = to_numpy(target)
-    if values.dtype.kind not in "iu" or values.shape not in ((), (n,)) or values.min() < 0:
-        raise ValueError(f"target must be one class position, or {n} of them; got {target!r}")
-    return np.broadcast_to(values, n).astype(np.int64)
-
-
-def _call(explainer: Any, model: Any, x: Any, target: Any) -> NDArray[Any]:
-    """Run a user's explainer on private copies of the batch."""
-    if isinstance(x, torch.Tensor):
-        x, target = x.clone(), target.clone()
-    else:
-        x = x.copy() if hasattr(x, "copy") else x
-    if isinstance(explainer, type) and hasattr(explainer, "attribute"):
-        return to_numpy(explainer(_Logits(model)).attribute(x.requires_grad_(), target=target))
-    return to_numpy(explainer(model, x, target))
-
-# %% ../../nbs/attribution/estimators.ipynb #f7c1380a
-def explain(
-    model: Any,
-    x: ArrayLike,  # one batch
-    explainers: Mapping[str, Callable[..., Any]],
-    *,
-    target: ArrayLike | None = None,  # class positions; default the predicted class
-    rows: ArrayLike | None = None,  # each row's number in its dataset; default 0, 1, ...
-    seed: int = 0,
-) -> dict[str, NDArray[Any]]:
-    """Each explainer's attributions for one batch."""
-    for name, explainer in explainers.items():
-        check_explainable(model, name, explainer)
-    n = len(as_array(x, "x"))
-    numbers = np.arange(n) if rows is None else as_array(rows, "rows", ndim=1)
-    if len(numbers) != n:
-        raise ValueError(f"rows must hold {n} numbers, one per row of x; got {len(numbers)}")
-    keys = [[check_seed(seed), int(row)] for row in numbers]
-    own_seed = int(np.random.SeedSequence(keys[0]).generate_state(1)[0])
-    results, passes = {}, dict[Estimator, dict[str, NDArray[np.float64]]]()
-    with evaluating(model), torch.enable_grad():
-        with isolated_rng(own_seed):
-            batch, classes = _arguments(model, x, target)
-        for name, how in explainers.items():
-            with isolated_rng(own_seed):
-                if not isinstance(how, Estimator):
-                    maps = _call(how, model, batch, classes)
-                elif how.ensemble == "none":
-                    maps = _base(model, batch, classes, how) ** (1 + how.squared)
-                else:
-                    shared = replace(how, ensemble="smoothgrad", squared=False)
-                    if shared not in passes:
-                        passes[shared] = _ensembles(model, batch, classes, shared, keys)
-                    maps = passes[shared][how.ensemble] ** (1 + how.squared)
-            results[name] = as_array(maps, f"the attributions of {name!r}")
-    return results

@@ -6,15 +6,18 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['removal_count', 'rank_rows']
+__all__ = ['CONTROL', 'CONTROL_STREAM', 'FILL_NOISE', 'METRIC_NOISE', 'removal_count', 'keyed_uniform', 'keyed_normal',
+           'rank_rows']
 
 # %% ../../nbs/attribution/ranking.ipynb #75b9260c
+import math
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from ..core.state import split_mix
 
@@ -49,6 +52,12 @@ def removal_count(
     return np.asarray((product + (bottom - 1 if rounding == "ceil" else 0)) // bottom, np.int64)
 
 # %% ../../nbs/attribution/ranking.ipynb #a0174105
+CONTROL = "random"  # the name of the control
+CONTROL_STREAM = 1
+FILL_NOISE = 2  # plus the input's position
+METRIC_NOISE = 2**32  # plus a checksum of the metric's name and the draw
+
+
 def keyed_uniform(
     rows: ArrayLike,  # each row's index in the whole dataset
     n: int,  # positions per row
@@ -65,6 +74,20 @@ def keyed_uniform(
         row_keys[:, None] + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     )
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
+
+# %% ../../nbs/attribution/ranking.ipynb #5a34ca44
+def keyed_normal(
+    shape: tuple[int, ...],
+    *,
+    start: int,  # the first row's index in the dataset
+    seed: int,
+    stream: int,
+    mask: NDArray[np.bool_] | None = None,  # rows by positions; False does not use up a number
+) -> NDArray[np.float64]:
+    """Standard normal noise that depends only on the seed, the row and the position."""
+    rows = np.arange(start, start + shape[0])
+    uniform = keyed_uniform(rows, math.prod(shape[1:]), seed=seed, stream=stream, mask=mask)
+    return np.asarray(special.ndtri(uniform).reshape(shape))
 
 # %% ../../nbs/attribution/ranking.ipynb #4cc6a204
 def _ascending(scores: ArrayLike, mask: NDArray[np.bool_] | None) -> NDArray[Any]:

@@ -63,15 +63,19 @@ def _other_model(a: list[float], b: list[float]) -> bool:
     return len(a) != len(b) or not np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
 
 
-def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
-    """A warning in words, if the methods were not scored in the same way."""
-    records = [next(iter(scores.values())).record for scores in results.values()]
+def _unlike(records: list[dict[str, Any]]) -> list[str]:
     settings = [record.get("settings", {}) for record in records]
     names = dict.fromkeys(name for each in settings for name in each if name not in _MAY_DIFFER)
     unlike = [name for name in names if _differ([each[name] for each in settings if name in each])]
     models = [record["model"] for record in records if "model" in record]
-    if any(_other_model(models[0], model) for model in models[1:]):
-        unlike.insert(0, "models")
+    return ["models", *unlike] if any(_other_model(models[0], m) for m in models) else unlike
+
+
+def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
+    """A warning in words, if the methods were not scored in the same way."""
+    unlike: dict[str, None] = {}
+    for metric in next(iter(results.values())):
+        unlike |= dict.fromkeys(_unlike([scores[metric].record for scores in results.values()]))
     if not unlike:
         return []
     return [

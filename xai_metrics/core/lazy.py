@@ -9,22 +9,23 @@ from __future__ import annotations
 __all__ = ['on_first_use']
 
 # %% ../../nbs/core/lazy.ipynb #fa81e9ff
+import ast
+import inspect
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 # %% ../../nbs/core/lazy.ipynb #27113769
-def on_first_use(
-    package: str,
-    **modules: list[str],  # each of the package's modules, with the names that it gives
-) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of a package that imports these modules on first use."""
-    homes = {name: module for module, names in modules.items() for name in names}
+def on_first_use(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` of a package that makes those imports on first use."""
+    nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    homes = {alias.name: str(node.module) for node in imports for alias in node.names}
 
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{homes[name]}"), name)
+        return getattr(import_module(homes[name]), name)
 
     return find, lambda: list(sys.modules[package].__all__)

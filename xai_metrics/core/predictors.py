@@ -179,9 +179,14 @@ class Predictor(Caller):
             raise ValueError(f"threshold must be a probability, from 0 to 1; got {self.threshold}")
 
     @property
+    def exclusive(self) -> bool:
+        """Whether the model scores classes, of which each row has one."""
+        return self.kind != "values" and not self.multilabel
+
+    @property
     def one_output(self) -> bool:
         """Whether the model's single column stands for two classes."""
-        return self.width == 1 and self.kind != "values" and not self.multilabel
+        return self.width == 1 and self.exclusive
 
     def read(self, table: Any, scale: str = "probability") -> NDArray[np.float64]:
         """What `raw` gave, as rows by classes: each one's "probability", or the model's "output".

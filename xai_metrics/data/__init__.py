@@ -14,11 +14,4 @@ if TYPE_CHECKING:
 __all__ = ["load_images", "load_model", "load_rationales", "load_table", "read_table"]
 
 # Reading a table must not import torch.
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    images=["load_images"],
-    reading=["read_table"],
-    tables=["load_table"],
-    text=["load_rationales"],
-    user_model=["load_model"],
-)
+__getattr__, __dir__ = on_first_use(__name__)

@@ -4,22 +4,22 @@ from typing import TYPE_CHECKING
 
 from xai_metrics.core.lazy import on_first_use
 from xai_metrics.eraser.agreement import rationale_agreement
-from xai_metrics.eraser.engine import patch_groups
-from xai_metrics.eraser.explainers import explain_words
+from xai_metrics.attribution.units import patch_groups
+from xai_metrics.eraser.words import explain_words
 from xai_metrics.eraser.metrics import faithfulness
 from xai_metrics.eraser.official import score_files
 from xai_metrics.eraser.pictures import plot_heatmaps, plot_words
 
 if TYPE_CHECKING:
-    from xai_metrics.eraser.evaluator import Evaluator, evaluate_attribution
-    from xai_metrics.eraser.predictions import (
+    from xai_metrics.eraser.pyhealth.evaluator import Evaluator, evaluate_attribution
+    from xai_metrics.eraser.pyhealth.predictions import (
         SampleClass,
         SampleFilterFn,
         default_sample_filter,
         get_model_predictions,
         threshold_sample_filter,
     )
-    from xai_metrics.eraser.removal import (
+    from xai_metrics.eraser.pyhealth.removal import (
         ComprehensivenessMetric,
         RemovalBasedMetric,
         SufficiencyMetric,
@@ -46,15 +46,4 @@ __all__ = [
 ]
 
 # PyHealth's names need torch.
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    evaluator=["Evaluator", "evaluate_attribution"],
-    predictions=[
-        "SampleClass",
-        "SampleFilterFn",
-        "default_sample_filter",
-        "get_model_predictions",
-        "threshold_sample_filter",
-    ],
-    removal=["ComprehensivenessMetric", "RemovalBasedMetric", "SufficiencyMetric"],
-)
+__getattr__, __dir__ = on_first_use(__name__)

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from ..attribution.maps import ragged
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.checks import as_mask, check_choice, check_int, check_number, check_seed
 from ..core.hashing import fingerprint
 from ..core.result import make_record
 from ..core.scores import Score, Scores
-from .alignment import ragged
 
 # %% ../../nbs/eraser/agreement.ipynb #fa299ad9
 def span_hits(

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..attribution.maps import check_word_counts, ragged
+from ..attribution.text import is_text
 from ..core.checks import as_array, check_int, check_shape
 from ..core.plots import plain
-from .alignment import check_word_counts, ragged
-from .tokens import is_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

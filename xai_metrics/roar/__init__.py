@@ -33,10 +33,4 @@ __all__ = [
 ]
 
 # Loading a saved result must not import torch.
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    debiased=["road"],
-    imputation=["impute_linear"],
-    paper=["beside_published", "cnn_recipe", "published", "resnet50_recipe", "sixteen_features"],
-    protocol=["explained_model", "plan", "roar"],
-)
+__getattr__, __dir__ = on_first_use(__name__)

@@ -26,8 +26,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from ..attribution.estimators import Estimator, explain, sobel
-from ..attribution.filling import replace
+from ..attribution.batches import fill_where
+from ..attribution.estimators import Estimator, sobel
+from ..attribution.explainers import explain
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.progress import progress_bar
 from ..core.state import derive_seed
@@ -168,7 +169,7 @@ class Removal:
         kind = np.result_type(x, np.float32)
         if self.fill is None:
             return np.broadcast_to(self.removed(rows), x.shape).astype(kind)
-        return replace(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
+        return fill_where(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
 
     def cache_key(self) -> tuple[Any, ...]:
         """What decides the view. With all or nothing removed, the ranking does not."""

@@ -75,9 +75,4 @@ __all__ = [
 ]
 
 # These need torch, and the array metrics do not.
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    explainers=["TRAK", "GradientCosine", "GradientDot", "Influence", "TracIn"],
-    patching=["tail_patch"],
-    recipes=["reference_recipe"],
-)
+__getattr__, __dir__ = on_first_use(__name__)

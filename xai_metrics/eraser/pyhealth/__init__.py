@@ -1,0 +1,1 @@
+"""The drop-in for PyHealth's interpretability metrics."""
