@@ -5,7 +5,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from xai_metrics.data.sources import Source, locate, unpack
+from xai_metrics.data.sources import DataFile, locate, unpack
 
 CONTENT = b"a,b\n1,2\n"
 
@@ -24,7 +24,7 @@ def url(tmp_path, monkeypatch):
 
 
 def test_a_download_is_checked_and_kept(url, tmp_path):
-    source = Source("t.csv", url, hashlib.sha256(CONTENT).hexdigest())
+    source = DataFile("t.csv", url, hashlib.sha256(CONTENT).hexdigest())
     assert locate(source).read_bytes() == CONTENT
     (tmp_path / "served.csv").unlink()
     assert locate(source) == tmp_path / "cache" / "t.csv"
@@ -32,14 +32,14 @@ def test_a_download_is_checked_and_kept(url, tmp_path):
 
 def test_a_wrong_download_is_not_kept(url, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"(?s)does not match.*Put t\.csv in"):
-        locate(Source("t.csv", url, "0" * 64))
+        locate(DataFile("t.csv", url, "0" * 64))
     assert not (tmp_path / "cache" / "t.csv").exists()
 
 
 def test_a_file_in_data_dir_is_used_as_it_is(url, tmp_path):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables" / "t.csv").write_text("mine")
-    assert locate(Source("t.csv", url, "0" * 64), tmp_path).read_text() == "mine"
+    assert locate(DataFile("t.csv", url, "0" * 64), tmp_path).read_text() == "mine"
 
 
 def test_a_broken_archive_is_named(url, tmp_path):

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Source', 'cache_dir', 'file_hash', 'find', 'locate', 'unpack']
+__all__ = ['DataFile', 'cache_dir', 'file_hash', 'find', 'locate', 'unpack']
 
 # %% ../../nbs/data/sources.ipynb #f62e4ce9
 import hashlib
@@ -23,7 +23,7 @@ from ..core.files import PathLike
 
 # %% ../../nbs/data/sources.ipynb #6da13add
 @dataclass(frozen=True)
-class Source:
+class DataFile:
     """A data file. It is downloaded only if both `url` and `sha256` are known."""
 
     filename: str
@@ -56,7 +56,7 @@ def find(name: str, data_dir: PathLike | None = None) -> Path | None:
     return next((path for path in candidates if os.path.exists(path)), None)
 
 # %% ../../nbs/data/sources.ipynb #d108e833
-def locate(source: Source, data_dir: PathLike | None = None) -> Path:
+def locate(source: DataFile, data_dir: PathLike | None = None) -> Path:
     """The path of a data file, or an error that says what to put where."""
     if found := find(source.filename, data_dir):
         return found

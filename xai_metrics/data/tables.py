@@ -15,12 +15,12 @@ from pathlib import Path
 import pandas as pd
 
 from ..core.checks import check_choice
-from .sources import Source, file_hash, locate
+from .sources import DataFile, file_hash, locate
 
 # %% ../../nbs/data/tables.ipynb #5403531d
 @dataclass(frozen=True)
 class _Entry:
-    source: Source
+    source: DataFile
     target: str
     credit: str
     terms: str
@@ -32,15 +32,15 @@ class _Entry:
     complete_only: bool = False
 
 
-def _carla(name: str, sha256: str) -> Source:
+def _carla(name: str, sha256: str) -> DataFile:
     commit = "2d56677095bd11deba5d8e3731f8941b95e0a880"
     url = f"https://raw.githubusercontent.com/carla-recourse/cf-data/{commit}/{name}.csv"
-    return Source(f"{name}.csv", url, sha256, "the repository carla-recourse/cf-data on GitHub")
+    return DataFile(f"{name}.csv", url, sha256, "the repository carla-recourse/cf-data on GitHub")
 
 
-def _pmlb(name: str, sha256: str) -> Source:
+def _pmlb(name: str, sha256: str) -> DataFile:
     url = f"https://github.com/EpistasisLab/pmlb/raw/master/datasets/{name}/{name}.tsv.gz"
-    return Source(f"{name}.tsv.gz", url, sha256, "the repository EpistasisLab/pmlb on GitHub")
+    return DataFile(f"{name}.tsv.gz", url, sha256, "the repository EpistasisLab/pmlb on GitHub")
 
 # %% ../../nbs/data/tables.ipynb #69eb5b0b
 _ENTRIES = {

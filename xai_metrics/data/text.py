@@ -22,10 +22,10 @@ from ..core.checks import check_number
 from .annotations import Folder, plain_label
 from .grids import name_key
 from .reading import read_table
-from .sources import Source, file_hash, find, locate
+from .sources import DataFile, file_hash, find, locate
 
 # %% ../../nbs/data/text.ipynb #de29cdb8
-_SST = Source(
+_SST = DataFile(
     "sst_rationales.csv",
     "https://raw.githubusercontent.com/terne/Being_Right_for_Whose_Right_Reasons/"
     "bbdc49a9d61b54c9948f6fd8c036be4df6f091f1/data/all/SST_annot_after_processing.csv",
