@@ -235,3 +235,15 @@ def test_a_misspelt_field_is_named(folder):
         del record["rationales"]
     with pytest.warns(UserWarning, match="'rationale' is not read; is it 'rationales'"):
         score_files(folder, "test", records)
+
+
+def test_invisible_tokens_keep_their_place_and_code_pages_are_refused(tmp_path):
+    evidence = {"docid": "d", "start_token": 2, "end_token": 3}
+    annotation = {"annotation_id": "a", "classification": "yes", "evidences": [[evidence]]}
+    (tmp_path / "test.jsonl").write_text(json.dumps(annotation))
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs" / "d").write_bytes("\u200b \ufeff café".encode("utf-8-sig"))
+    assert load_rationales(tmp_path)["rationale"][0].tolist() == [False, False, True]
+    (tmp_path / "docs" / "d").write_bytes("a good\ncafé".encode("cp1252"))
+    with pytest.raises(ValueError, match="d, line 2 is not valid utf-8: save it as UTF-8"):
+        load_rationales(tmp_path)

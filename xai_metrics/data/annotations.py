@@ -10,7 +10,6 @@ __all__ = ['UNKNOWN', 'read_records', 'required', 'name_in', 'plain_label', 'spa
            'by_annotation', 'Folder']
 
 # %% ../../nbs/data/annotations.ipynb #3f5253a0
-import codecs
 import json
 import os
 import re
@@ -25,16 +24,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .decoding import decode
+
 # %% ../../nbs/data/annotations.ipynb #f629314c
 def _text(path: Path) -> str:
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line} is not UTF-8: save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return decode(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
+    except ValueError as error:
+        raise ValueError(f"{path}, {error}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -25,7 +25,8 @@ import pandas as pd
 
 from ..core.checks import check_choice, check_int
 from .cells import Column, Style, is_blank, is_number
-from .grids import Grid, check_size, decode, name_key, text_grid, workbook_grid
+from .decoding import decode
+from .grids import Grid, check_size, name_key, text_grid, workbook_grid
 
 # %% ../../nbs/data/reading.ipynb #89921f68
 _TOP = 200  # rows in which to look for the header
@@ -173,7 +174,6 @@ def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
 def _frame(
     grid: Grid, at: int, decimal: str | None, text: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
-
     columns = _columns(grid.rows[at], _body(grid, at, notes), notes)
     kept = _spellings([column.name for column in columns], text)
     style = Style.of([c for c in columns if c.name not in kept], grid.separator, decimal)
@@ -200,9 +200,6 @@ def _contents(path: Path, max_bytes: int) -> bytes:
     check_size(path.stat().st_size, max_bytes, "the file")
     data = path.read_bytes()
     if data.startswith(b"\x1f\x8b"):
-        check_size(
-            int.from_bytes(data[-4:], "little"), max_bytes, "unpacked, it (unless cut short)"
-        )
         with gzip.open(io.BytesIO(data)) as stream:
             data = stream.read(max_bytes + 1)
         check_size(len(data), max_bytes, "unpacked, it")
