@@ -6,7 +6,6 @@ from pathlib import Path
 
 import xai_metrics as xm
 from xai_metrics.cli.parameters import PROFILES, profile_parameters
-from xai_metrics.core.markup import section_html
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = {
@@ -54,7 +53,7 @@ def results_page(family: str) -> str:
         "*low* and *high* are the ends of a 95% interval.\n",
     ]
     for title, result in results.items():
-        lines += [f"## {literal(title)}\n", raw(section_html(title, result, 2))]
+        lines += [f"## {literal(title)}\n", raw(result._section_html(title, 2))]
     record = escape(json.dumps(results.record, indent=1, default=str))
     folded = f"<details><summary>The whole record</summary><pre>{record}</pre></details>"
     return "\n".join([*lines, "## Parameters and versions\n", raw(folded)])

@@ -12,6 +12,7 @@ __all__ = ['Table', 'Picture', 'Collection']
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from html import escape
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .files import PathLike, with_index_as_columns, write_atomic
-from .markup import sections_html, show
+from .markup import record_html, show
 from .plots import get_axes, plain, to_png
 from .result import Result
 
@@ -157,4 +158,14 @@ class Collection(Result, Mapping[str, Any], kind="core.Collection"):
         return "\n\n".join(f"{title}\n{result!r}" for title, result in self.items())
 
     def _repr_html_(self) -> str:
-        return sections_html(self, 3)
+        return self._members_html(3)
+
+    def _section_html(self, title: str, depth: int) -> str:
+        return self._members_html(depth + 1) + record_html(self.record)
+
+    def _members_html(self, depth: int) -> str:
+        tag = f"h{min(depth, 6)}"
+        return "\n".join(
+            f"<{tag}>{escape(title)}</{tag}>{result._section_html(title, depth)}"
+            for title, result in self.items()
+        )

@@ -6,22 +6,19 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['show', 'table_html', 'body_html', 'section_html', 'sections_html']
+__all__ = ['show', 'table_html', 'body_html', 'image_html', 'record_html']
 
 # %% ../../nbs/core/markup.ipynb #f13f28f1
 import base64
 import pprint
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .files import with_index_as_columns
-
-if TYPE_CHECKING:
-    from xai_metrics.core.result import Result
 
 # %% ../../nbs/core/markup.ipynb #9fb29051
 def show(value: Any) -> str:
@@ -34,9 +31,10 @@ def show(value: Any) -> str:
 
 # %% ../../nbs/core/markup.ipynb #26b7f8a9
 def _cell(value: Any) -> str:
-    # A number such as 1e-20 must not break at its minus sign.
-    whole = isinstance(value, float | np.floating) and "-" in show(value)
-    return f"<td{' nowrap' * whole}>{escape(show(value))}</td>"
+    text = escape(show(value))
+    if isinstance(value, float | np.floating) and "-" in text:
+        return f"<td nowrap>{text}</td>"  # 1e-20 must not break at its minus sign
+    return f"<td>{text}</td>"
 
 
 def table_html(frame: pd.DataFrame) -> str:
@@ -58,39 +56,31 @@ def _folded(caption: str, content: str) -> str:
     return f"<details><summary>{escape(caption)}</summary>{content}</details>"
 
 
-def body_html(result: Result, figure: str = "") -> str:
+def body_html(findings: Iterable[str], tables: Mapping[str, pd.DataFrame], figure: str = "") -> str:
     """Findings, a figure if given, and tables, of which long ones are folded."""
-    parts = [f"<p>{escape(sentence)}</p>" for sentence in result.summary()] + [figure]
-    tables = result.tables()
+    parts = [f"<p>{escape(sentence)}</p>" for sentence in findings] + [figure]
     for caption, frame in tables.items():
         if len(frame) > (24 if len(tables) > 1 else 60):
             parts.append(_folded(f"{caption or 'Table'}: {len(frame)} rows", table_html(frame)))
+        elif caption:
+            parts.append(f"<p><b>{escape(caption)}</b></p>{table_html(frame)}")
         else:
-            parts += [f"<p><b>{escape(caption)}</b></p>"] * bool(caption) + [table_html(frame)]
+            parts.append(table_html(frame))
     # These classes keep Jupyter from reading dollar signs as formulas.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
-# %% ../../nbs/core/markup.ipynb #2472ab97
-def section_html(title: str, result: Result, depth: int) -> str:
-    """What stands under a result's heading of level `depth`."""
-    if isinstance(result, Mapping) and result._kind == "core.Collection":
-        body = sections_html(result, depth + 1)
-    elif image := result.png():
-        source = f"data:image/png;base64,{base64.b64encode(image).decode()}"
-        figure = f'<img alt="{escape(title)}" style="max-width:100%" src="{source}">'
-        body = body_html(result, figure)
-    else:
-        body = body_html(result)
-    if not result.record.get("settings"):
-        return body
-    record = pprint.pformat(result.record, width=100, compact=True, sort_dicts=False)
-    return body + _folded("Settings and versions", f"<pre>{escape(record)}</pre>")
+# %% ../../nbs/core/markup.ipynb #1b7a667c
+def image_html(title: str, png: bytes | None) -> str:
+    """A PNG file's bytes as an image, or nothing."""
+    if not png:
+        return ""
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img alt="{escape(title)}" style="max-width:100%" src="{source}">'
 
 
-def sections_html(results: Mapping[str, Result], depth: int) -> str:
-    """Each result under a heading of level `depth`."""
-    tag = f"h{min(depth, 6)}"
-    return "\n".join(
-        f"<{tag}>{escape(title)}</{tag}>{section_html(title, result, depth)}"
-        for title, result in results.items()
-    )
+def record_html(record: Mapping[str, Any]) -> str:
+    """A result's record, folded, or nothing if it has no settings."""
+    if not record.get("settings"):
+        return ""
+    text = pprint.pformat(record, width=100, compact=True, sort_dicts=False)
+    return _folded("Settings and versions", f"<pre>{escape(text)}</pre>")

@@ -15,7 +15,6 @@ from typing import Any
 
 from .collection import Collection
 from .files import PathLike, write_atomic
-from .markup import section_html
 
 # %% ../../nbs/core/report.ipynb #017ff876
 _PAGE = """<!doctype html>
@@ -62,6 +61,6 @@ def report(
     if (suffix := Path(path).suffix.lower()) not in ("", ".html", ".htm"):
         raise ValueError(f"path must end in .html, as a report is HTML; got {suffix}")
 
-    sections = {name: section_html(name, item, 2) for name, item in Collection(results).items()}
+    sections = {name: item._section_html(name, 2) for name, item in Collection(results).items()}
     page = Environment(autoescape=True).from_string(_PAGE)
     return write_atomic(path, page.render(title=title, sections=sections))

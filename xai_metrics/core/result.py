@@ -24,7 +24,7 @@ from . import storage
 from .files import PathLike, write_csv
 from .frames import as_pandas, is_sparse
 from .hashing import fingerprint
-from .markup import body_html, show
+from .markup import body_html, image_html, record_html, show
 from .plots import to_png
 from .storage import Stored
 
@@ -124,4 +124,9 @@ class Result(Stored):
         return "\n".join(tables + self.summary())
 
     def _repr_html_(self) -> str:
-        return body_html(self)
+        return body_html(self.summary(), self.tables())
+
+    def _section_html(self, title: str, depth: int) -> str:
+        """What stands in a report under this result's heading of level `depth`."""
+        figure = image_html(title, self.png())
+        return body_html(self.summary(), self.tables(), figure) + record_html(self.record)
