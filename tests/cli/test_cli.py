@@ -56,6 +56,17 @@ def test_profiles_fit_their_notebook(family):
     assert standard and paper
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_parameters_are_read_as_python_reads_them(family):
+    """Papermill skips a line with a second equals sign, and cuts a default at a hash sign."""
+    cells = nbformat.read(parameters.notebook_path(family), 4).cells
+    (cell,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    defaults = {}
+    exec(cell.source, {}, defaults)
+    defaults.pop("__annotations__", None)
+    assert {name: parameter.default for name, parameter in declared(family).items()} == defaults
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [

@@ -103,10 +103,8 @@ def _replicate(arguments: argparse.Namespace) -> int:
             raise ValueError(f"parameter {name} is set by {flag}")
     if out.exists() and not out.is_dir():
         raise ValueError(f"--out must be a folder, got the file {out}")
-    failures = {}
-    for family, parameters in resolve(
-        arguments.families or [*FAMILIES], profile, overrides
-    ).items():
+    families, failures = arguments.families or [*FAMILIES], {}
+    for family, parameters in resolve(families, profile, overrides).items():
         print(f"{family} ({profile})", flush=True)
         try:
             if arguments.dry_run:

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FAMILIES', 'PROFILES', 'bundled', 'notebook_path', 'Parameter', 'declared', 'convert', 'profile_parameters',
-           'resolve']
+__all__ = ['FAMILIES', 'PROFILES', 'bundled', 'notebook_path', 'for_papermill', 'Parameter', 'declared', 'convert',
+           'profile_parameters', 'resolve']
 
 # %% ../../nbs/cli/parameters.ipynb #e9290cd2
 import ast
@@ -44,6 +44,11 @@ def notebook_path(family: str) -> Path:
     """A family's replication notebook."""
     return bundled(f"nbs/replication/{family}.ipynb")
 
+
+def for_papermill(path: Path) -> str:
+    """A path with its braces escaped, since papermill reads it as a format string."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
 # %% ../../nbs/cli/parameters.ipynb #f699f295
 @dataclass(frozen=True)
 class Parameter:
@@ -56,19 +61,12 @@ class Parameter:
 
 def declared(family: str) -> dict[str, Parameter]:
     """The parameters of a family's notebook."""
-    cells = json.loads(notebook_path(family).read_bytes())["cells"]
-    cell = next(cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
-    source = "".join(cell["source"])
-    parameters = {}
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.AnnAssign) and node.value:
-            line = source.splitlines()[(node.end_lineno or node.lineno) - 1]
-            comment = line.encode()[node.end_col_offset :].decode().strip("# ")
-            parameter = Parameter(
-                ast.unparse(node.annotation), ast.literal_eval(node.value), comment
-            )
-            parameters[ast.unparse(node.target)] = parameter
-    return parameters
+    from papermill import inspect_notebook
+
+    return {
+        name: Parameter(line["inferred_type_name"], ast.literal_eval(line["default"]), line["help"])
+        for name, line in inspect_notebook(for_papermill(notebook_path(family))).items()
+    }
 
 # %% ../../nbs/cli/parameters.ipynb #639d3e49
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

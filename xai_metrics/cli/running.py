@@ -25,7 +25,7 @@ from typing import Any
 
 import pandas as pd
 
-from .parameters import FAMILIES, declared, notebook_path
+from .parameters import FAMILIES, declared, for_papermill, notebook_path
 from ..core.collection import Collection, Table
 from ..core.report import report
 from ..core.storage import load
@@ -73,8 +73,8 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
 
     try:
         papermill.execute_notebook(
-            # Papermill reads both paths as format strings.
-            *(str(path).replace("{", "{{").replace("}", "}}") for path in (source, target)),
+            for_papermill(source),
+            for_papermill(target),
             dict(parameters),
             progress_bar=False,
             stderr_file=sys.stderr,
@@ -109,8 +109,11 @@ def plan(family: str, parameters: Mapping[str, Any], out: Path) -> str:
 
 # %% ../../nbs/cli/running.ipynb #d56a359f
 def _command(family: str, profile: str, overrides: Mapping[str, str]) -> str:
-    options = [w for n, text in overrides.items() if n in declared(family) for w in ("-p", n, text)]
-    return shlex.join(["xai-metrics", "replicate", family, "--profile", profile, *options])
+    words, known = ["xai-metrics", "replicate", family, "--profile", profile], declared(family)
+    for name, text in overrides.items():
+        if name in known:
+            words += ["-p", name, text]
+    return shlex.join(words)
 
 
 def run(
