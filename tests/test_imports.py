@@ -1,4 +1,4 @@
-"""Imports point one way, and the light families stay free of torch."""
+"""Imports point one way and form no circle, and heavy libraries are left alone."""
 
 import ast
 import re
@@ -13,27 +13,74 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "xai_metrics"
 LAYERS = {"core": 0, "data": 1, "attribution": 1, "retrain": 1, "cli": 3}
-LAYERS |= dict.fromkeys(["eraser", "roar", "tda", "counterfactual", "feat"], 2)
+FAMILY = 2  # the layer of every other package
+FILES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+PACKAGES = sorted({name.split(".")[1] for name in FILES if name.count(".") > 1})
 
 
-def imported_parts(path):
+def imported_names(path):
+    """Every dotted name that a file imports: at its top, in a function, or only for types."""
     package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            base = ""
-            if isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), package) + "."
-            for alias in node.names:
-                top, part, *_ = [*(base + alias.name).split("."), ""]
-                if top == "xai_metrics" and part in LAYERS:
-                    yield part
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", LAYERS)
-def test_imports_point_one_way(folder):
-    used = {part for path in (PACKAGE / folder).rglob("*.py") for part in imported_parts(path)}
+def imported_modules(path):
+    """Our own modules that a file imports, or takes a name from."""
+    modules = {name if name in FILES else name.rpartition(".")[0] for name in imported_names(path)}
+    return modules & FILES.keys()
+
+
+IMPORTS = {name: imported_modules(path) - {name} for name, path in FILES.items()}
+
+
+def reached_from(module):
+    reached, waiting = set(), [module]
+    while waiting:
+        new = IMPORTS[waiting.pop()] - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_imports_point_one_way(package):
+    paths = (PACKAGE / package).rglob("*.py")
+    modules = set().union(*map(imported_modules, paths)) - {"xai_metrics"}
+    used = {module.split(".")[1] for module in modules}
     assert "core" in used
-    assert {part for part in used - {folder} if LAYERS[part] >= LAYERS[folder]} == set()
+    layer = LAYERS.get(package, FAMILY)
+    assert {other for other in used - {package} if LAYERS.get(other, FAMILY) >= layer} == set()
+
+
+def test_no_files_import_each_other_in_a_circle():
+    in_a_circle = sorted(module for module in IMPORTS if module in reached_from(module))
+    assert not in_a_circle, " ".join(in_a_circle)
+
+
+def test_optional_libraries_are_not_imported_unasked():
+    code = f"""
+import importlib, sys, numpy as np, pandas as pd, xai_metrics as xm
+from sklearn.linear_model import LogisticRegression
+for name in {sorted(FILES)}:
+    importlib.import_module(name)
+x = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+x["group"], y = np.arange(40) % 2, (x["a"] > 0).astype(int)
+model = LogisticRegression().fit(x, y)
+xm.eraser.faithfulness(model, x, x * model.coef_).to_frame()
+xm.feat.audit(model, x, y, attr="group", metric="fpr", method="diff", threshold=0.1).to_frame()
+xm.counterfactual.evaluate(model, x, x.assign(a=-x["a"]), reference=x).to_frame()
+imported = {{"shap", "lime", "polars", "lightgbm", "xgboost", "catboost"}} & sys.modules.keys()
+assert not imported, imported
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_light_families_do_not_import_torch():

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import pkgutil
 import textwrap
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,8 @@ from types import ModuleType
 
 import xai_metrics
 
-PACKAGES = ["eraser", "roar", "tda", "counterfactual", "feat", "retrain", "attribution", "data"]
+PACKAGES = {m.name for m in pkgutil.iter_modules(xai_metrics.__path__) if m.ispkg}
+PUBLIC = sorted(PACKAGES & set(xai_metrics.__all__))
 
 
 def header(node: ast.FunctionDef | ast.ClassDef, lines: list[str]) -> str:
@@ -55,7 +57,7 @@ def page(package: ModuleType) -> str:
 
 
 def pages() -> dict[str, str]:
-    packages = {name: import_module(f"xai_metrics.{name}") for name in PACKAGES}
+    packages = {name: import_module(f"xai_metrics.{name}") for name in PUBLIC}
     return {name: page(package) for name, package in ({"index": xai_metrics} | packages).items()}
 
 
@@ -65,11 +67,12 @@ def source_page(nbs: Path) -> str:
         "Each explains and checks one part of the package. Of the names in them, only those in "
         "the [API](../api/index.qmd) are public.",
     ]
-    for folder in ["core", *PACKAGES, "cli", "replication"]:
+    for folder in [*sorted(PACKAGES), "replication"]:
         lines.append(f"\n## {folder}\n")
-        for path in sorted((nbs / folder).glob("*.ipynb")):
+        for path in sorted((nbs / folder).rglob("*.ipynb")):
+            if ".ipynb_checkpoints" in path.parts:
+                continue
             title, _, subtitle = json.loads(path.read_bytes())["cells"][0]["source"][:3]
-            lines.append(
-                f"- [{title.strip('# ').strip()}](../{folder}/{path.name}): {subtitle[2:].strip()}"
-            )
+            link = f"../{path.relative_to(nbs).as_posix()}"
+            lines.append(f"- [{title.strip('# ').strip()}]({link}): {subtitle[2:].strip()}")
     return "\n".join(lines)
