@@ -6,14 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['UNKNOWN', 'read_records', 'required', 'name_in', 'plain_label', 'span_in', 'check_span', 'Evidence', 'Annotation',
-           'by_annotation', 'Folder']
+__all__ = ['UNKNOWN', 'read_records', 'required', 'optional_list', 'name_in', 'span_in', 'check_span', 'Evidence', 'Annotation',
+           'Folder']
 
 # %% ../../nbs/data/annotations.ipynb #3f5253a0
 import json
-import os
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,6 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.files import PathLike
+from .cells import plain_label
 from .decoding import decode
 
 # %% ../../nbs/data/annotations.ipynb #f629314c
@@ -69,19 +69,20 @@ def required(record: Any, key: str, kind: Any, where: str) -> Any:
     if record.get(key) is None:
         raise ValueError(f"{where}: {key!r} is missing; the fields are {list(record)}")
     if not isinstance(record[key], kind):
-        name = "a list" if isinstance([], kind) else "an object" if isinstance({}, kind) else "text"
+        examples = {"a list": [], "an object": {}, "text": ""}
+        name = next(name for name, example in examples.items() if isinstance(example, kind))
         raise ValueError(f"{where}: {key!r} must be {name}, got {record[key]!r:.60}")
     return record[key]
+
+
+def optional_list(record: Mapping[str, Any], key: str, where: str) -> list[Any]:
+    """A field that is a list, and empty if it is not there."""
+    return [] if record.get(key) is None else list(required(record, key, list, where))
 
 
 def name_in(record: Any, key: str, where: str) -> str:
     """An id or a label as text, so that 1 and "1" are the same."""
     return str(required(record, key, str | int | np.integer, where))
-
-
-def plain_label(label: str) -> str:
-    """A label without the case, spacing, full stop or Unicode form that it was typed in."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
 def span_in(record: Any, unit: str, where: str) -> tuple[int, int]:
@@ -144,7 +145,8 @@ def _warn_of_lookalikes(annotations: Iterable[Annotation]) -> None:
             return
 
 
-def _by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str, Any]]:
+def by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str, Any]]:
+    """Records under their field `key`, which must not repeat."""
     found: dict[str, tuple[str, Any]] = {}
     for where, record in records:
         if (name := name_in(record, key, where)) in found:
@@ -153,11 +155,6 @@ def _by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str,
     return found
 
 # %% ../../nbs/data/annotations.ipynb #880347d0
-def by_annotation(records: Iterable[tuple[str, Any]]) -> dict[str, tuple[str, Any]]:
-    """Records under their `annotation_id`, which must not repeat."""
-    return _by_id(records, "annotation_id")
-
-
 @dataclass(frozen=True)
 class Folder:
     """One split of an ERASER dataset."""
@@ -167,7 +164,7 @@ class Folder:
     files: tuple[Path, ...]  # the JSON Lines files that were read
 
     @classmethod
-    def read(cls, data_dir: str | os.PathLike[str], split: str) -> Folder:
+    def read(cls, data_dir: PathLike, split: str) -> Folder:
         """Read the annotations, and find the documents."""
         root = Path(data_dir).expanduser()
         if not root.is_dir():
@@ -178,12 +175,12 @@ class Folder:
             raise FileNotFoundError(f"split must be one of {splits} in {root}, got {split!r}")
         if listing.exists() == docs.is_dir():
             raise ValueError(f"data_dir must hold either docs.jsonl or docs/, and not both: {root}")
-        records = by_annotation(read_records(path))
+        records = by_id(read_records(path), "annotation_id")
         annotations = {name: _annotation(item, where) for name, (where, item) in records.items()}
         _warn_of_lookalikes(annotations.values())
         if docs.is_dir():
             return cls(annotations, {file.name: file for file in docs.iterdir()}, (path,))
-        listed = _by_id(read_records(listing), "docid").items()
+        listed = by_id(read_records(listing), "docid").items()
         texts = {name: required(item, "document", str, where) for name, (where, item) in listed}
         return cls(annotations, texts, (path, listing))
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['parse_number', 'is_blank', 'is_number', 'Column', 'Style']
+__all__ = ['parse_number', 'is_blank', 'is_number', 'plain_label', 'Column', 'Style']
 
 # %% ../../nbs/data/cells.ipynb #2209d55c
 import math
@@ -71,6 +71,11 @@ def is_number(cell: Any) -> bool:
     return any(parse_number(cell, decimal) is not None for decimal in _NUMBERS)
 
 # %% ../../nbs/data/cells.ipynb #99f26eda
+def plain_label(label: str) -> str:
+    """A label without the case, spacing, full stop or Unicode form that it was typed in."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
 def _plain_text(cell: Any) -> str:
     text = unicodedata.normalize("NFC", str(cell)).replace("\N{NO-BREAK SPACE}", " ")
     return text[2:-1] if re.fullmatch(r'="[^"]*"', text) else text  # Excel's way to keep zeros
@@ -171,9 +176,10 @@ class Column:
 
     def _check_text(self, style: Style, notes: list[str]) -> None:
         """Speak up about text that was probably meant as something else."""
-        strays = min((self.strays[m] for m in style.given or ".,"), key=self.counts.__matmul__)
+        by_mark = [self.strays[mark] for mark in style.given or ".,"]
+        strays = min(by_mark, key=lambda chosen: self.counts[chosen].sum())
         words = self.strays["."] & self.strays[","]
-        share = self.counts @ words / self.counts[~self.blank].sum()
+        share = self.counts[words].sum() / self.counts[~self.blank].sum()
         if any(errors := [cell in _ERRORS for cell in self.cells]):
             raise ValueError(
                 f"column {self.name!r} has the spreadsheet error {self._first(errors)}"
@@ -195,8 +201,7 @@ class Column:
     def _check_spellings(self, notes: list[str]) -> None:
         if len(self.cells) > 1000:  # names or free text, not categories
             return
-        folded = (unicodedata.normalize("NFKC", str(cell)).casefold() for cell in self.cells)
-        keys = [" ".join(text.split()).rstrip(".") or text for text in folded]
+        keys = [plain_label(str(cell)) or cell for cell in self.cells]
         key, count = Counter(keys).most_common(1)[0]
         if count > 1:
             alike = [cell for cell, other in zip(self.cells, keys, strict=True) if other == key]

@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = ['load_images']
 
 # %% ../../nbs/data/images.ipynb #3dde7e9a
-import csv
 import gzip
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import check_int, check_number, check_seed
@@ -66,19 +66,11 @@ def _food101(root: Path, size: int) -> _Loaded:
 
 
 def _birdsnap(root: Path, size: int) -> _Loaded:
-    def column(name: str) -> list[str]:
-        lines = (root / name).read_text(encoding="utf-8").splitlines()
-        return [
-            row[lines[0].split("\t").index("path") if name == "images.txt" else 0]
-            for row in csv.reader(lines[1:], delimiter="\t")
-            if row
-        ]
-
-    names, held_out = column("images.txt"), set(column("test_images.txt"))
+    names = pd.read_table(root / "images.txt")["path"].tolist()
+    held_out = set(pd.read_table(root / "test_images.txt").iloc[:, 0])
     base = next((p for p in (root / "download/images", root / "images") if p.is_dir()), root)
-    if missing := sorted(held_out.difference(names)) or [
-        n for n in names if not (base / n).is_file()
-    ]:
+    unlisted = sorted(held_out.difference(names))
+    if missing := unlisted or [name for name in names if not (base / name).is_file()]:
         raise FileNotFoundError(
             f"{len(missing)} Birdsnap images are missing from {base} or images.txt, such as "
             f"{missing[0]}. To go without them, delete their lines from both lists."
@@ -136,13 +128,17 @@ def _required(name: str, data_dir: str | Path | None, contents: str) -> Path:
 
 def _idx(path: Path) -> NDArray[np.uint8]:
     try:
-        raw = (
-            path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
-        )
+        with path.open("rb") if path.exists() else gzip.open(f"{path}.gz") as file:
+            raw = file.read()
         shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
         return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
     except (OSError, EOFError, ValueError, IndexError) as error:
         raise ValueError(f"cannot read the IDX file {path}: {error}") from error
+
+
+def _idx_set(root: Path, split: str) -> ImageSet:
+    pixels = _idx(root / f"{split}-images-idx3-ubyte")
+    return ImageSet(pixels[:, None], _idx(root / f"{split}-labels-idx1-ubyte"))
 
 
 def _mnist(name: str, data_dir: str | Path | None) -> _Loaded:
@@ -155,12 +151,7 @@ def _mnist(name: str, data_dir: str | Path | None) -> _Loaded:
     if root is None:
         root = Path(_download(dataset, f"a folder {name} with its four IDX files").raw_folder)
     root = root / "raw" if (root / "raw").is_dir() else root
-    train, test = (
-        ImageSet(
-            _idx(root / f"{s}-images-idx3-ubyte")[:, None], _idx(root / f"{s}-labels-idx1-ubyte")
-        )
-        for s in ("train", "t10k")
-    )
+    train, test = _idx_set(root, "train"), _idx_set(root, "t10k")
     return train, test, _DIGITS if dataset is MNIST else dataset.classes
 
 
@@ -271,19 +262,18 @@ def load_images(
     seed: int = 0,
 ) -> Images:
     """Training and test images of a benchmark or a folder."""
-    n_train, n_test, size = (
-        check_int(value, option) if value else None
-        for value, option in ((n_train, "n_train"), (n_test, "n_test"), (size, "size"))
-    )
+    n_train = check_int(n_train, "n_train") if n_train else None
+    n_test = check_int(n_test, "n_test") if n_test else None
+    size = check_int(size, "size") if size else None
     check_number(test_fraction, "test_fraction", low=0, high=1, open_low=True, open_high=True)
     split_rng, train_rng, test_rng = np.random.default_rng(check_seed(seed)).spawn(3)
-    named = _named(data_dir or None, size)
+    named = _named(data_dir, size)
     if isinstance(name, str) and name in named:
         train, test, classes = named[name]()
     else:
         path = Path(name).expanduser()
-        found = (path if path.exists() else find(str(name), data_dir or None)) if name else None
-        if found is None:
+        found = path if path.exists() else find(str(name), data_dir)
+        if not name or found is None:
             raise ValueError(
                 f"name must be a folder, an archive or one of {list(named)}; got {name!r}"
             )
@@ -299,10 +289,8 @@ def load_images(
             )
         order = _stratified(train.labels, split_rng)
         train, test = train.subset(order[held_out:]), train.subset(order[:held_out])
-    train, test = (
-        _sample(train, n_train, "n_train", train_rng),
-        _sample(test, n_test, "n_test", test_rng),
-    )
+    train = _sample(train, n_train, "n_train", train_rng)
+    test = _sample(test, n_test, "n_test", test_rng)
     record = {"name": Path(name).name, "n_train": len(train), "n_test": len(test), "seed": seed}
     record |= {"shape": list(train.shape), "train": train.fingerprint, "test": test.fingerprint}
     return Images(train, test, tuple(classes), record)

@@ -6,10 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['DataFile', 'cache_dir', 'file_hash', 'find', 'locate', 'unpack']
+__all__ = ['DataFile', 'cache_dir', 'find', 'locate', 'unpack']
 
 # %% ../../nbs/data/sources.ipynb #f62e4ce9
-import hashlib
 import os
 import tarfile
 import tempfile
@@ -35,12 +34,6 @@ class DataFile:
 def cache_dir() -> Path:
     """Where downloads and unpacked archives are kept."""
     return Path(os.environ.get("XAI_METRICS_CACHE") or pooch.os_cache("xai_metrics"))
-
-
-def file_hash(path: PathLike) -> str:
-    """A file's SHA-256, for the record."""
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 # %% ../../nbs/data/sources.ipynb #ded8dae5
 def find(name: str, data_dir: PathLike | None = None) -> Path | None:
@@ -77,7 +70,7 @@ def locate(source: DataFile, data_dir: PathLike | None = None) -> Path:
 # %% ../../nbs/data/sources.ipynb #9a106745
 def unpack(archive: PathLike) -> Path:
     """The folder in the cache that holds a tar or zip archive's contents."""
-    folder = cache_dir() / "unpacked" / file_hash(archive)[:16]
+    folder = Path(cache_dir(), "unpacked", pooch.file_hash(archive)[:16])
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+import pooch
 
 from ..core.checks import check_choice
-from .sources import DataFile, file_hash, locate
+from .sources import DataFile, locate
 
 # %% ../../nbs/data/tables.ipynb #5403531d
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
 
 # %% ../../nbs/data/tables.ipynb #aa0a909c
 def load_table(
-    name: str,  # one of the eight names above
+    name: str,  # adult, compas, give_me_some_credit, heloc, irish, saheart, titanic or wine
     *,
     data_dir: str | Path | None = None,  # where to look first; default `$XAI_METRICS_DATA`
 ) -> LabelledTable:
@@ -199,5 +200,5 @@ def load_table(
         credit=entry.credit,
         terms=entry.terms,
         notes=entry.notes + left_out,
-        sha256=file_hash(path),
+        sha256=pooch.file_hash(path),
     )

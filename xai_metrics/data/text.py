@@ -16,13 +16,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pooch
 from numpy.typing import NDArray
 
 from ..core.checks import check_number
-from .annotations import Folder, plain_label
+from .annotations import Folder
+from .cells import plain_label
 from .grids import name_key
 from .reading import read_table
-from .sources import DataFile, file_hash, find, locate
+from .sources import DataFile, find, locate
 
 # %% ../../nbs/data/text.ipynb #de29cdb8
 _SST = DataFile(
@@ -98,7 +100,8 @@ def load_rationales(
     """Texts as lists of words, with their labels and rationales."""
     min_share = check_number(min_share, "min_share", low=0, high=1, open_low=True)
     path = locate(_SST, data_dir) if name == "sst" else Path(name).expanduser()
-    if not str(name) or not (found := path if path.exists() else find(str(name), data_dir)):
+    found = path if path.exists() else find(str(name), data_dir)
+    if not str(name) or found is None:
         raise FileNotFoundError(f"name must be 'sst', a table or an ERASER folder, got {name!r}")
     if found.is_dir():
         folder = Folder.read(found, split)
@@ -107,5 +110,5 @@ def load_rationales(
         rows, files = _from_table(found, min_share), (found,)
     frame = pd.DataFrame(rows)
     frame.attrs["credit"] = _CREDIT if name == "sst" else ""
-    frame.attrs["sha256"] = {file.name: file_hash(file) for file in files}
+    frame.attrs["sha256"] = {file.name: pooch.file_hash(file) for file in files}
     return frame

@@ -55,13 +55,13 @@ def _exact_scores(true: _Units, predicted: _Units) -> dict[str, dict[str, float]
 def _iou_scores(true: _Units, predicted: _Units, threshold: float) -> dict[str, Any]:
     precise, recalled = [], []
     for unit in {**true, **predicted}:
-        gold, guess = (
-            np.array(sorted(side.get(unit, ())), np.int64).reshape(-1, 2)
-            for side in (true, predicted)
-        )
+        gold = np.array(sorted(true.get(unit, ())), np.int64).reshape(-1, 2)
+        guess = np.array(sorted(predicted.get(unit, ())), np.int64).reshape(-1, 2)
         right, found = span_hits(guess, gold, threshold)
-        precise += [(right, len(guess))] * (len(guess) > 0)
-        recalled += [(found, len(gold))] * (len(gold) > 0)
+        if len(guess):
+            precise.append((right, len(guess)))
+        if len(gold):
+            recalled.append((found, len(gold)))
     sides = (precise, recalled)
     micro = (_ratio(sum(n for n, _ in side), sum(n for _, n in side)) for side in sides)
     macro = (_mean(hits / total for hits, total in side) for side in sides)
@@ -173,15 +173,12 @@ def score_files(
     strict: bool = False,  # refuse results that leave annotations out, rather than warn
 ) -> dict[str, Any]:
     """Score a results file as the official ERASER scorer does, in the same layout."""
-    overlaps, strict = (
-        check_fractions(iou_thresholds, "iou_thresholds"),
-        check_flag(strict, "strict"),
-    )
+    overlaps = check_fractions(iou_thresholds, "iou_thresholds")
+    strict = check_flag(strict, "strict")
     if 0 in overlaps:
         raise ValueError(f"iou_thresholds must be above 0, got {list(overlaps)}")
-    wanted = (
-        None if aopc_thresholds is None else check_fractions(aopc_thresholds, "aopc_thresholds")
-    )
+    if aopc_thresholds is not None:
+        aopc_thresholds = check_fractions(aopc_thresholds, "aopc_thresholds")
     folder = Folder.read(data_dir, split)
     predictions = read_results(results, folder)
     if missing := [name for name in folder.annotations if name not in predictions]:
@@ -196,7 +193,9 @@ def score_files(
     for unit in first.soft:
         scores[f"{unit}_soft_metrics"] = _soft_scores(folder, predictions, unit)
     if first.label is not None:
-        scores["classification_scores"] = _classification_scores(folder, predictions, wanted)
+        scores["classification_scores"] = _classification_scores(
+            folder, predictions, aopc_thresholds
+        )
     if not scores:
         raise ValueError(f"{first.where}: has no rationale predictions and no classification")
     return scores

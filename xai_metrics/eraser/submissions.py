@@ -24,9 +24,10 @@ from numpy.typing import NDArray
 
 from xai_metrics.data.annotations import (
     Folder,
-    by_annotation,
+    by_id,
     check_span,
     name_in,
+    optional_list,
     read_records,
     required,
     span_in,
@@ -62,6 +63,10 @@ def _numbers(values: Iterable[Any], what: str, where: str) -> NDArray[np.float64
     return numbers
 
 
+def _number(record: Any, key: str, where: str) -> float:
+    return float(_numbers([required(record, key, object, where)], key, where)[0])
+
+
 def _spans(rationale: Any, n_tokens: int, where: str) -> set[Span]:
     listed = required(rationale, "hard_rationale_predictions", list, where)
     spans = {span_in(item, "token", where) for item in listed}
@@ -74,7 +79,7 @@ def _spans(rationale: Any, n_tokens: int, where: str) -> set[Span]:
 
 
 def _rationales(record: Any, folder: Folder, where: str) -> tuple[Any, Any]:
-    listed = [] if record.get("rationales") is None else required(record, "rationales", list, where)
+    listed = optional_list(record, "rationales", where)
     hard: dict[str, set[Span]] = {}
     soft: dict[str, dict[str, NDArray[np.float64]]] = {}
     docids = [name_in(rationale, "docid", where) for rationale in listed]
@@ -122,12 +127,8 @@ def _class_scores(record: Any, where: str) -> dict[Any, NDArray[np.float64]]:
     for name, key in {"untouched": "classification_scores", **keys}.items():
         if record.get(key) is not None:
             scores[name] = _distribution(record, key, labels, where)
-    if record.get("thresholded_scores") is None:
-        return scores
-    for item in required(record, "thresholded_scores", list, where):
-        threshold = float(
-            _numbers([required(item, "threshold", object, where)], "threshold", where)[0]
-        )
+    for item in optional_list(record, "thresholded_scores", where):
+        threshold = _number(item, "threshold", where)
         if (ABLATIONS[0], threshold) in scores:
             raise ValueError(f"{where}: thresholded_scores repeats the threshold {threshold}")
         for name, key in keys.items():
@@ -136,14 +137,13 @@ def _class_scores(record: Any, where: str) -> dict[Any, NDArray[np.float64]]:
 
 
 def _prediction(record: Any, folder: Folder, where: str) -> Prediction:
-    label = (
-        None if record.get("classification") is None else name_in(record, "classification", where)
-    )
-    flips = record.get("tokens_to_flip")
-    flips = None if flips is None else float(_numbers([flips], "tokens_to_flip", where)[0])
-    return Prediction(
-        where, *_rationales(record, folder, where), label, _class_scores(record, where), flips
-    )
+    label = flips = None
+    if record.get("classification") is not None:
+        label = name_in(record, "classification", where)
+    if record.get("tokens_to_flip") is not None:
+        flips = _number(record, "tokens_to_flip", where)
+    hard, soft = _rationales(record, folder, where)
+    return Prediction(where, hard, soft, label, _class_scores(record, where), flips)
 
 
 def _fields(prediction: Prediction) -> set[str]:
@@ -176,7 +176,7 @@ def read_results(results: Any, folder: Folder) -> dict[str, Prediction]:
     else:
         raise TypeError(f"results must be a path or a list of dicts, got {type(results).__name__}")
     predictions = {}
-    for name, (where, record) in by_annotation(records).items():
+    for name, (where, record) in by_id(records, "annotation_id").items():
         if name not in folder.annotations:
             raise ValueError(f"{where}: annotation_id {name!r} is not in {folder.files[0].name}")
         predictions[name] = _prediction(record, folder, where)
