@@ -131,8 +131,8 @@ def test_patches_take_all_channels_and_accept_maps_or_one_number_per_patch():
         assert torch.equal(other.seen[1], spy.seen[1])
 
 
-@pytest.mark.parametrize("shape", [(6, 1), (1, 12), (12,), (6, 11), (7, 12), (12, 6)])
-def test_attributions_are_never_broadcast(shape):
+@pytest.mark.parametrize("shape", [(6, 1), (1, 12), (6,), (11,), (6, 11), (7, 12), (12, 6)])
+def test_a_tables_attributions_are_never_stretched(shape):
     spy = Spy()
     with pytest.raises(ValueError, match="attributions"):
         faithfulness(spy, draw(6, 12), draw(*shape))
@@ -213,9 +213,10 @@ def test_one_output_is_explained_for_the_class_that_each_row_follows():
     same(faithfulness(model, x, InputXGradient(model)), wanted)
     assert "ranking='binary'" in wanted.summary()[0]
     sizes = Saliency(model).attribute(x.clone().requires_grad_())
-    same(faithfulness(model, x, Saliency(model)), faithfulness(model, x, sizes))
+    for form in (Saliency, Saliency(model), partial(Saliency(model).attribute)):
+        same(faithfulness(model, x, form), faithfulness(model, x, sizes))
     with pytest.warns(UserWarning, match="ranking='absolute'"):
-        faithfulness(model, x, Saliency(model).attribute)
+        faithfulness(model, x, lambda inputs, target: Saliency(model).attribute(inputs))
 
 
 def test_a_model_that_works_in_place_cannot_change_the_inputs():

@@ -81,7 +81,7 @@ class Removals:
 
 # %% ../../nbs/attribution/cases.ipynb #e340e03e
 class Case:
-    """One batch of rows with one method's attributions. `evaluate` makes it, and a metric reads it."""
+    """One batch of rows with one method's attributions. `evaluate` makes it for a metric."""
 
     def __init__(self, removals: Removals, metric: str) -> None:
         self._removals, self._scene, self._metric, self._draws = removals, removals.scene, metric, 0
@@ -162,7 +162,7 @@ class Case:
         return self._in_layout(method.attributions(scene, request, self._draws))
 
     def noise(self, draw: int = 0) -> Any:
-        """Standard normal numbers shaped like the inputs, the same for every method and batch size."""
+        """Standard normal numbers shaped like the inputs, the same for any method and batch."""
         batch, seed = self._scene.batch, self._scene.setup.seed
         if texts_of(batch) or hasattr(batch, "attended"):
             raise TypeError(

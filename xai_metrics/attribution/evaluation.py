@@ -154,15 +154,15 @@ def _results(
 # %% ../../nbs/attribution/evaluation.ipynb #36b0c9a0
 def evaluate(
     model: Any,  # an `xm.Model` or anything that one wraps; None if no metric needs it
-    inputs: Any,  # an array, tensor, frame or sparse matrix; a tuple or dict of them; texts; a loader
+    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
     explanations: Mapping[str, Any],  # by name: attributions or an explainer; "random" is added
     *,
     metrics: Any = None,  # names, metric functions or partials of them; by default all of ours
     target: Any = None,  # a class, or one per row; None follows the model's decision
     groups: Any = None,  # a label per position; positions with one label go together
     mask: Any = None,  # True where a position may be removed; or a function of a batch's inputs
-    fill: Any = "auto",  # the mean for a table, deletion for text, else zero; or as in `faithfulness`
-    reference: Any = None,  # the rows behind the mean, usually the training set; by default `inputs`
+    fill: Any = "auto",  # a table's mean, deletion for text, else zero; or as in `faithfulness`
+    reference: Any = None,  # the rows behind the mean, such as the training set; default `inputs`
     ranking: str = "signed",  # "absolute"; or "binary" if plain attributions explain class 1
     tokenizer: Any = None,  # for text; by default the one stored with the model
     queries: Sequence[str] | None = None,  # a first segment for each text, never removed

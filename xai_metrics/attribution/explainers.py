@@ -194,10 +194,10 @@ def attributions_of(
     *,
     stored: Mapping[Hashable, Values] | None = None,  # from `read_values`, for the whole dataset
 ) -> tuple[dict[Hashable, Any], set[str]]:
-    """Each input's attributions for the targets of a request, and what there is to say of their sign.
+    """Each input's attributions for the targets of a request, and remarks on their sign.
 
-    That is "negated" if some rows were, "as given" if nothing said which class they explain, and
-    "negative" if either holds and they had negative numbers.
+    These are "negated" if some rows were, "as given" if nothing said which class they explain, and
+    "negative" if such attributions had negative numbers.
     """
     explains, batch, read = "unknown", request.batch, stored
     if read is None:

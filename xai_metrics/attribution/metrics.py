@@ -58,7 +58,7 @@ class Metric:
         function = (
             BUILT_IN[check_choice(given, "metrics", BUILT_IN)] if isinstance(given, str) else given
         )
-        inner = function.func if isinstance(function, partial) else function
+        inner: Any = function.func if isinstance(function, partial) else function
         if not hasattr(inner, "higher_is_better"):
             raise TypeError(
                 f"metrics must be names or functions under @attribution.metric, got {given!r}"

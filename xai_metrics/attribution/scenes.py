@@ -148,7 +148,7 @@ class Scene:
         return self._outputs[scale]
 
     def followed(self, table: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Each row's entry for its target. If no row has a token left, `table` is a column of NaN."""
+        """Each row's entry for its target. With no token in any row, `table` is one column."""
         places = self.target * len(table) + np.arange(len(table))
         return table.T.take(places, mode="clip")
 
@@ -182,7 +182,7 @@ class Scene:
         return found
 
     def blank(self, scale: str) -> NDArray[np.float64]:
-        """Each row's output for an empty text, which a lone start, end or padding token stands for."""
+        """Each row's output for a lone start, end or padding token, in place of an empty text."""
         tokenizer = self.setup.reader.encoder.tokenizer
         ids = [getattr(tokenizer, f"{kind}_token_id", None) for kind in ("bos", "eos", "pad")]
         if (token := next((i for i in ids if i is not None), None)) is None:

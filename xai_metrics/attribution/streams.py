@@ -38,7 +38,8 @@ def _refuse_shuffling(loader: Any) -> None:
     shufflers = "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"
     for owner in (loader, getattr(loader, "batch_sampler", None)):
         sampler = getattr(owner, "sampler", None)
-        if is_instance(sampler, "torch.utils.data", *shufflers) or getattr(sampler, "shuffle", 0):
+        shuffles = getattr(sampler, "shuffle", False)
+        if shuffles or is_instance(sampler, "torch.utils.data", *shufflers):
             raise ValueError("inputs must keep their order: make the loader with shuffle=False")
 
 

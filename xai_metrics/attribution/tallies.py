@@ -70,8 +70,8 @@ class RowTally:
         found = self.setup.warnings + tokenizer_warnings(encoder.model, encoder.tokenizer)
         if self.truncated:
             found.append(
-                f"{len(self.truncated)} of {self.n} texts were cut to the model's length. The words "
-                "past it were neither read nor ranked; details['truncated_rows'] lists the texts."
+                f"{len(self.truncated)} of {self.n} texts were cut to the model's length. The "
+                "words past it were neither read nor ranked; details['truncated_rows'] lists them."
             )
         return found
 

@@ -150,7 +150,7 @@ class TokenBatch(Batch):
         for chosen, raw in answers:
             table[chosen] = to_numpy(raw)
         for places in copies.reshape(n_removals, n_rows):
-            defined = kept[places].any(axis=1)
+            defined = np.asarray(kept[places].any(axis=1))
             yield Answer(table[places[defined]], defined)
 
     def _by_length(

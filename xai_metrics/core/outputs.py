@@ -64,9 +64,10 @@ GUESS = (
 class LogitGuess:
     """What has been seen of a column that is taken for a logit."""
 
+    from_linear: bool = False  # the column is the output of a linear layer
     low: float = math.inf
     high: float = -math.inf
-    saturated: bool = False  # probabilities were read, and all were 0 or 1
+    as_probability: bool = False  # it was read as one, and not only for its sign
     nearest: float = math.inf  # to zero
     signs_only: bool = True  # every value was -1 or 1
 
@@ -75,13 +76,14 @@ class LogitGuess:
         self.low, self.high = min(self.low, column.min()), max(self.high, column.max())
         self.nearest = min(self.nearest, abs(column).min())
         self.signs_only &= bool((abs(column) == 1).all())
-        self.saturated = (self.saturated or as_probability) and self.nearest > 15
+        self.as_probability |= as_probability
 
     def check(self, rows: int) -> None:
         """Refuse the guess if what was seen, for this many rows of data, contradicts it."""
-        if self.saturated:
+        plausible = self.from_linear and self.as_probability and self.nearest < 1
+        if self.as_probability and self.nearest > 15:
             reason = "every probability would be 0 or 1"
-        elif rows >= 3 and (self.low >= 0 or self.high <= 0):
+        elif rows >= 3 and (self.low >= 0 or self.high <= 0) and not plausible:
             reason = "every decision would be the same"
         elif rows >= 3 and self.signs_only:
             reason = "it looks like a label"

@@ -153,18 +153,20 @@ class Predictor(Caller):
         scores, kind = as_scores(table, "logits"), "logits"
         if single and self._whole_is_label and not (scores % 1).any():
             return "labels"
+        guessing, layer = single and not self._classes_known, None
+        if is_torch_module(self.model) and (
+            guessing or (named == "auto" and in_unit_range(scores))
+        ):
+            layer = last_layer_gives(self.model, lambda: self.run(self.model, *args, **kwargs))
         if named == "auto" and in_unit_range(scores):
-            kind = self._in_unit_range(scores, single, args, kwargs)
-        if kind == "logits" and single and not self._classes_known:
-            self.guess = LogitGuess()
+            kind = layer or self._in_unit_range(scores, single)
+        if kind == "logits" and guessing:
+            self.guess = LogitGuess(from_linear=layer == "logits")
             warn(GUESS)
         return kind
 
-    def _in_unit_range(self, scores: NDArray[Any], single: bool, args: Any, kwargs: Any) -> str:
-        if is_torch_module(self.model):
-            if kind := last_layer_gives(self.model, lambda: self.run(self.model, *args, **kwargs)):
-                return kind
-        elif single and not (scores % 1).any():
+    def _in_unit_range(self, scores: NDArray[Any], single: bool) -> str:
+        if single and not (scores % 1).any() and not is_torch_module(self.model):
             return "labels"
         if self.width > 1 and not self.multilabel and sums_to_one(scores):
             return "probabilities"
@@ -307,7 +309,7 @@ def class_columns(
             expected = f"one of the classes {known[:20]}" if known else "a class's number"
             raise ValueError(f"{name} must be {expected}, got {unknown[0]!r}")
         columns = np.array([places[label] for label in labels.tolist()], np.int64)
-    return columns.reshape(()) if single else columns
+    return np.asarray(columns.reshape(()) if single else columns)
 
 
 def check_target(columns: NDArray[np.int64], n_classes: int) -> None:

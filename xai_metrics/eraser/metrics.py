@@ -14,6 +14,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from ..attribution import removal
 from ..attribution.evaluation import entries, read_method, run, set_up
 from ..attribution.methods import Method
@@ -29,7 +31,8 @@ def _with_gains(scores: Scores, control: Scores) -> Scores:
     own, gains = [], []
     for name, score in scores.items():
         other: Any = control[name]
-        own.append(replace(score, curve=score.curve.assign(random=other.curve.iloc[:, 1])))  # type: ignore[union-attr]
+        curve = pd.concat([score.curve, other.curve.iloc[:, 1].rename("random")], axis=1)
+        own.append(replace(score, curve=curve))
         gain = (score.samples - other.samples) * (1 if score.higher_is_better else -1)
         shared = {field: getattr(score, field) for field in ("rows", "record", "notes", "details")}
         gains.append(Score.of(f"{name}_gain", gain, higher_is_better=True, **shared))
@@ -38,7 +41,7 @@ def _with_gains(scores: Scores, control: Scores) -> Scores:
 # %% ../../nbs/eraser/metrics.ipynb #93a84700
 def faithfulness(
     model: Any,  # an `xm.Model`, or anything that one wraps
-    inputs: Any,  # an array, tensor, frame or sparse matrix; a tuple or dict of them; texts; a loader
+    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
     attributions: Any,  # in the form of the inputs; or an explainer; or "random"
     *,
     fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
@@ -80,7 +83,8 @@ def faithfulness(
     setup = set_up(
         Model(model, output=output), inputs, list(methods.values()),
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
-        tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size, seed=seed,
+        tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
+        seed=seed,
     )  # fmt: skip
     settings = {"fractions": fractions, "fill": described(fill), "target": described(target)}
     settings |= {"steps": steps if areas else None, "control": bool(control)}
