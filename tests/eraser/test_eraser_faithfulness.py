@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import torch
 from captum.attr import InputXGradient, IntegratedGradients, LayerIntegratedGradients, Saliency
-from eraser_models import Spy, mlp
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
@@ -14,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from small_models import Spy, mlp
 from torch.utils.data import DataLoader, TensorDataset
 
 import xai_metrics as xm

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from eraser_models import Keyed, Spy, mlp
+from small_models import Keyed, Spy, mlp
 from torch import nn
 from torch.utils.data import DataLoader
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from eraser_models import reference_case
+from small_models import reference_case
 
 from xai_metrics import eraser
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 from captum.attr import LayerIntegratedGradients
-from eraser_models import tiny_bert
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from small_models import tiny_bert
 
 from xai_metrics import eraser
 from xai_metrics.eraser import explain_words, faithfulness
@@ -214,3 +214,36 @@ def test_words_are_drawn_as_text():
     _, _, against, support = (text.get_bbox_patch() for text in figure.axes[0].texts)
     assert against.get_facecolor()[2] > against.get_facecolor()[0]
     assert support.get_facecolor()[0] > support.get_facecolor()[2]
+
+
+def test_white_space_reaches_the_model_as_it_was():
+    seen = []
+
+    def model(texts):
+        seen.extend(texts)
+        return np.ones((len(texts), 2)) * [0.2, 0.8]
+
+    faithfulness(model, ["a  b c\nAnswer:\td "], [[1, 5, 0, 4, 0]], fractions=[0.4])
+    assert seen == ["a  b c\nAnswer:\td ", "a  c\n\td ", "  b\nAnswer:\t"]
+
+
+def test_the_areas_of_a_tokenizer_without_special_tokens_are_defined():
+    encoded = TOKENIZER(["fun film"], add_special_tokens=False)
+    options = {"areas": True, "steps": 2, "target": 1}
+    area = faithfulness(MODEL, encoded, [[2, 1]], tokenizer=TOKENIZER, **options)["deletion_area"]
+    ids = encoded["input_ids"][0]
+    p = [MODEL(torch.tensor([row])).logits.softmax(1)[0, 1].item() for row in (ids, ids[1:], [0])]
+    assert area.value == pytest.approx((p[0] + 2 * p[1] + p[2]) / 4)
+    assert "stood for an empty text" in area.notes[0]
+    with pytest.raises(ValueError, match="a token id as fill"):
+        faithfulness(MODEL, encoded, [[2, 1]], **options)
+
+
+def test_another_models_tokenizer_is_noticed():
+    model = tiny_bert()[0]
+    model.resize_token_embeddings(1000, mean_resizing=False)
+    with pytest.warns(UserWarning, match="another model's tokenizer"):
+        faithfulness(model, TEXTS, "random", tokenizer=TOKENIZER)
+    model.resize_token_embeddings(8)
+    with pytest.raises(ValueError, match="tokenizer is not the model's"):
+        faithfulness(model, TEXTS, "random", tokenizer=TOKENIZER)

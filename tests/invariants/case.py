@@ -26,6 +26,7 @@ class Case:
     tied: Callable | None = None
     # () -> changes under which the score is undefined for at least one row.
     undefined: Callable | None = None
-    # The score that `tied` and `undefined` look at, where the function returns several.
-    score: str | None = None
+    # The score that `tied` and `undefined` look at, where the function returns several:
+    # its name, or the method's and its name in a comparison.
+    score: str | tuple | None = None
     tolerance: dict = field(default_factory=lambda: {"rtol": 1e-6, "atol": 1e-7})

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import pkgutil
 import random
 import sys
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import pytest
 import torch
 
 import xai_metrics as xm
+from xai_metrics.attribution.metrics import BUILT_IN
 from xai_metrics.core.result import Result
 
 FAMILIES = {
@@ -22,6 +24,7 @@ FAMILIES = {
     for path in sorted(Path(__file__).parent.glob("cases_*.py"))
 }
 CASES = [case for module in FAMILIES.values() for case in module.CASES]
+PACKAGES = {name for name in xm.__all__ if inspect.ismodule(getattr(xm, name))}
 REFUSED = (ValueError, TypeError)
 
 
@@ -103,10 +106,27 @@ def cut(value, stop, only_first=False):
 
 
 def the_score(case, result):
+    if isinstance(case.score, tuple):
+        method, metric = case.score
+        return result.results[method][metric]
     return result[case.score] if case.score else result
 
 
-@pytest.mark.parametrize("family", ["eraser", "roar", "tda", "counterfactual", "feat"])
+def test_every_marked_metric_is_public_and_has_joined():
+    for module in pkgutil.walk_packages(xm.__path__, "xai_metrics."):
+        import_module(module.name)
+    assert set(FAMILIES["attribution"].METRICS) == set(BUILT_IN.values())
+
+
+@pytest.mark.parametrize("metric", FAMILIES["attribution"].METRICS)
+def test_a_constant_attribution_does_not_beat_the_control(metric):
+    first_column = xm.Model(lambda x: x[:, 0], output="probabilities")
+    x = np.ones((2000, 4))
+    result = xm.attribution.evaluate(first_column, x, {"constant": x}, metrics=metric, fill=0)
+    assert "better" not in set(result.pairs["finding"])
+
+
+@pytest.mark.parametrize("family", sorted(PACKAGES - {"data", "retrain"}))
 def test_every_public_function_has_joined(family):
     package = getattr(xm, family)
     joined = {inspect.unwrap(case.function) for case in FAMILIES[family].CASES}

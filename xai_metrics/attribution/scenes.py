@@ -50,6 +50,7 @@ class Setup:
     keys: list[Hashable] = field(default_factory=list)  # the inputs that are explained
     fills: dict[Hashable, Fill | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         first = self.stream.first
@@ -190,5 +191,6 @@ class Scene:
                 "the areas need the model's output for an empty text: pass a tokenizer with a "
                 "start, end or padding token, or a token id as fill"
             )
+        self.setup.notes.add(f"In the areas, the lone token {token} stood for an empty text.")
         table = self.request.outputs({IDS: [[token]]}, scale)
         return np.asarray(table[0, self.target])

@@ -126,6 +126,8 @@ class MethodTally:
                 "No attribution was negative, yet those of rows that follow class 0 were negated. "
                 "If the explainer gives sizes without a sign, use ranking='absolute'."
             ]
+        if setup.warnings and setup.ranking == "binary":  # the fill is then the likelier cause
+            return []
         binary = "'signed'" if setup.ranking == "binary" else "'binary' if they explain class 1"
         for group, advice in (("class 0", binary), ("other", "'absolute' if they have no sign")):
             wrong, right = counts[f"{group} contradicted"], counts[f"{group} confirmed"]
@@ -140,7 +142,7 @@ class MethodTally:
 
     def notes(self, setup: Setup, n: int) -> list[str]:
         """What else a reader must know."""
-        counts, notes = self._counts, []
+        counts, notes = self._counts, list(setup.notes)
         as_given = self.method.signs == {"as given", "negative"}
         if (
             as_given

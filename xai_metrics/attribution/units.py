@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from .batches import Batch
 from .ranking import rank_rows, removal_count
 from ..core.checks import check_int
+from ..core.frames import has_channels_last
 from ..core.state import is_tensor
 
 # %% ../../nbs/attribution/units.ipynb #67ad7970
@@ -32,7 +33,7 @@ def patch_groups(
     """Number the square patches of an image, as `groups`."""
     if len(shape) < 2:
         raise ValueError(f"shape must end in height and width, got {tuple(shape)}")
-    if len(shape) > 2 and shape[-1] in (1, 3) and min(shape[-3:-1]) > 4:
+    if has_channels_last(shape):
         raise ValueError(
             f"shape must end in height and width, but {tuple(shape)} seems to end in channels. "
             "For images, use patch_groups(shape[-3:-1], size)[..., None]. A series has no "

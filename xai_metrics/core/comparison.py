@@ -71,12 +71,15 @@ def _unlike(records: list[dict[str, Any]]) -> list[str]:
     return ["models", *unlike] if any(_other_model(models[0], m) for m in models) else unlike
 
 
+def _unlike_names(results: Mapping[str, Scores]) -> list[str]:
+    metrics = next(iter(results.values()))
+    each = (_unlike([scores[metric].record for scores in results.values()]) for metric in metrics)
+    return list(dict.fromkeys(name for names in each for name in names))
+
+
 def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
     """A warning in words, if the methods were not scored in the same way."""
-    unlike: dict[str, None] = {}
-    for metric in next(iter(results.values())):
-        unlike |= dict.fromkeys(_unlike([scores[metric].record for scores in results.values()]))
-    if not unlike:
+    if not (unlike := _unlike_names(results)):
         return []
     return [
         f"The methods were scored with different {', '.join(unlike)}, so a difference may come "
@@ -133,7 +136,8 @@ class Comparison(Result, kind="core.Comparison"):
     def summary(self) -> list[str]:
         """Per metric, which differences are larger than chance; then the scores' notes."""
         lines = _unlike_settings(self.results)
-        for metric, table in self.ranking.groupby("metric", sort=False):
+        one_model = "models" not in _unlike_names(self.results)
+        for metric, table in self.ranking.groupby("metric", sort=False) if one_model else ():
             pairs = self.pairs[self.pairs["metric"] == metric]
             words = _in_words(list(table["method"]), pairs, self.control)
             lines.append(f"{metric} ({direction(table['higher_is_better'].iloc[0])}). {words}")

@@ -117,4 +117,4 @@ def by_name(value: Any, columns: pd.Index | None, name: str) -> Any:
 # %% ../../nbs/core/frames.ipynb #a6b85da4
 def has_channels_last(shape: Sequence[int]) -> bool:
     """Whether a row of this shape is an image or a volume with its channels last."""
-    return len(shape) >= 3 and shape[-1] in (1, 3, 4) and shape[0] > 4 and shape[-2] > 4
+    return len(shape) >= 3 and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > 4

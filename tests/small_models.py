@@ -3,6 +3,7 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -105,3 +106,15 @@ def tiny_bert(positions=64, labels=2):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return BertForSequenceClassification(config).double().eval(), tokenizer
+
+
+def plain_loop(output, x, attributions, count, fill=0, columns=None):
+    """Each row's fall in `output` (rows by classes) without its `count` top values."""
+    falls, x = [], np.asarray(x)
+    for i, (row, scores) in enumerate(zip(x, np.asarray(attributions), strict=True)):
+        cut, top = row.copy(), np.argsort(-scores.ravel(), kind="stable")[:count]
+        cut.flat[top] = np.broadcast_to(fill, row.shape).ravel()[top]
+        before, after = output(row[None])[0], output(cut[None])[0]
+        column = before.argmax() if columns is None else columns[i]
+        falls.append(before[column] - after[column])
+    return np.array(falls)
