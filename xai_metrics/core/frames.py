@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_pandas', 'is_sparse', 'in_form_of', 'take', 'by_name', 'has_channels_last']
+__all__ = ['as_pandas', 'is_sparse', 'in_dtype', 'in_form_of', 'take', 'by_name', 'has_channels_last']
 
 # %% ../../nbs/core/frames.ipynb #6e1fc4c1
 import sys
@@ -32,7 +32,7 @@ def is_sparse(value: Any) -> bool:
     return is_instance(value, "scipy.sparse", "spmatrix", "sparray")
 
 # %% ../../nbs/core/frames.ipynb #740c0515
-def _column(values: NDArray[Any], dtype: Any) -> pd.Series:
+def in_dtype(values: NDArray[Any], dtype: Any) -> pd.Series:
     """A column in `dtype`, if that can hold its values."""
     column = pd.Series(values)
     if column.dtype == dtype:
@@ -68,8 +68,10 @@ def in_form_of(
 ) -> Any:
     """`values` in the type of `original`: an array, tensor, sparse matrix or frame."""
     if is_tensor(original):
-        writable = np.require(values, requirements=["C", "W"])
-        return sys.modules["torch"].from_numpy(writable).to(original)
+        tensor = sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "W"]))
+        if not original.is_floating_point() and (values % 1 != 0).any():
+            return tensor.float().to(original.device)
+        return tensor.to(original)
     if is_sparse(original):
         return type(original)(values)
     is_polars = is_instance(original, "polars", "DataFrame")
@@ -82,7 +84,7 @@ def in_form_of(
         if (kinds == values.dtype).all():
             values = pd.DataFrame(values, columns=kinds.index)
         else:
-            columns = [_column(values[:, i], kind) for i, kind in enumerate(kinds)]
+            columns = [in_dtype(values[:, i], kind) for i, kind in enumerate(kinds)]
             values = pd.concat(columns, axis=1).set_axis(kinds.index, axis=1)
     return _polars_like(original, values) if is_polars else values
 

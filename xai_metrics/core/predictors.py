@@ -84,8 +84,11 @@ class Caller:
     def categorical(self, columns: Any) -> list[int]:
         """The positions of the input's `columns` (None for an array) that hold category codes."""
         places = categorical_columns(getattr(self.model, "__self__", self.model))
-        order = None if columns is None else self._fitted_order(columns)
-        return places if order is None else [list(columns).index(order[i]) for i in places]
+        given = [] if columns is None else [str(name).replace(" ", "_") for name in columns]
+        fitted = [str(name).replace(" ", "_") for name in self._columns or ()]
+        if set(given).isdisjoint(fitted):
+            return places
+        return [given.index(fitted[i]) for i in places if fitted[i] in given]
 
     def run(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """What one of the model's methods returns, untouched."""
@@ -256,18 +259,18 @@ class Predictor(Caller):
         if self.decides_itself and self.access.decide:
             table = self.run(self.access.decide, *args, **kwargs)
             table = as_table(table, _first_length((args, kwargs)) or len(table))
-            return as_labels(table, "the model's output")
-        table = self.raw(*args, **kwargs)
-        if self.multilabel:
-            raise ValueError("model must give one label per row, but it is multilabel")
-        if self.kind != "labels":
-            columns = self.decisions(table)
-            return np.asarray(columns if self.classes is None else self.classes[columns])
+        else:
+            table = self.raw(*args, **kwargs)
+            if self.multilabel:
+                raise ValueError("model must give one label per row, but it is multilabel")
+            if self.kind != "labels":
+                columns = self.decisions(table)
+                return np.asarray(columns if self.classes is None else self.classes[columns])
         labels = as_labels(table, "the model's output")
         if labels.dtype.kind == "f" and (labels % 1).any():
             raise ValueError(
                 "model was read as giving labels, but gave fractions: say what they are with "
-                "xm.Model(model, output=...)"
+                "xm.Model(model, output=..., threshold=...)"
             )
         return labels
 
