@@ -22,6 +22,7 @@ from types import ModuleType
 from typing import Any
 
 from ..core.hashing import fingerprint
+from ..core.models import Model
 
 # %% ../../nbs/data/user_model.ipynb #58057475
 @contextmanager
@@ -74,11 +75,7 @@ def load_model(
             raise ValueError(f"model names the function {name!r}, which {source} does not have")
         _check_signature(function, reference)
         model = function(deepcopy(x), deepcopy(y))
-    if not (callable(model) or hasattr(model, "predict") or hasattr(model, "predict_proba")):
-        raise TypeError(
-            f"model {reference!r} must return a fitted estimator, a torch module or a callable, "
-            f"got {type(model).__name__}"
-        )
+    Model(model)  # refuses what is no model
     return model
 
 # %% ../../nbs/data/user_model.ipynb #9fbbe814

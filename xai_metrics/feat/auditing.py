@@ -20,12 +20,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_flag, check_int, check_number, check_seed
+from ..core.frames import in_form_of
+from ..core.models import Model
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
 from .findings import Analysis, Settings
-from .groups import MOST_NUMBERS, Grouping, check_frame, group_rows
-from .predictions import METHODS, METRICS, RATES, Predictor, aligned
+from .groups import MOST_NUMBERS, Grouping, as_frame, group_rows
+from .predictions import METHODS, METRICS, RATES, Outcomes, aligned
 from .verdict import Audit
 
 # %% ../../nbs/feat/auditing.ipynb #59e768c6
@@ -94,6 +96,7 @@ def _donors(grouping: Grouping, shift: int, seed: list[int]) -> NDArray[np.intp]
 @dataclass(frozen=True)
 class _Passes:
     x: pd.DataFrame
+    given: Any  # `x` as the user gave it
     attr: list[Hashable]
     groupings: list[Grouping]
     seed: int
@@ -106,23 +109,24 @@ class _Passes:
                 table[name] = self.x[name].iloc[donors].set_axis(table.index)
         return table
 
-    def predict(self, predictor: Predictor, batch_size: int, progress: bool) -> NDArray[Any]:
+    def predict(self, outcomes: Outcomes, batch_size: int, progress: bool) -> NDArray[Any]:
         """Predictions with one axis per attribute, for its shift, and a last for the rows."""
         shape = [len(grouping.values) for grouping in self.groupings]
-        predictions = np.empty((*shape, len(self.x)), dtype=bool if predictor.decides else float)
+        predictions = np.empty((*shape, len(self.x)), dtype=bool if outcomes.decides else float)
         passes = list(product(*map(range, shape)))
         for shifts in progress_bar(passes, description="Scoring", enabled=progress):
             table = self.table(shifts)
             with isolated_rng(self.seed):  # a model that draws noise draws the same in each pass
                 for start in range(0, len(table), batch_size):
                     rows = slice(start, start + batch_size)
-                    predictions[shifts][rows] = predictor(table.iloc[rows])
+                    batch = in_form_of(self.given, table.iloc[rows])
+                    predictions[shifts][rows] = outcomes.predict(batch)
         return predictions
 
 # %% ../../nbs/feat/auditing.ipynb #7876153a
 def audit(
-    model: Any,  # a fitted estimator or pipeline, a torch module or a callable
-    x: pd.DataFrame,  # rows that the model was not trained on, before encoding
+    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
+    x: Any,  # a pandas or polars frame of rows that the model was not trained on, before encoding
     y: Any,  # the true outcome of each row; may be None for "pr"
     *,
     attr: str | Sequence[str],  # the protected column; several add their intersections
@@ -135,10 +139,10 @@ def audit(
     bins: _Bins | Mapping[str, _Bins] | None = None,  # quantile bins or cut points, by column
     permutations: int = 999,  # shuffles behind each p-value
     level: float = 0.95,  # confidence of the intervals
-    proba_threshold: float = 0.5,  # a probability above this is a positive decision
+    proba_threshold: float = 0.5,  # if changed, it decides in place of the model's own rule
     positive: Any = None,  # the positive label, if not the model's second class
     missing: str = "raise",  # or "group", to audit rows without a value as a group
-    output: str = "auto",  # "logits" or "probabilities", for a model that does not say
+    output: str = "auto",  # what the model returns, as in `xm.Model`
     batch_size: int | None = None,  # most rows in a model call; None for all
     progress: bool = True,  # whether long work shows a bar
 ) -> Audit:
@@ -153,22 +157,27 @@ def audit(
     )
     if metric in RATES and method == "diff" and threshold >= 1:
         raise ValueError(f"threshold must be below 1 for a difference of rates, got {threshold}")
-    names, within = _names(attr, "attr"), [] if strata is None else _names(strata, "strata")
+    names = _names(attr, "attr")
+    within = [] if strata is None else _names(strata, "strata")
     if both := [name for name in within if name in names]:
         raise ValueError(f"strata must differ from attr, but both have {both}")
-    check_frame(x, "x", names + within)
+    given, x = x, as_frame(x, "x", names + within)
     check_flag(progress, "progress")
     size = len(x) if batch_size is None else check_int(batch_size, "batch_size")
     binning = _bins_by_column(bins, names, within)
     keep_missing = check_choice(missing, "missing", ("raise", "group")) == "group"
     groupings = _groupings(x, names, binning, keep_missing)
     stratum = _strata(x, within, binning)
-    predictor = Predictor(model, encoder, metric, proba_threshold, positive, output)
+    check_number(proba_threshold, "proba_threshold", low=0, high=1)
+    cutoff = None if proba_threshold == 0.5 else proba_threshold
+    model = Model(model, output=output)
+    outcomes = Outcomes(model, encoder, metric, cutoff, positive)
     if y is None and metric != "pr":
         raise ValueError(f"y must hold the true outcomes for {metric!r}, got None")
-    truth = np.zeros(len(x)) if y is None else predictor.truth(y, x, "y")
+    truth = np.zeros(len(x)) if y is None else outcomes.truth(y, x, "y")
 
-    predictions = _Passes(x, names, groupings, settings.seed).predict(predictor, size, progress)
+    predictions = _Passes(x, given, names, groupings, seed).predict(outcomes, size, progress)
+    notes = outcomes.predictor.finish(len(x))
     analysis = Analysis(settings, names, groupings, predictions, truth, stratum)
     places = range(len(names))
     result = analysis.result([c for n in places for c in combinations(places, n + 1)])
@@ -178,9 +187,10 @@ def audit(
         strata=list(map(str, within)),
         bins={str(name): np.asarray(cuts).tolist() for name, cuts in binning.items()},
         proba_threshold=float(proba_threshold),
-        positive=str(predictor.positive_label) if predictor.decides else None,
+        model_threshold=model.threshold,
+        positive=str(outcomes.labels.positive) if outcomes.decides else None,
         missing=missing,
-        output=output,
+        output=model.output,
         rows=len(x),
     )
-    return replace(result, record=record)
+    return replace(result, record=record, notes=(*notes, *result.notes))

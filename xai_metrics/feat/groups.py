@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MISSING', 'MOST_NUMBERS', 'Grouping', 'check_frame', 'group_rows']
+__all__ = ['MISSING', 'MOST_NUMBERS', 'Grouping', 'as_frame', 'group_rows']
 
 # %% ../../nbs/feat/groups.ipynb #9dba9266
 from collections.abc import Hashable, Sequence
@@ -19,6 +19,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import as_array, check_int
+from ..core.frames import as_pandas
 
 # %% ../../nbs/feat/groups.ipynb #3b35e9a9
 MISSING = "(missing)"
@@ -34,14 +35,17 @@ class Grouping:
     binned: bool = False
 
 # %% ../../nbs/feat/groups.ipynb #771c9f9a
-def check_frame(
+def as_frame(
     frame: Any,  # the table
     name: str,  # the argument that held it
     columns: Sequence[Hashable],  # columns that it must have, once each
-) -> None:
-    """Refuse anything but a DataFrame with rows and these columns."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"{name} must be a pandas DataFrame, got {type(frame).__name__}")
+) -> pd.DataFrame:
+    """A pandas or polars frame that has rows and these columns, as a pandas frame."""
+    if not isinstance(frame := as_pandas(frame), pd.DataFrame):
+        raise TypeError(
+            f"{name} must be a pandas or polars DataFrame, got {type(frame).__name__}: pass the "
+            "table that has the attribute, and as encoder what makes the model's input from it"
+        )
     if not len(frame):
         raise ValueError(f"{name} is empty: expected at least one row")
     present = list(frame.columns)
@@ -51,6 +55,7 @@ def check_frame(
                 f"{name} must have one column named {column!r}, before any encoding; "
                 f"it has {present.count(column)} among {present[:30]}"
             )
+    return frame
 
 # %% ../../nbs/feat/groups.ipynb #7bb331b7
 def group_rows(
@@ -71,7 +76,8 @@ def group_rows(
     found, values = _by_value(present) if bins is None else _by_bin(present, bins)
     codes = np.full(len(column), len(values), dtype=np.intp)
     codes[~missing] = found
-    values = values + [MISSING] * bool(missing.any())
+    if missing.any():
+        values.append(MISSING)
     if len({str(value) for value in values}) < len(values):
         raise ValueError(f"attr {column.name!r} has different values that read alike: {values}")
     return Grouping(codes, values, bins is not None)

@@ -21,13 +21,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import as_array, check_number, check_seed
+from ..core.frames import in_form_of
+from ..core.models import Model
 from ..core.plots import get_axes, plain
-from .groups import MOST_NUMBERS, Grouping, check_frame, group_rows
+from .groups import MOST_NUMBERS, Grouping, as_frame, group_rows
 from xai_metrics.feat.predictions import (
     METHODS,
     METRICS,
     RATES,
-    Predictor,
+    Outcomes,
     eligible_rows,
     row_losses,
 )
@@ -121,31 +123,35 @@ class Perturbation:
                 f"The test passes if none is above {self.threshold}."
             )
 
-    def _predictor(self, model: Any, encoder: Any) -> Predictor:
-        predictor = Predictor(
-            model, encoder, self.metric, self.proba_threshold, self.positive, self.output
-        )
-        predictor.positive_is_last = self._positive_is_last
-        return predictor
+    def _outcomes(self, model: Any, encoder: Any) -> Outcomes:
+        # VerifyML never asks a classifier's own `predict`.
+        by_probability = hasattr(model, "predict_proba") or self.proba_threshold != 0.5
+        cutoff = self.proba_threshold if by_probability else None
+        model = Model(model, output=self.output)
+        outcomes = Outcomes(model, encoder, self.metric, cutoff, self.positive)
+        outcomes.positive_is_last = self._positive_is_last
+        return outcomes
 
     def add_predictions_to_df(
         self,
-        df: pd.DataFrame,  # rows before encoding
-        model: Any,  # a fitted estimator, pipeline, torch module or callable
+        df: Any,  # a pandas or polars frame of rows before encoding
+        model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
         encoder: Any = None,  # its `transform` gets all of `df`; None for a pipeline
     ) -> pd.DataFrame:
-        """A copy of `df` with a `prediction` column, which is boolean for a classifier."""
-        check_frame(df, "df", [])
-        return df.assign(prediction=self._predictor(model, encoder)(df.copy()))
+        """A pandas copy of `df` with a `prediction` column, which is boolean for a classifier."""
+        frame, outcomes = as_frame(df, "df", []), self._outcomes(model, encoder)
+        predictions = outcomes.predict(in_form_of(df, frame.copy()))
+        outcomes.predictor.finish(len(frame))
+        return frame.assign(prediction=predictions)
 
     def get_metric_dict(
         self,
         df: pd.DataFrame,  # the attribute, `truth` and `prediction`; for rates, 0 and 1
     ) -> tuple[dict[str, float], list[int]]:
         """Each group's metric, and the sample sizes that its error bars use."""
-        check_frame(df, "df", [self.attr, "truth", "prediction"])
+        df = as_frame(df, "df", [self.attr, "truth", "prediction"])
         groups = _groups(df[self.attr])
-        truth, predicted = (self._outcomes(df[name]) for name in ("truth", "prediction"))
+        truth, predicted = (self._numbers(df[name]) for name in ("truth", "prediction"))
         eligible = eligible_rows(self.metric, truth)
         losses = row_losses(self.metric, truth, predicted)[eligible]
         sizes = np.bincount(groups.codes[eligible], minlength=len(groups.values))
@@ -155,7 +161,7 @@ class Perturbation:
         sizes = sizes if self.metric in RATES else sizes - 1
         return dict(zip(keys, means.tolist(), strict=True)), sizes.tolist()
 
-    def _outcomes(self, column: pd.Series) -> NDArray[Any]:
+    def _numbers(self, column: pd.Series) -> NDArray[Any]:
         values = as_array(column, f"df[{column.name!r}]", dtype=float)
         if self.metric in RATES and not np.isin(values, (0, 1)).all():
             raise ValueError(
@@ -167,30 +173,29 @@ class Perturbation:
     @staticmethod
     def perturb_df(
         attr: str,  # the column to shuffle
-        df: pd.DataFrame,  # rows before encoding
+        df: Any,  # a pandas or polars frame of rows before encoding
         *,
         seed: int | None = None,  # None draws from `np.random`
-    ) -> pd.DataFrame:
+    ) -> Any:
         """A copy of `df` with one column shuffled, in its own dtype."""
-        check_frame(df, "df", [attr])
+        frame = as_frame(df, "df", [attr]).copy()
         generator = np.random if seed is None else np.random.RandomState(check_seed(seed))
-        shuffled = df.copy()
-        shuffled[attr] = df[attr].iloc[generator.permutation(len(df))].set_axis(df.index)
-        return shuffled
+        frame[attr] = frame[attr].iloc[generator.permutation(len(df))].set_axis(frame.index)
+        return in_form_of(df, frame)
 
     def _measure(
-        self, x_test: pd.DataFrame, y_test: Any, model: Any, encoder: Any, *, shuffle: bool
+        self, x_test: Any, y_test: Any, model: Any, encoder: Any, *, shuffle: bool
     ) -> tuple[dict[str, float], list[int]]:
-        if isinstance(x_test, pd.DataFrame) and self.attr not in x_test.columns:
+        frame = as_frame(x_test, "x_test", [])
+        if self.attr not in frame.columns:
             raise KeyError(
                 f"attr {self.attr!r} is not a column of x_test, which must not be encoded yet; "
-                f"it has {list(x_test.columns[:30])}"
+                f"it has {list(frame.columns[:30])}"
             )
-        check_frame(x_test, "x_test", [self.attr])
-        _groups(x_test[self.attr])
-        predictor = self._predictor(model, encoder)
-        truth = predictor.truth(y_test, x_test, "y_test")
-        self._positive_is_last = predictor.positive_is_last
+        _groups(as_frame(frame, "x_test", [self.attr])[self.attr])
+        outcomes = self._outcomes(model, encoder)
+        truth = outcomes.truth(y_test, frame, "y_test")
+        self._positive_is_last = outcomes.positive_is_last
         if shuffle:
             # A subclass may override `perturb_df` with VerifyML's signature, which has no seed.
             seeded = {} if self.seed is None else {"seed": self.seed}
@@ -199,7 +204,7 @@ class Perturbation:
         return self.get_metric_dict(scored.assign(truth=truth))
 
     def get_metric_dict_original(
-        self, x_test: pd.DataFrame, y_test: Any, model: Any, encoder: Any = None
+        self, x_test: Any, y_test: Any, model: Any, encoder: Any = None
     ) -> dict[str, float]:
         """Each group's metric. Sets `metric_dict_original` and `size_list_original`."""
         measured = self._measure(x_test, y_test, model, encoder, shuffle=False)
@@ -207,16 +212,14 @@ class Perturbation:
         return self.metric_dict_original
 
     def get_metric_dict_perturbed(
-        self, x_test: pd.DataFrame, y_test: Any, model: Any, encoder: Any = None
+        self, x_test: Any, y_test: Any, model: Any, encoder: Any = None
     ) -> dict[str, float]:
         """The same after a shuffle. Sets `metric_dict_perturbed` and `size_list_perturbed`."""
         measured = self._measure(x_test, y_test, model, encoder, shuffle=True)
         self.metric_dict_perturbed, self.size_list_perturbed = measured
         return self.metric_dict_perturbed
 
-    def get_result(
-        self, x_test: pd.DataFrame, y_test: Any, model: Any, encoder: Any = None
-    ) -> pd.DataFrame:
+    def get_result(self, x_test: Any, y_test: Any, model: Any, encoder: Any = None) -> pd.DataFrame:
         """Shuffle and return the table of groups, leaving `result` and `passed` as they are."""
         original = pd.Series(self.get_metric_dict_original(x_test, y_test, model, encoder))
         perturbed = pd.Series(self.get_metric_dict_perturbed(x_test, y_test, model, encoder))
@@ -241,9 +244,9 @@ class Perturbation:
 
     def run(
         self,
-        x_test: pd.DataFrame,  # rows before encoding
+        x_test: Any,  # a pandas or polars frame of rows before encoding
         y_test: Any,  # the true outcome of each row
-        model: Any,  # a fitted estimator, pipeline, torch module or callable
+        model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
         encoder: Any = None,  # its `transform` gets all of `x_test`; None for a pipeline
     ) -> bool:
         """Set `result` and `passed`, and return whether every group passed."""

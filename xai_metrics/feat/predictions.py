@@ -6,20 +6,21 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'Predictor']
+__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'Labels', 'Outcomes']
 
 # %% ../../nbs/feat/predictions.ipynb #ba0de1d1
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.checks import as_array, as_labels, check_choice, check_number, to_numpy
-from ..core.legacy import Classifier
-from ..core.state import evaluating, is_torch_module
+from ..core.checks import as_array, as_labels
+from ..core.libraries import estimator_type
+from ..core.models import Model
+from ..core.predictors import Predictor
+from ..core.state import is_torch_module
 
 # %% ../../nbs/feat/predictions.ipynb #c0614945
 METRICS = {
@@ -76,160 +77,117 @@ def _by_label(values: Any, index: pd.Index, name: str) -> Any:
         f"{name}.loc[table.index] to match them by label"
     )
 
-# %% ../../nbs/feat/predictions.ipynb #f2366cbb
-def _kind(model: Any) -> str | None:
-    if hasattr(model, "predict_proba") or hasattr(model, "classes_"):
-        return "classifier"
-    try:
-        kind: str | None = model.__sklearn_tags__().estimator_type
-    except AttributeError:
-        kind = getattr(model, "_estimator_type", None)
-    return kind
-
-# %% ../../nbs/feat/predictions.ipynb #742c4a17
-def _distinct(labels: NDArray[Any]) -> list[Any]:
-    return list(pd.unique(labels).tolist())
-
-# %% ../../nbs/feat/predictions.ipynb #586d71d0
+# %% ../../nbs/feat/predictions.ipynb #6403be15
 @dataclass
-class Predictor:
-    """A model, its encoder and the rule that turns its output into decisions or values."""
+class Labels:
+    """The two labels of an outcome. `classes` is empty if the model does not name them."""
 
-    model: Any
-    encoder: Any
-    metric: str
-    proba_threshold: float = 0.5
-    positive: Any = None
-    output: str = "auto"
-
-    def __post_init__(self) -> None:
-        self.positive_is_last = self.positive != 0
-        check_number(self.proba_threshold, "proba_threshold", low=0, high=1)
-        check_choice(self.output, "output", ("auto", "logits", "probabilities"))
-        usable = hasattr(self.model, "predict") or hasattr(self.model, "predict_proba")
-        if not usable and not callable(self.model):
-            raise TypeError(
-                "model must have predict_proba or predict, or be callable; "
-                f"got {type(self.model).__name__}"
-            )
-        if not (self.encoder is None or callable(getattr(self.encoder, "transform", self.encoder))):
-            raise TypeError(
-                "encoder must have transform, be callable or be None; "
-                f"got {type(self.encoder).__name__}"
-            )
-        if self.metric in RATES and _kind(self.model) == "regressor":
-            raise ValueError(
-                f"metric {self.metric!r} needs a classifier, but model is a regressor: "
-                "use 'mse' or 'mae'"
-            )
-        if self.classes and len(self.classes) != 2:
-            raise ValueError(f"model must have two classes, got {self.classes[:10]}")
-        if self.classes and self.positive is not None and self.positive not in self.classes:
-            raise ValueError(f"positive must be one of {self.classes}, got {self.positive!r}")
+    classes: list[Any]
+    named: Any  # the user's `positive`
 
     @property
-    def decides(self) -> bool:
-        """Whether predictions are yes-or-no decisions and not quantities."""
-        return self.metric in RATES or _kind(self.model) == "classifier" or self.output != "auto"
-
-    @property
-    def classes(self) -> list[Any]:
-        """The model's classes, or none if it does not name them."""
-        return list(np.asarray(getattr(self.model, "classes_", [])).tolist())
-
-    @property
-    def positive_label(self) -> Any:
-        """The label that counts as positive."""
-        if self.positive is not None:
-            return self.positive
+    def positive(self) -> Any:
+        if self.named is not None:
+            return self.named
         return self.classes[1] if self.classes else 1
 
+    def are_positive(self, labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
+        """Which of the labels are the positive one."""
+        seen, known = pd.unique(labels).tolist(), self.classes or [0, 1]
+        # 0 is an unambiguous name for "not 1", whatever the model calls that class.
+        fits = set(seen) <= set(known) or (self.positive == 1 and set(seen) <= {0, 1})
+        if self.named is not None and not self.classes:
+            known, fits = [self.named, "one other"], len(set(seen) - {self.named}) <= 1
+        if not fits:
+            raise ValueError(
+                f"{name} must hold the two labels {known}, got {seen[:6]}. Name other labels with "
+                "positive=, or give a score its cutoff with xm.Model(model, threshold=...)"
+            )
+        return np.asarray(labels.astype(object) == self.positive)
+
+# %% ../../nbs/feat/predictions.ipynb #6ff2e664
+class Outcomes:
+    """The true and the predicted outcome of rows: True for positive, or quantities."""
+
+    def __init__(
+        self, model: Model, encoder: Any, metric: str, cutoff: float | None, positive: Any
+    ) -> None:
+        self.encode = getattr(encoder, "transform", encoder)
+        if not (encoder is None or callable(self.encode)):
+            kind = type(encoder).__name__
+            raise TypeError(f"encoder must have transform, be callable or be None; got {kind}")
+        self.predictor = Predictor(model, whole_is_label=not is_torch_module(model.model))
+        regresses = self.predictor.kind == "values" and model.threshold is None
+        if regresses and metric in RATES:
+            raise ValueError(
+                f"metric {metric!r} needs a classifier, but model gives values: use 'mse' or "
+                "'mae', or give it a cutoff with xm.Model(model, threshold=...)"
+            )
+        stated = model.output != "auto" or model.threshold is not None
+        classifies = stated or estimator_type(model.model) == "classifier"
+        self.decides = metric in RATES or (classifies and not regresses)
+        if not self.decides:
+            self.predictor = Predictor(model, output="values")
+        classes = [] if self.predictor.classes is None else self.predictor.classes.tolist()
+        if len(classes) not in (0, 2):
+            raise ValueError(f"model must have two classes, got {classes[:10]}")
+        if classes and positive not in (None, *classes):
+            raise ValueError(f"positive must be one of {classes}, got {positive!r}")
+        self.labels, self.positive_is_last = Labels(classes, positive), positive != 0
+        self.column = classes.index(self.labels.positive) if classes else 1
+        self.cutoff = cutoff if model.threshold is None else None
+        if None not in (cutoff, model.threshold) and (cutoff, self.column) != (model.threshold, 1):
+            raise ValueError(
+                f"proba_threshold={cutoff} for the positive class contradicts the model's "
+                f"threshold={model.threshold} for its last class: give one of them"
+            )
+
     def truth(self, y: Any, x: pd.DataFrame, name: str) -> NDArray[Any]:
-        """The outcomes in the order of the rows: True for positive, or quantities."""
+        """The true outcomes in the order of the rows."""
         values = aligned(y, x, name)
         if not self.decides:
             return as_array(values, name, ndim=1, dtype=float)
-        positives = self._is_positive(values, name)
+        positives = self.labels.are_positive(values, name)
         if positives.any():
             self.positive_is_last = bool(positives[values.argmax()])
         return positives
 
-    def _is_positive(self, labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
-        seen, positive = _distinct(labels), self.positive_label
-        if self.classes:
-            known = self.classes
-            # 0 is an unambiguous name for "not 1", whatever the model calls that class.
-            fits = set(seen) <= set(known) or (positive == 1 and set(seen) <= {0, 1})
-        elif self.positive is None:
-            known, fits = [0, 1], set(seen) <= {0, 1}
-        else:
-            known, fits = [positive, "one other"], len(set(seen) - {positive}) <= 1
-        if not fits:
-            raise ValueError(
-                f"{name} must hold the two labels {known}, got {seen[:6]}"
-                + ("" if self.classes else ". For other labels, name one with positive=")
-            )
-        return np.asarray(labels.astype(object) == positive)
-
-    def __call__(self, x: pd.DataFrame) -> NDArray[Any]:
+    def predict(self, x: Any) -> NDArray[Any]:
         """One decision or quantity per row."""
-        encode = getattr(self.encoder, "transform", self.encoder)
-        inputs = x if encode is None else encode(x)
-        by_probability = self.decides and hasattr(self.model, "predict_proba")
-        raw = self._raw(inputs, by_probability)
-        if raw.ndim == 2 and raw.shape[1] == 1:
-            raw = raw[:, 0]
-        if raw.shape not in [(len(x),), (len(x), 1 + self.decides)]:
-            raise ValueError(
-                f"model must give one prediction{' or two scores' * self.decides} for each of "
-                f"{len(x)} rows, got shape {raw.shape}"
-            )
+        predictor, inputs = self.predictor, x if self.encode is None else self.encode(x)
         if not self.decides:
-            return as_array(raw, "the model's output", dtype=float)
-        if not by_probability and self._are_labels(raw):
-            return self._from_labels(raw)
-        return self._from_scores(raw, by_probability)
-
-    @cached_property
-    def _classifier(self) -> Classifier:
-        """Kept between calls, so that what it infers about the output holds for all of them."""
-        reads_itself = is_torch_module(self.model)
-        return Classifier(self.model if reads_itself else lambda raw: raw, output=self.output)
-
-    def _raw(self, inputs: Any, by_probability: bool) -> NDArray[Any]:
-        with evaluating(self.model):
-            if by_probability:
-                return to_numpy(self.model.predict_proba(inputs))
-            if is_torch_module(self.model):
-                read = self._classifier.probabilities if self.decides else self._classifier.raw
-                return to_numpy(read(inputs))
-            return to_numpy(getattr(self.model, "predict", self.model)(inputs))
-
-    def _are_labels(self, raw: NDArray[Any]) -> bool:
-        if raw.ndim == 2:
-            return False
-        if raw.dtype.kind != "f" or self.classes:
-            return self.output == "auto" or raw.dtype.kind not in "biuf" or bool(self.classes)
-        return self._classifier.output == "auto" and bool((raw == raw.round()).all())
-
-    def _from_labels(self, raw: NDArray[Any]) -> NDArray[np.bool_]:
-        if self.proba_threshold != 0.5:
+            predicted = predictor.read(predictor.raw(inputs))[:, 0]
+        elif self.cutoff is None:
+            predicted = self._positive(predictor.labels(inputs))
+        else:
+            predicted = self._above_cutoff(predictor.raw(inputs))
+        if len(predicted) != len(x) or predictor.width > (2 if self.decides else 1):
             raise ValueError(
-                f"proba_threshold={self.proba_threshold} needs probabilities, "
-                "but model gives only labels"
+                f"model must give one prediction, or for a decision two scores, for each of "
+                f"{len(x)} rows; got shape {(len(predicted), predictor.width)}"
             )
-        if raw.dtype == bool and not self.classes and self.positive not in (0, 1):
-            return raw
-        return self._is_positive(as_labels(raw, "the model's output"), "the model's output")
+        return predicted
 
-    def _from_scores(self, raw: NDArray[Any], by_probability: bool) -> NDArray[np.bool_]:
-        if not (self.classes or self.positive_is_last):
+    def _positive(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
+        if not (self.predictor.kind == "labels" or self.predictor.decides_itself):
+            self._check_column()
+            if not self.labels.classes:
+                return np.asarray(labels == 1)
+        if labels.dtype == bool and not self.labels.classes and self.labels.positive != 0:
+            return labels
+        return self.labels.are_positive(labels, "the model's output")
+
+    def _above_cutoff(self, table: Any) -> NDArray[np.bool_]:
+        if self.predictor.kind == "labels":
             raise ValueError(
-                f"positive={self.positive!r} is not the last label in sorted order, and model has "
-                "no classes_ to say which label its scores are for: recode the outcome as 0 and 1"
+                f"proba_threshold={self.cutoff} needs probabilities, but model gives only labels"
             )
-        scores = as_array(raw, "the model's output", dtype=float)
-        known = by_probability or is_torch_module(self.model)
-        reader = Classifier(lambda p: p, output="probabilities") if known else self._classifier
-        column = self.classes.index(self.positive_label) if self.classes else 1
-        return np.asarray(reader.probabilities(scores)[:, column] > self.proba_threshold)
+        self._check_column()
+        return np.asarray(self.predictor.read(table)[:, self.column] > self.cutoff)
+
+    def _check_column(self) -> None:
+        if not (self.labels.classes or self.positive_is_last):
+            raise ValueError(
+                f"positive={self.labels.named!r} is not the last in sorted order, and model has no "
+                "classes_ to say which label its scores are for: recode the outcome as 0 and 1"
+            )
