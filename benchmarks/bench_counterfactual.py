@@ -27,7 +27,7 @@ from xai_metrics.counterfactual.space import Space
 from xai_metrics.data import load_table
 
 HERE = Path(__file__).parent
-PROFILED = {"calling the pipeline": "_ask", "finding neighbours": "nearest"}
+PROFILED = {"calling the pipeline": "ask", "finding neighbours": "nearest"}
 CARLA_NAMES = {
     "success_rate": "Success_Rate",
     "l1": "Distance_2",

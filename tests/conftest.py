@@ -1,4 +1,5 @@
 import os
+from itertools import product
 from pathlib import Path
 
 import matplotlib
@@ -19,6 +20,32 @@ def shared():
     if not (SHARED / "reference").is_dir():
         pytest.skip("../shared, with the reference values and real data, is absent")
     return SHARED
+
+
+@pytest.fixture(
+    params=list(product(["lightgbm", "xgboost", "catboost"], ["class", "raw"])), ids="-".join
+)
+def booster(request):
+    """Fits on a frame, and gives the model and the scikit-learn class's own `predict`."""
+    name, form = request.param
+    library = pytest.importorskip(name)
+
+    def fit(x, y):
+        if name == "lightgbm":
+            model = library.LGBMClassifier(n_estimators=20, n_jobs=1, verbose=-1).fit(x, y)
+            raw = model.booster_
+        elif name == "xgboost":
+            model = library.XGBClassifier(n_estimators=20, n_jobs=1, enable_categorical=True)
+            raw = model.fit(x, y).get_booster()
+        else:
+            options = {"iterations": 20, "loss_function": "Logloss", "verbose": 0}
+            options |= {"thread_count": 1, "allow_writing_files": False}
+            options["cat_features"] = list(x.select_dtypes("category"))
+            model = library.CatBoostClassifier(**options).fit(x, y)
+            raw = library.CatBoost(options).fit(x, y)
+        return (raw if form == "raw" else model), model.predict
+
+    return fit
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import xai_metrics as xm
 from xai_metrics.counterfactual import evaluate, generate
-from xai_metrics.counterfactual.constraints import Constraints
 from xai_metrics.counterfactual.exemplars import _cover
 from xai_metrics.counterfactual.problem import Problem
-from xai_metrics.counterfactual.space import Space
 
 METHODS = ["nearest_unlike", "growing_spheres", "wachter", "face", "onb_style"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -113,7 +111,9 @@ def test_a_table_of_categories_only(method):
         return np.where(x["job"] == "pilot", 2.0, -2.0)
 
     factuals = table[table["job"] != "pilot"][:3]
-    found = generate(model, factuals, reference=table, method=method, immutable="owner")
+    found = generate(
+        model, factuals, reference=table, method=method, immutable="owner", output="logits"
+    )
     assert found.frame["job"].tolist() == ["pilot"] * 3
 
 
@@ -158,9 +158,8 @@ def test_face_follows_the_data_where_the_nearest_row_is_across_a_gap():
 
 
 def test_the_balls_are_pure_and_cover_every_row():
-    space = Space.fit(BELOW, CLOUD, scaling=None)
     labels = plane(CLOUD) > 0
-    centres, radii = _cover(Problem(plane, space, Constraints.of(space)), CLOUD, labels)
+    centres, radii = _cover(Problem(plane, BELOW, CLOUD, scaling=None), CLOUD, labels)
     inside = cdist(CLOUD[centres], CLOUD, "cityblock") < radii[:, None]
     assert inside.any(axis=0).all()
     assert not (inside & (labels[centres, None] != labels)).any()

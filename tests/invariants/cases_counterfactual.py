@@ -42,6 +42,8 @@ BAD = (
     ("batch_size", 0),
     ("output", "odds"),
     ("model", None),
+    ("factuals", common()["factuals"].assign(a=np.inf)),
+    ("reference", common()["reference"].assign(a=-np.inf)),
 )
 
 CASES = [
@@ -49,7 +51,6 @@ CASES = [
         "counterfactual.evaluate",
         counterfactual.evaluate,
         scored,
-        finite=("factuals", "reference"),
         aligned=("factuals", "counterfactuals"),
         bad_options=(*BAD, ("k", 0), ("k", 61), ("factual_index", [0, 1, 2, 3, 4, 6])),
         same=({"batch_size": 1}, {"batch_size": 7}, {"factual_index": range(6)}),
@@ -61,7 +62,6 @@ CASES = [
             f"counterfactual.generate[{method}]",
             counterfactual.generate,
             lambda method=method: common() | {"method": method},
-            finite=("factuals", "reference"),
             aligned=("factuals",),
             bad_options=(
                 *BAD,

@@ -18,6 +18,7 @@ def arguments(metric="fpr"):
     model[1].load_state_dict({"weight": torch.tensor([[1, 0.5]]), "bias": torch.tensor([-0.5])})
     y = (x["income"] + rng.normal(size=60) > 0).astype(float)
     options = {"attr": "group", "metric": metric, "method": "ratio", "threshold": 1.25, "seed": 0}
+    options["output"] = "values" if metric == "mse" else "logits"
     return {"model": model, "x": x, "y": y, **options}
 
 

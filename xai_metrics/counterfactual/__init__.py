@@ -1,8 +1,7 @@
 """Scores for counterfactual explanations of tabular classifiers, and reference generators."""
 
 from xai_metrics.counterfactual.changes import plot_changes
-from xai_metrics.counterfactual.generators import generate
-from xai_metrics.counterfactual.proposals import Counterfactuals
+from xai_metrics.counterfactual.generators import Counterfactuals, generate
 from xai_metrics.counterfactual.ranks import mean_ranks
 from xai_metrics.counterfactual.scores import evaluate
 

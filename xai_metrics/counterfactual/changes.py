@@ -30,17 +30,15 @@ _COLOURS = {"factual": "#eeeeee", "rise": "#fdd0a2", "fall": "#c6dbef", "switch"
 def _text(space: Space, j: int, value: float, beside: float | None = None) -> str:
     """A value, with enough digits to tell it from the one beside it."""
     column = space.columns[j]
+    if np.isnan(value):
+        return "(missing)"
     if isinstance(column, Category):
-        return plain(_shorten(str(column.levels[int(value)])))
+        text = str(column.levels[int(value)])
+        return plain(text if len(text) <= 22 else text[:21] + "…")
     if value == round(value) and abs(value) < 1e9:
         return str(round(value))
     apart = (n for n in range(4, 12) if beside is None or f"{value:.{n}g}" != f"{beside:.{n}g}")
     return f"{value:.{next(apart, 12)}g}"
-
-
-def _shorten(text: str) -> str:
-    """At most 22 characters of `text`."""
-    return text if len(text) <= 22 else text[:21] + "…"
 
 
 def _cell(ax: Axes, x: int, y: int, text: str, kind: str) -> None:
@@ -53,8 +51,8 @@ def _panels(
 ) -> list[tuple[str, Floats | None]]:
     panels: list[tuple[str, Floats | None]] = []
     for method, proposed in counterfactuals.items():
-        rows, owners = pair(space, proposed)
-        own = list(rows[owners == row])
+        rows, factual_index = pair(space, proposed)
+        own = list(rows[factual_index == row])
         panels += [(str(method), values) for values in own] or [(f"{method}\n(none found)", None)]
     return panels
 
@@ -81,7 +79,9 @@ def plot_changes(
         if values is None:
             continue
         for j in np.flatnonzero(space.moved(start, values)).tolist():
-            kind = "switch" if space.categorical[j] else "rise" if values[j] > start[j] else "fall"
+            kind = "rise" if values[j] > start[j] else "fall"
+            if space.categorical[j] or np.isnan(values[j] - start[j]):
+                kind = "switch"
             _cell(ax, x, j, _text(space, j, values[j], start[j]), kind)
     ax.set_xticks(range(len(panels) + 1), ["factual", *(plain(name) for name, _ in panels)])
     ax.set_yticks(range(len(start)), [plain(str(name)) for name in space.names])

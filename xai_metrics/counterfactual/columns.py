@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Floats', 'Ints', 'Bools', 'Names', 'as_frame', 'positions', 'Number', 'Category', 'infer_column']
+__all__ = ['Floats', 'Ints', 'Bools', 'Names', 'as_frame', 'as_list', 'positions', 'Number', 'Category', 'infer_column']
 
 # %% ../../nbs/counterfactual/columns.ipynb #11e25ab7
 from collections.abc import Hashable, Iterable, Sequence
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from ..core.checks import to_numpy
+from ..core.frames import as_pandas, in_dtype
 
 # %% ../../nbs/counterfactual/columns.ipynb #36aca057
 Floats: TypeAlias = NDArray[np.float64]
@@ -36,6 +37,7 @@ def as_frame(
     columns: Sequence[Hashable] | None = None,  # the columns to keep, in order
 ) -> pd.DataFrame:
     """`value` as a frame. Named columns match by name, and others by position."""
+    value = as_pandas(value)
     if isinstance(value, list | tuple) and value:
         if all(isinstance(row, dict | pd.Series) for row in value):
             value = pd.DataFrame([dict(row) for row in value])
@@ -46,7 +48,7 @@ def as_frame(
     if not value.columns.is_unique:
         repeated = value.columns[value.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} must name each column once, but repeats {repeated}")
-    if columns is None or value.columns.tolist() == list(columns):
+    if columns is None:
         return value
     if lacking := [column for column in columns if column not in value.columns]:
         raise ValueError(
@@ -56,6 +58,9 @@ def as_frame(
 
 
 def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.DataFrame:
+    if not (isinstance(value, list | tuple) or hasattr(value, "shape")):
+        kind = type(value).__name__
+        raise TypeError(f"{name} must be a table, got {kind}: put its rows in a frame or an array")
     rows = np.array(value, dtype=object) if isinstance(value, list | tuple) else to_numpy(value)
     if rows.ndim != 2:
         raise ValueError(
@@ -70,10 +75,16 @@ def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.Da
     return frame.infer_objects() if rows.dtype == object else frame
 
 
+def as_list(value: Any) -> list[Any]:
+    """Several values, one or None as a list."""
+    if value is None:
+        return []
+    return list(value) if types.is_list_like(value) else [value]
+
+
 def positions(names: Names, argument: str, columns: Sequence[Hashable]) -> list[int]:
     """Where the named columns stand. One name needs no list around it."""
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    wanted: list[Any] = list(names) if several else [] if names is None else [names]  # type: ignore[arg-type]
+    wanted = as_list(names)
     place = {column: j for j, column in enumerate(columns)}
     if unknown := [n for n in wanted if isinstance(n, bool | np.bool_) or n not in place]:
         raise ValueError(f"{argument} names {unknown}, but the columns are {list(columns)}")
@@ -101,12 +112,7 @@ class Number:
 
     def decode(self, numbers: Floats) -> Any:
         """The column as the model takes it."""
-        storage = np.dtype(getattr(self.dtype, "numpy_dtype", self.dtype))
-        with np.errstate(invalid="ignore", over="ignore"):
-            cast = numbers.astype(storage)
-        if storage.kind != "f" and not np.array_equal(cast, numbers):
-            return numbers
-        return cast if isinstance(self.dtype, np.dtype) else pd.array(cast, dtype=self.dtype)
+        return in_dtype(numbers, self.dtype)
 
 # %% ../../nbs/counterfactual/columns.ipynb #a3c686e7
 @dataclass
@@ -116,15 +122,18 @@ class Category:
     name: Hashable
     dtype: Any
     levels: list[Any] = field(default_factory=list)
+    missing: Any = np.nan  # encoders tell None from NaN
 
     def encode(self, values: pd.Series, table: str) -> Floats:
         """Each value's position among the levels, NaN where missing."""
         codes, seen = pd.factorize(values)
+        if (codes < 0).any():
+            self.missing = values.iloc[codes.argmin()]
         found = seen.tolist()
         exact = {level: code for code, level in enumerate(self.levels)}
         lookup = np.full(len(found) + 1, np.nan)
         for i in sorted(range(len(found)), key=lambda i: str(found[i])):
-            code = exact[found[i]] if found[i] in exact else self._disguised(found[i], exact, table)
+            code = self._match_level(found[i], exact, table)
             if code is None:
                 code = len(self.levels)
                 self.levels.append(found[i])
@@ -132,10 +141,10 @@ class Category:
         result: Floats = lookup[codes]
         return result
 
-    def _disguised(self, value: Any, known: dict[Any, int], table: str) -> int | None:
+    def _match_level(self, value: Any, known: dict[Any, int], table: str) -> int | None:
         """The known level that `value` stands for, or None if it is a new one."""
-        if not known:
-            return None
+        if value in known or not known:
+            return known.get(value)
         is_text = isinstance(next(iter(known)), str)
         if isinstance(value, str) and is_text:
             return None
@@ -157,20 +166,20 @@ class Category:
 
     def decode(self, codes: Floats) -> Any:
         """The column as the model takes it."""
-        dtype = self.dtype
+        dtype, places = self.dtype, np.nan_to_num(codes, nan=-1).astype(np.intp)
         if isinstance(dtype, pd.CategoricalDtype):
             if len(self.levels) > len(dtype.categories):
                 dtype = pd.CategoricalDtype(self.levels, ordered=dtype.ordered)
-            return pd.Categorical.from_codes(codes.astype(np.intp), dtype=dtype)
-        if types.is_numeric_dtype(dtype) and not types.is_bool_dtype(dtype):
-            numbers = np.array(self.levels, dtype=np.float64)
-            return Number(self.name, dtype).decode(numbers[codes.astype(np.intp)])
+            return pd.Categorical.from_codes(places, dtype=dtype)
+        if dtype.kind in "iuf":
+            return in_dtype(np.array([*self.levels, np.nan])[places], dtype)
         if isinstance(dtype, np.dtype):  # a Series, or pandas would guess another dtype for text
-            return pd.Series(np.array(self.levels, dtype=dtype)[codes.astype(np.intp)], dtype=dtype)
-        return pd.array(self.levels, dtype=dtype).take(codes.astype(np.intp))
+            values = np.array([*self.levels, self.missing], dtype=object)[places]
+            return pd.Series(values, dtype=object if (places < 0).any() else dtype)
+        return pd.array(self.levels, dtype=dtype).take(places, allow_fill=True)
 
 # %% ../../nbs/counterfactual/columns.ipynb #a9815e08
-def _settled(values: pd.Series, table: str) -> Any:
+def _infer_dtype(values: pd.Series, table: str) -> Any:
     """The dtype that a column's values call for."""
     dtype = values.dtype
     if types.is_object_dtype(dtype):
@@ -193,7 +202,9 @@ def infer_column(
     categorical: bool,  # whether the user named it as a category
 ) -> Number | Category:
     """A number if both tables hold numbers there, and otherwise a category."""
-    dtype, other = _settled(factual, "factuals"), _settled(reference, "reference")
+    tables = {"factuals": factual.dropna(), "reference": reference.dropna()}
+    dtypes = [_infer_dtype(values, table) for table, values in tables.items() if len(values)]
+    dtype, other = (dtypes[0], dtypes[-1]) if dtypes else (factual.dtype, factual.dtype)
     numeric = [types.is_numeric_dtype(t) and not types.is_bool_dtype(t) for t in (dtype, other)]
     if all(numeric) and not categorical:
         wider = dtype.kind == other.kind == "f" and dtype != other

@@ -6,19 +6,33 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Constraints']
+__all__ = ['Rules', 'Constraints']
 
 # %% ../../nbs/counterfactual/constraints.ipynb #0aa49dfc
-import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import Bools, Category, Floats, Names, positions
+from ..core.checks import warn
+from .columns import Bools, Category, Floats, Names, as_list, positions
 from .space import Space
+
+# %% ../../nbs/counterfactual/constraints.ipynb #c0219888
+class Rules(NamedTuple):
+    """The four options as the user gave them."""
+
+    immutable: Names = ()
+    increasing: Names = ()
+    decreasing: Names = ()
+    ranges: Any = None
+
+    def order(self, name: Hashable) -> bool:
+        """Whether a direction or a (low, high) range treats this column as ordered."""
+        bounded = isinstance(self.ranges, Mapping) and isinstance(self.ranges.get(name), tuple)
+        return bounded or name in as_list(self.increasing) + as_list(self.decreasing)
 
 # %% ../../nbs/counterfactual/constraints.ipynb #df21115d
 def _bounds(name: Hashable, value: Any) -> tuple[float, float]:
@@ -32,8 +46,7 @@ def _bounds(name: Hashable, value: Any) -> tuple[float, float]:
 
 
 def _allowed(column: Category, value: Any) -> list[int]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    levels = list(value) if several else [value]
+    levels = as_list(value)
     if isinstance(value, tuple) and len(value) == 2 and getattr(column.dtype, "ordered", False):
         ends = [None if end is None else _allowed(column, [end])[0] for end in value]
         low, high = _bounds(column.name, ends)
@@ -70,16 +83,9 @@ class Constraints:
     allowed: dict[int, list[int]]  # the codes that a categorical column may change to
 
     @classmethod
-    def of(
-        cls,
-        space: Space,
-        *,
-        immutable: Names = (),
-        increasing: Names = (),
-        decreasing: Names = (),
-        ranges: Mapping[Any, Any] | None = None,
-    ) -> Constraints:
+    def of(cls, space: Space, rules: Rules) -> Constraints:
         """Check the user's constraints against the columns."""
+        immutable, increasing, decreasing, ranges = rules
         width = len(space.columns)
         fixed = positions(immutable, "immutable", space.names)
         may_rise, may_fall = np.ones((2, width), dtype=bool)
@@ -99,10 +105,9 @@ class Constraints:
             n, free = len(space.reference), may_rise[j] and may_fall[j]
             levels = len(column.levels) if isinstance(column, Category) else 0
             if free and 20 <= n <= levels and len(set(space.reference[:, j])) == n:
-                warnings.warn(
+                warn(
                     f"column {column.name!r} looks like an identifier, and a change in it counts "
-                    "like any other: drop it, or list it in immutable",
-                    stacklevel=4,
+                    "like any other: drop it, or list it in immutable"
                 )
         return cls(space, may_rise, may_fall, low, high, allowed)
 
@@ -112,7 +117,8 @@ class Constraints:
 
     def broken(self, before: Floats, after: Floats) -> Bools:
         """Which values of `after` break a constraint, by more than rounding."""
-        wrong = np.where(after > before, ~self.may_rise, ~self.may_fall)
+        wrong = ~((after <= before) | self.may_rise) | ~((after >= before) | self.may_fall)
+        wrong |= np.isnan(after) & (np.isfinite(self.low) | np.isfinite(self.high))
         wrong |= self.space.moved(np.clip(after, self.low, self.high), after)
         for j, column in enumerate(self.space.columns):
             if getattr(column.dtype, "ordered", False) and not self.may_rise[j] & self.may_fall[j]:
@@ -124,14 +130,12 @@ class Constraints:
     def project(self, before: Floats, after: Floats) -> Floats:
         """`after` brought within the constraints, and rounded where the data are whole."""
         whole = self.space.whole
-        low = np.maximum(
-            np.where(self.may_fall, -np.inf, before), np.where(whole, np.ceil(self.low), self.low)
-        )
-        high = np.minimum(
-            np.where(self.may_rise, np.inf, before), np.where(whole, np.floor(self.high), self.high)
-        )
+        low = np.where(whole, np.ceil(self.low), self.low)
+        high = np.where(whole, np.floor(self.high), self.high)
+        low = np.where(self.may_fall, low, np.maximum(low, before))
+        high = np.where(self.may_rise, high, np.minimum(high, before))
         after = np.where(whole, np.round(after), after)
-        stay = (after == before) | (low > high)
+        stay = (after == before) | (low > high) | np.isnan(before) | np.isnan(after)
         for j, codes in self.allowed.items():
             stay[..., j] |= ~np.isin(after[..., j], codes)
         return np.where(stay, before, np.minimum(np.maximum(after, low), high))
@@ -139,14 +143,12 @@ class Constraints:
     def describe(self) -> dict[str, Any]:
         """The constraints in plain values, for a result's record."""
         names = np.array([str(name) for name in self.space.names], dtype=object)
-        ranges: dict[str, list[Any]] = {
-            names[j]: [float(end) if np.isfinite(end) else None for end in ends]
-            for j, ends in enumerate(zip(self.low, self.high, strict=True))
-            if np.isfinite(ends).any()
-        }
+        ranges: dict[str, list[Any]] = {}
         for j, column in enumerate(self.space.columns):
             if j in self.allowed and isinstance(column, Category):
                 ranges[names[j]] = [str(column.levels[code]) for code in self.allowed[j]]
+            elif np.isfinite(ends := (self.low[j], self.high[j])).any():
+                ranges[names[j]] = [float(end) if np.isfinite(end) else None for end in ends]
         return {
             "immutable": names[~self.mutable].tolist(),
             "increasing": names[self.may_rise & ~self.may_fall].tolist(),

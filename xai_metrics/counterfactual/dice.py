@@ -28,11 +28,11 @@ from .searches import confine, log_odds, own_seed, switches
 
 # %% ../../nbs/counterfactual/dice.ipynb #8895e43c
 @dataclass(eq=False)
-class _AsDiceSeesIt:
+class _DiceModel:
     """The model with plain column names, category codes as text, and "wanted" as class 1."""
 
     problem: Problem
-    owner: int = 0
+    factual: int = 0
 
     def frame(self, rows: Floats) -> pd.DataFrame:
         space = self.problem.space
@@ -45,30 +45,33 @@ class _AsDiceSeesIt:
         return np.asarray(frame[names].to_numpy(dtype=object), dtype=np.float64)
 
     def predict_proba(self, frame: pd.DataFrame) -> Floats:
-        odds = log_odds(self.problem, self.rows(frame), np.full(len(frame), self.owner))
+        rows, factual_index = self.rows(frame), np.full(len(frame), self.factual)
+        odds = log_odds(self.problem, rows, factual_index)
+        if self.problem.predictor.width <= 2:  # DiCE cuts at one half, and the model may not
+            odds = np.where(self.problem.accepts(rows, factual_index), 1, -1) * np.abs(odds)
         return np.asarray(expit(np.column_stack([-odds, odds])))
 
     def freedom(self) -> dict[str, list[Any]]:
         """DiCE's `permitted_range` for each column that the current factual may change."""
-        space, start = self.problem.space, self.problem.space.factuals[[self.owner]]
+        space, start = self.problem.space, self.problem.space.factuals[[self.factual]]
         low, high = (confine(self.problem, start, start + side * np.inf)[0] for side in (-1, 1))
         ranges: dict[str, list[Any]] = {}
         for j in np.flatnonzero(self.problem.constraints.mutable):
             if space.categorical[j]:
-                codes = np.unique(switches(self.problem, np.array([self.owner]))[0][:, j])
+                codes = np.unique(switches(self.problem, np.array([self.factual]))[0][:, j])
                 ranges[f"x{j}"] = [str(int(code)) for code in np.union1d(codes, start[:, j])]
             elif low[j] < high[j]:
                 ranges[f"x{j}"] = [low[j], high[j]]
         return ranges
 
 
-def _ask_dice(explainer: Any, view: _AsDiceSeesIt, count: int) -> Floats:
+def _ask_dice(explainer: Any, view: _DiceModel, count: int) -> Floats:
     nothing, ranges = view.problem.space.factuals[:0], view.freedom()
     if not ranges:
         return nothing
     try:
         (example,) = explainer.generate_counterfactuals(
-            view.frame(view.problem.space.factuals[[view.owner]]),
+            view.frame(view.problem.space.factuals[[view.factual]]),
             total_CFs=count,
             desired_class=1,
             features_to_vary=list(ranges),
@@ -84,12 +87,18 @@ def _ask_dice(explainer: Any, view: _AsDiceSeesIt, count: int) -> Floats:
 
 def dice(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields 1 and what was found, for each factual."""
+    space, view = search.problem.space, _DiceModel(search.problem)
+    rows = np.concatenate([space.reference, space.factuals])
+    if np.isnan(rows).any():
+        raise ValueError(
+            "method='dice' takes no missing values: drop such rows from factuals and reference, "
+            "or choose another method"
+        )
     try:
         import dice_ml
     except ImportError as error:
         raise ImportError('method="dice" needs DiCE: pip install dice-ml') from error
-    space, view = search.problem.space, _AsDiceSeesIt(search.problem)
-    table = view.frame(np.concatenate([space.reference, space.factuals]))
+    table = view.frame(rows)
     numbers = table.columns[~space.categorical].tolist()
     data = dice_ml.Data(
         dataframe=table.assign(y=np.arange(len(table)) % 2),  # the random method reads no labels
@@ -97,9 +106,9 @@ def dice(search: Search) -> Iterator[tuple[int, Found]]:
         outcome_name="y",
     )
     explainer = dice_ml.Dice(data, dice_ml.Model(model=view, backend="sklearn"), method="random")
-    for owner in np.flatnonzero(search.problem.open).tolist():
-        view.owner = owner
-        seed = int(np.random.default_rng(own_seed(search, owner)).integers(2**31))
+    for factual in np.flatnonzero(search.problem.needs_counterfactual).tolist():
+        view.factual = factual
+        seed = int(np.random.default_rng(own_seed(search, factual)).integers(2**31))
         with (
             isolated_rng(seed),
             warnings.catch_warnings(action="ignore"),
@@ -107,4 +116,4 @@ def dice(search: Search) -> Iterator[tuple[int, Found]]:
             redirect_stderr(io.StringIO()),
         ):
             rows = _ask_dice(explainer, view, search.count)
-        yield 1, (rows, np.full(len(rows), owner))
+        yield 1, (rows, np.full(len(rows), factual))

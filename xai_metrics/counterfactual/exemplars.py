@@ -37,7 +37,7 @@ class Search:
 
     def blocks(self, cells: int) -> Iterator[Ints]:
         """The factuals that need solving, in blocks that hold about four million cells."""
-        todo = np.flatnonzero(self.problem.open)
+        todo = np.flatnonzero(self.problem.needs_counterfactual)
         size = int(np.clip(2**22 // max(cells, 1), 1, 256))
         return (todo[start : start + size] for start in range(0, len(todo), size))
 
@@ -49,52 +49,54 @@ class Search:
             kept = np.sort(np.random.default_rng(self.seed).choice(kept, limit, replace=False))
         return reference[kept], self.problem.labels(reference[kept])
 
-    def unlike(self, labels: NDArray[Any], owners: Ints) -> Bools:
+    def unlike(self, labels: NDArray[Any], factual_index: Ints) -> Bools:
         """Factuals by rows: whether the row's class is one that the factual wants."""
-        return self.problem.reaches(labels[None, :], owners[:, None])
+        return self.problem.reaches(labels[None, :], factual_index[:, None])
 
 
-def first_distinct(rows: Floats, owners: Ints, count: int) -> Ints:
+def first_distinct(rows: Floats, factual_index: Ints, count: int) -> Ints:
     """The positions of each factual's first `count` different rows, sorted by factual."""
     if not len(rows):
         return np.zeros(0, dtype=np.intp)
-    kept, _ = distinct(np.column_stack([rows, owners]))
-    kept = kept[np.argsort(owners[kept], kind="stable")]
-    place = np.arange(len(kept)) - np.searchsorted(owners[kept], owners[kept])
+    kept, _ = distinct(np.column_stack([rows, factual_index]))
+    kept = kept[np.argsort(factual_index[kept], kind="stable")]
+    place = np.arange(len(kept)) - np.searchsorted(factual_index[kept], factual_index[kept])
     return np.asarray(kept[place < count])
 
 
 def _cheapest_valid(
-    search: Search, owners: Ints, pool: Floats, cost: Floats
+    search: Search, factual_index: Ints, pool: Floats, cost: Floats
 ) -> tuple[Floats, Ints, Ints]:
     """Try rows from the cheapest up. Returns projections, their factuals and their rows."""
     problem = search.problem
     ranked = np.argsort(cost, axis=1, kind="stable")[:, : search.max_reference]
     usable = np.isfinite(np.take_along_axis(cost, ranked, axis=1))
-    rows, who, source = pool[:0], np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp)
+    rows, solved, source = pool[:0], np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp)
     start, step = 0, 8
     while usable[:, start:].any():
         asking, rank = np.nonzero(usable[:, start : start + step])
         tried = ranked[asking, start + rank]
-        projected = problem.constraints.project(problem.space.factuals[owners[asking]], pool[tried])
-        valid = problem.accepts(projected, owners[asking])
+        projected = problem.constraints.project(
+            problem.space.factuals[factual_index[asking]], pool[tried]
+        )
+        valid = problem.accepts(projected, factual_index[asking])
         rows = np.concatenate([rows, projected[valid]])
-        who, source = np.append(who, asking[valid]), np.append(source, tried[valid])
-        kept = first_distinct(rows, who, search.count)
-        rows, who, source = rows[kept], who[kept], source[kept]
-        usable[np.bincount(who, minlength=len(owners)) >= search.count] = False
+        solved, source = np.append(solved, asking[valid]), np.append(source, tried[valid])
+        kept = first_distinct(rows, solved, search.count)
+        rows, solved, source = rows[kept], solved[kept], source[kept]
+        usable[np.bincount(solved, minlength=len(factual_index)) >= search.count] = False
         start, step = start + step, min(4 * step, 512)
-    return rows, owners[who], source
+    return rows, factual_index[solved], source
 
 # %% ../../nbs/counterfactual/exemplars.ipynb #e5a8d920
 def nearest_unlike(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     space = search.problem.space
     pool, labels = search.pool()
-    for owners in search.blocks(max(len(pool), 512 * pool.shape[1])):
-        cost = space.distances(space.factuals[owners], pool)
-        cost[~search.unlike(labels, owners)] = np.inf
-        yield len(owners), _cheapest_valid(search, owners, pool, cost)[:2]
+    for factual_index in search.blocks(max(len(pool), 512 * pool.shape[1])):
+        cost = space.distances(space.factuals[factual_index], pool)
+        cost[~search.unlike(labels, factual_index)] = np.inf
+        yield len(factual_index), _cheapest_valid(search, factual_index, pool, cost)[:2]
 
 # %% ../../nbs/counterfactual/exemplars.ipynb #71d7673d
 _LINKS = 20
@@ -104,7 +106,7 @@ def _links(problem: Problem, rows: Floats, pool: Floats) -> tuple[Ints, Floats, 
     """Each row's nearest rows of the pool, how far they are, and how far the last one is."""
     lengths = problem.space.distances(rows, pool)
     for j in np.flatnonzero(problem.space.categorical & ~problem.constraints.mutable):
-        lengths[rows[:, j, None] != pool[:, j]] = np.inf
+        lengths[problem.space.gaps(rows[:, j, None], pool[:, j], j) > 0] = np.inf
     k = min(_LINKS + 1, len(pool))  # a row of the pool is its own nearest
     near = np.argpartition(lengths, k - 1, axis=1)[:, :k].copy()
     lengths = np.take_along_axis(lengths, near, axis=1)
@@ -127,13 +129,13 @@ def face(search: Search) -> Iterator[tuple[int, Found]]:
     near, lengths, radii = (np.concatenate(part) for part in zip(*parts, strict=True))
     graph = _edges(near, lengths, radii, radii, n)
     graph = graph.maximum(graph.T)
-    for owners in search.blocks(max(n, 512 * pool.shape[1])):
-        size = n + len(owners)
-        starts = _edges(*_links(problem, problem.space.factuals[owners], pool), radii, size)
+    for factual_index in search.blocks(max(n, 512 * pool.shape[1])):
+        size = n + len(factual_index)
+        starts = _edges(*_links(problem, problem.space.factuals[factual_index], pool), radii, size)
         joined = vstack([csr_array((graph.data, graph.indices, graph.indptr), (n, size)), starts])
         cost = dijkstra(joined, indices=np.arange(n, size))[:, :n]
-        cost[~search.unlike(labels, owners)] = np.inf
-        yield len(owners), _cheapest_valid(search, owners, pool, cost)[:2]
+        cost[~search.unlike(labels, factual_index)] = np.inf
+        yield len(factual_index), _cheapest_valid(search, factual_index, pool, cost)[:2]
 
 # %% ../../nbs/counterfactual/exemplars.ipynb #aa7a3eb2
 def _cover(problem: Problem, pool: Floats, labels: NDArray[Any]) -> tuple[Ints, Floats]:
@@ -156,16 +158,16 @@ def _cover(problem: Problem, pool: Floats, labels: NDArray[Any]) -> tuple[Ints, 
     return np.array(centres), radii[centres]
 
 
-def _approach(problem: Problem, ends: Floats, owners: Ints, surface: Floats) -> Floats:
+def _approach(problem: Problem, ends: Floats, factual_index: Ints, surface: Floats) -> Floats:
     """The first accepted point on the way from each factual to its valid end."""
-    space, starts = problem.space, problem.space.factuals[owners]
+    space, starts = problem.space, problem.space.factuals[factual_index]
     share = np.clip(surface / space.gaps(starts, ends).sum(axis=1), 0, 1)[:, None]
     found, todo = ends.copy(), np.arange(len(ends))
     for _ in range(10):
         along = np.where(space.categorical, share[todo] >= 0.5, share[todo])
         points = starts[todo] + along * (ends - starts)[todo]
         points = problem.constraints.project(starts[todo], points)
-        valid = problem.accepts(points, owners[todo])
+        valid = problem.accepts(points, factual_index[todo])
         found[todo[valid]] = points[valid]
         todo, share = todo[~valid], (1 + share) / 2
     return found
@@ -177,13 +179,13 @@ def onb_style(search: Search) -> Iterator[tuple[int, Found]]:
     pool, labels = search.pool(search.max_reference)
     chosen, radii = _cover(problem, pool, labels)
     centres, radii = pool[chosen], np.nan_to_num(radii, posinf=0)  # one class has no boundary
-    for owners in search.blocks(centres.size):
-        starts = space.factuals[owners]
+    for factual_index in search.blocks(centres.size):
+        starts = space.factuals[factual_index]
         surface = space.distances(starts, centres, power=1) - radii
         projected = problem.constraints.project(starts[:, None], centres[None])
         outside = space.gaps(projected, centres[None]).sum(axis=2) >= radii
         cost = surface + outside * (np.ptp(surface, axis=1, keepdims=True) + 1)
-        cost[~search.unlike(labels[chosen], owners)] = np.inf
-        ends, who, ball = _cheapest_valid(search, owners, centres, cost)
-        reach = surface[np.searchsorted(owners, who), ball]
-        yield len(owners), (_approach(problem, ends, who, reach), who)
+        cost[~search.unlike(labels[chosen], factual_index)] = np.inf
+        ends, solved, ball = _cheapest_valid(search, factual_index, centres, cost)
+        reach = surface[np.searchsorted(factual_index, solved), ball]
+        yield len(factual_index), (_approach(problem, ends, solved, reach), solved)

@@ -6,21 +6,23 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['generate']
+__all__ = ['Counterfactuals', 'generate']
 
-# %% ../../nbs/counterfactual/generators.ipynb #fea8e86d
+# %% ../../nbs/counterfactual/generators.ipynb #62e0d3aa
 import time
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from ..core.checks import check_choice, check_flag, check_int, check_seed
 from ..core.progress import progress_bar
-from ..core.result import make_record
-from ..core.state import evaluating
-from .columns import Names
-from .constraints import Constraints
+from ..core.result import Result
+from .changes import plot_changes
+from .columns import Ints, Names
+from .constraints import Rules
 from .dice import dice
 from xai_metrics.counterfactual.exemplars import (
     Found,
@@ -30,10 +32,50 @@ from xai_metrics.counterfactual.exemplars import (
     nearest_unlike,
     onb_style,
 )
-from .problem import Problem
-from .proposals import Counterfactuals
+from .problem import Problem, record_of
 from .searches import growing_spheres, wachter
-from .space import Space
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# %% ../../nbs/counterfactual/generators.ipynb #341a7522
+@dataclass(frozen=True, eq=False, repr=False)
+class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
+    """What a generator found.
+
+    `frame` has a row per counterfactual, and `factual_index` gives its factual's position in
+    `factuals`. `seconds` is the wall time of the search, set-up such as building a graph included.
+    """
+
+    method: str
+    factuals: pd.DataFrame
+    frame: pd.DataFrame
+    factual_index: Ints
+    seconds: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def seconds_per_factual(self) -> float:
+        """Wall time over the number of factuals, solved or not."""
+        return self.seconds / len(self.factuals)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The counterfactuals, indexed by the position of their factual."""
+        return self.frame.set_axis(pd.Index(self.factual_index, name="factual_index"))
+
+    def summary(self) -> list[str]:
+        """How many were found and how fast, then any notes."""
+        return [
+            f"{self.method} returned {len(self.frame)} counterfactuals for "
+            f"{len(np.unique(self.factual_index))} of {len(self.factuals)} factuals, "
+            f"in {self.seconds_per_factual:.2g} seconds per factual.",
+            *self.notes,
+        ]
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """What changed for the first factual that has a counterfactual."""
+        row = int(self.factual_index[0]) if len(self.frame) else 0
+        return plot_changes(self.factuals, {self.method: self}, row=row, ax=ax)
 
 # %% ../../nbs/counterfactual/generators.ipynb #c87b69ce
 _METHODS = {
@@ -43,18 +85,19 @@ _METHODS = {
 
 def _run(search: Search, method: str, progress: bool) -> Found:
     problem = search.problem
-    rows, owners = [problem.space.factuals[:0]], [np.zeros(0, dtype=np.intp)]
-    with progress_bar(total=int(problem.open.sum()), description=method, enabled=progress) as bar:
-        for done, (found, whose) in _METHODS[method](search):
-            kept = first_distinct(found, whose, search.count)
+    rows, factual_index = [problem.space.factuals[:0]], [np.zeros(0, dtype=np.intp)]
+    total = int(problem.needs_counterfactual.sum())
+    with progress_bar(total=total, description=method, enabled=progress) as bar:
+        for done, (found, index) in _METHODS[method](search):
+            kept = first_distinct(found, index, search.count)
             rows.append(found[kept])
-            owners.append(whose[kept])
+            factual_index.append(index[kept])
             bar.update(done)
-    return np.concatenate(rows), np.concatenate(owners)
+    return np.concatenate(rows), np.concatenate(factual_index)
 
 # %% ../../nbs/counterfactual/generators.ipynb #9e59d425
 def generate(
-    model: Any,  # a scikit-learn model or pipeline, a torch module, or a function of a table
+    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
     factuals: Any,  # the rows to explain, in the columns and units that the model takes
     *,
     reference: Any,  # rows that set the scales and show what is plausible; usually the training set
@@ -68,7 +111,7 @@ def generate(
     ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
     categorical: Names = (),  # numeric columns that are really category codes
     max_reference: int = 5000,  # most reference rows to build on or to try
-    output: str = "auto",  # whether the model returns "logits" or "probabilities"
+    output: str = "auto",  # what the model returns, as in `xm.Model`
     batch_size: int | None = None,  # most rows per model call
     seed: int = 0,
     progress: bool = True,  # show a bar during long searches
@@ -79,21 +122,19 @@ def generate(
     check_int(max_reference, "max_reference")
     check_seed(seed)
     check_flag(progress, "progress")
-    space = Space.fit(factuals, reference, scaling=scaling, categorical=categorical)
-    constraints = Constraints.of(
-        space, immutable=immutable, increasing=increasing, decreasing=decreasing, ranges=ranges
+    rules = Rules(immutable, increasing, decreasing, ranges)
+    problem = Problem(
+        model, factuals, reference, rules, target, scaling, categorical, output, batch_size
     )
-    problem = Problem(model, space, constraints, target, output, batch_size)
     started = time.perf_counter()
-    with evaluating(model):
-        rows, owners = _run(Search(problem, count, max_reference, seed), method, progress)
+    rows, factual_index = _run(Search(problem, count, max_reference, seed), method, progress)
+    record = record_of(problem, method=method, count=count, max_reference=max_reference, seed=seed)
     return Counterfactuals(
         method=method,
-        factuals=space.decode(space.factuals),
-        frame=space.decode(rows),
-        factual_index=owners,
+        factuals=problem.space.decode(problem.space.factuals),
+        frame=problem.space.decode(rows),
+        factual_index=factual_index,
         seconds=time.perf_counter() - started,
-        record=make_record(
-            method=method, count=count, max_reference=max_reference, seed=seed, **problem.describe()
-        ),
+        notes=problem.finish(),
+        record=record,
     )

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns import Floats, Ints
+from .columns import Bools, Floats, Ints
 from .space import Space
 
 # %% ../../nbs/counterfactual/neighbours.ipynb #21a08d67
@@ -29,6 +29,8 @@ _TIE = 1e-9  # squared distances this close, relatively, are tied
 
 def distinct(rows: Floats) -> tuple[Ints, Ints]:
     """Where each distinct row first stands, and how often it occurs."""
+    if np.isnan(rows).any():
+        rows = np.nan_to_num(rows, nan=np.inf)  # which, unlike NaN, equals itself
     key = np.zeros(len(rows))
     for j, weight in enumerate(np.random.default_rng(0).random(int(rows.shape[1])) + 1):
         key += weight * rows[:, j]
@@ -48,61 +50,61 @@ def distinct(rows: Floats) -> tuple[Ints, Ints]:
 
 # %% ../../nbs/counterfactual/neighbours.ipynb #4d464823
 @dataclass(frozen=True, eq=False)
-class _Sketch:
+class _ApproximateIndex:
     """Rows as points whose matrix products give rough squared distances."""
 
     space: Space
     kept: Ints
     centre: Floats
-    levels: Ints
+    widths: Ints  # each column's number of coordinates; 0 if it is compared directly
     group: int
     points: NDArray[Any]  # coordinates and squared length, by rows padded to whole tiles
-    codes: NDArray[Any]  # the categories that have many levels
+    codes: NDArray[Any]  # the columns with many levels or with missing values
 
     @classmethod
-    def of(cls, space: Space, kept: Ints, k: int, dtype: type) -> _Sketch:
+    def of(
+        cls, space: Space, kept: Ints, k: int, dtype: type, incomplete: Bools
+    ) -> _ApproximateIndex:
         levels = np.array([len(getattr(column, "levels", ())) for column in space.columns])
+        widths = np.where(levels > 2, levels, 1)
+        widths[(levels > _ONE_HOT) | incomplete] = 0
         centre = np.median(space.reference[:: len(space.reference) // 200 + 1], axis=0)
         group = int(np.clip(len(kept) // (8 * k), 1, _GROUP))
         size = -(-len(kept) // (group * _GROUP)) * group * _GROUP
-        width = np.where(levels > _ONE_HOT, 0, np.where(levels > 2, levels, 1)).sum()
-        points: NDArray[Any] = np.zeros((width + 1, size), dtype=dtype)
-        codes = np.zeros(((levels > _ONE_HOT).sum(), size), dtype=np.int32)
-        sketch = cls(space, kept, centre, levels, group, points, codes)
-        sketch._place(space.reference, kept, points[:, : len(kept)], codes[:, : len(kept)])
+        points: NDArray[Any] = np.zeros((widths.sum() + 1, size), dtype=dtype)
+        codes = np.zeros(((widths == 0).sum(), size), np.float64 if incomplete.any() else np.int32)
+        index = cls(space, kept, centre, widths, group, points, codes)
+        index._place(space.reference, kept, points[:, : len(kept)], codes[:, : len(kept)])
         points[-1, len(kept) :] = np.finfo(dtype).max / 4
-        return sketch
+        return index
 
     def _place(self, rows: Floats, which: Any, points: NDArray[Any], codes: NDArray[Any]) -> None:
-        at, coded = 0, 0
-        for j, levels in enumerate(self.levels):
-            values = rows[:, j][which]
-            if levels > _ONE_HOT:
-                codes[coded] = values
-                coded += 1
-            elif levels > 2:
-                points[at : at + levels] = (values == np.arange(levels)[:, None]) * np.sqrt(0.5)
-                at += levels
-            else:
-                points[at] = (values - self.centre[j]) / self.space.scale[j]
-                at += 1
+        for place, j in enumerate(np.flatnonzero(self.widths == 0)):
+            codes[place] = rows[:, j][which]
+        for j, (width, end) in enumerate(zip(self.widths, self.widths.cumsum(), strict=True)):
+            if width > 1:
+                one_hot = rows[:, j][which] == np.arange(width)[:, None]
+                points[end - width : end] = one_hot * np.sqrt(0.5)
+            elif width:
+                points[end - 1] = (rows[:, j][which] - self.centre[j]) / self.space.scale[j]
         points[-1] = np.einsum("ij,ij->j", points[:-1], points[:-1])
 
     def candidates(self, queries: Floats, k: int) -> tuple[Ints, Ints]:
         """Pairs of a query and a group that may hold one of its neighbours, sorted by query."""
         probe = np.empty((len(self.points), len(queries)), dtype=self.points.dtype)
-        codes = np.empty((len(self.codes), len(queries)), dtype=np.int32)
+        codes = np.empty((len(self.codes), len(queries)), dtype=self.codes.dtype)
         self._place(queries, slice(None), probe, codes)
         length = probe[-1].astype(np.float64)
         probe *= -2
         probe[-1] = 1
-        step = self.group * _GROUP
+        step, complete = self.group * _GROUP, codes.dtype == np.int32
         tile = np.empty((step, len(queries)), dtype=probe.dtype)
         least = np.empty((self.points.shape[1] // step, _GROUP * len(queries)), dtype=probe.dtype)
         for t, start in enumerate(range(0, self.points.shape[1], step)):
             np.matmul(self.points[:, start : start + step].T, probe, out=tile)
-            for theirs, ours in zip(self.codes[:, start : start + step], codes, strict=True):
-                tile += theirs[:, None] != ours
+            for place, j in enumerate(np.flatnonzero(self.widths == 0)):
+                theirs, ours = self.codes[place, start : start + step, None], codes[place]
+                tile += theirs != ours if complete else self.space.gaps(theirs, ours, j) ** 2
             tile.reshape(self.group, -1).min(axis=0, out=least[t])
         least = least.reshape(-1, len(queries))
         # Any k groups hold k rows, so the k-th smallest minimum bounds the k-th distance.
@@ -126,9 +128,8 @@ class _Sketch:
 # %% ../../nbs/counterfactual/neighbours.ipynb #a87a77e6
 def _squared(space: Space, queries: Floats, query: Ints, rows: Ints) -> Floats:
     total = np.zeros(len(query))
-    for j, categorical in enumerate(space.categorical):
-        gap = space.reference[:, j][rows] - queries[:, j][query]
-        total += gap != 0 if categorical else (gap / space.scale[j]) ** 2
+    for j in range(len(space.columns)):
+        total += space.gaps(space.reference[:, j][rows], queries[:, j][query], j) ** 2
     return total
 
 
@@ -160,19 +161,21 @@ def nearest(
 ) -> tuple[Ints, Ints, Floats]:
     """Triples of a query, a reference row and its weight. Each query's weights sum to 1."""
     kept, counts = distinct(space.reference)
-    extent = np.maximum(space.span, np.abs(queries - space.reference[0]).max(axis=0)) / space.scale
+    incomplete = np.isnan(space.reference).any(axis=0) | np.isnan(queries).any(axis=0)
+    extent = np.fmax(space.span, np.fmax.reduce(np.abs(queries - space.limits[0]))) / space.scale
     dtype = np.float32 if extent.min() > 1e-12 and extent.max() < 1e12 else np.float64
-    sketch = _Sketch.of(space, kept, k, dtype)
+    index = _ApproximateIndex.of(space, kept, k, dtype, incomplete)
     step = int(np.clip(2**28 // len(kept), 8, _QUERIES))
     found = []
     for start in range(0, len(queries), step):
         block = np.asfortranarray(queries[start : start + step])
-        asking, groups = sketch.candidates(block, k)
-        if len(asking) > 16 * k * len(block) and sketch.points.dtype == np.float32:
-            sketch = _Sketch.of(space, kept, k, np.float64)  # float32 is too coarse for this table
-            asking, groups = sketch.candidates(block, k)
+        asking, groups = index.candidates(block, k)
+        if len(asking) > 16 * k * len(block) and index.points.dtype == np.float32:
+            # float32 is too coarse for this table
+            index = _ApproximateIndex.of(space, kept, k, np.float64, incomplete)
+            asking, groups = index.candidates(block, k)
         for part in _chunks(asking, 2**15):
-            query, places = sketch.members(asking[part], groups[part])
+            query, places = index.members(asking[part], groups[part])
             rows = kept[places]
             shares = _shares(query, _squared(space, block, query, rows), counts[places], k)
             used = shares > 0

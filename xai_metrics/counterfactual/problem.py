@@ -6,99 +6,85 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Problem']
+__all__ = ['Problem', 'record_of']
 
 # %% ../../nbs/counterfactual/problem.ipynb #902dd0a2
-import warnings
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import as_labels, check_int, to_numpy
-from ..core.legacy import Classifier
-from ..core.state import is_torch_module
-from .columns import Bools, Floats, Ints
-from .constraints import Constraints
+from ..core.checks import as_labels, check_int, to_numpy, warn
+from ..core.frames import in_form_of
+from ..core.libraries import fitted_columns
+from ..core.predictors import Predictor
+from ..core.result import described, make_record, model_signature
+from ..core.state import is_tensor, is_torch_module
+from .columns import Bools, Floats, Ints, Names
+from .constraints import Constraints, Rules
 from .space import Space
 
-# %% ../../nbs/counterfactual/problem.ipynb #1baa06b4
-@dataclass(eq=False)
+# %% ../../nbs/counterfactual/problem.ipynb #600061a5
 class Problem:
     """A model, the rows to explain, the constraints and the wanted classes."""
 
-    model: Any
-    space: Space
-    constraints: Constraints
-    target: Any = None
-    output: str = "auto"
-    batch_size: int | None = None
+    def __init__(
+        self,
+        model: Any,
+        factuals: Any,
+        reference: Any,
+        rules: Rules = Rules(),  # noqa: B008
+        target: Any = None,
+        scaling: str | None = "minmax",
+        categorical: Names = (),
+        output: str = "auto",
+        batch_size: int | None = None,  # by default, about two million values
+    ) -> None:
+        self.predictor, self.given, self.target = Predictor(model, output=output), factuals, target
 
-    @cached_property
-    def classifier(self) -> Classifier:
-        return Classifier(self.model, output=self.output)
+        def codes(names: list[Any]) -> list[int]:
+            return [j for j in self.predictor.categorical(names) if not rules.order(names[j])]
 
-    @cached_property
-    def batch(self) -> int:
-        """Rows per model call; by default about two million values."""
-        if self.batch_size is None:
-            return max(1, 2**21 // len(self.space.columns))
-        return check_int(self.batch_size, "batch_size")
+        self.space = Space.fit(factuals, reference, scaling, categorical, codes)
+        self.constraints = Constraints.of(self.space, rules)
+        default = max(1, 2**21 // len(self.space.columns))
+        self.batch = default if batch_size is None else check_int(batch_size, "batch_size")
 
-    def _present(self, rows: Floats) -> Any:
-        frame = self.space.decode(rows)
-        if is_torch_module(self.model):
-            try:
-                return frame.to_numpy(dtype=np.float64, copy=True)
-            except (TypeError, ValueError) as error:
-                raise TypeError(
-                    "model is a torch module, but factuals has text columns. Pass a function "
-                    "that encodes a frame and calls the module."
-                ) from error
-        if not self.space.named:
-            return frame.to_numpy(copy=True)
-        fitted = getattr(self.model, "feature_names_in_", None)
-        if fitted is not None and set(fitted) == set(self.space.names):
-            return frame[list(fitted)].copy()
-        if fitted is None and hasattr(self.model, "n_features_in_"):
-            return frame.to_numpy(copy=True)
-        return frame.copy()
+    def _model_input(self, rows: Floats) -> Any:
+        frame, model = self.space.decode(rows), self.predictor.model
+        if is_torch_module(model):
+            return frame
+        fitted_on_array = hasattr(model, "n_features_in_") and fitted_columns(model) is None
+        if self.space.named and not fitted_on_array:
+            return in_form_of(self.given, frame)
+        array = frame.to_numpy(copy=True)
+        if self.space.named or (is_tensor(self.given) and not callable(model)):
+            return array
+        return in_form_of(self.given, array)
 
-    def _ask(self, question: Callable[[Any], Any], rows: Floats) -> NDArray[Any]:
-        answers = []
-        for start in range(0, len(rows), self.batch):
-            part = rows[start : start + self.batch]
-            answers.append(np.asarray(question(self._present(part))))
-            if len(answers[-1]) != len(part):
-                raise ValueError(
-                    f"model must answer once per row, but gave {len(answers[-1])} answers "
-                    f"for {len(part)} rows"
-                )
-        return np.concatenate(answers)
+    def ask(self, question: Callable[[Any], Any], rows: Floats) -> NDArray[Any]:
+        """The answers to `question`, which gets the rows in batches as the model takes them."""
+        parts = (rows[start : start + self.batch] for start in range(0, len(rows), self.batch))
+        return np.concatenate([question(self._model_input(part)) for part in parts])
 
     def labels(self, rows: Floats) -> NDArray[Any]:
         """The model's class for each row."""
-        return self._ask(self.classifier.labels, rows) if len(rows) else self.predicted[:0]
-
-    def labels_with_factuals(self, rows: Floats) -> NDArray[Any]:
-        """As `labels`, and settles `predicted` in the same call."""
-        n = len(self.space.factuals)
-        labels = self.labels(np.concatenate([self.space.factuals, rows]))
-        self.predicted = labels[:n]
-        return labels[n:]
-
-    def probabilities(self, rows: Floats) -> Floats:
-        """The model's probabilities, rows by classes."""
-        return self._ask(self.classifier.probabilities, rows)
+        return self.ask(self.predictor.labels, rows) if len(rows) else self.predicted[:0]
 
     @cached_property
     def predicted(self) -> NDArray[Any]:
         """The model's class for each factual."""
         return self.labels(self.space.factuals)
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The classes of a model that has been called; None if it gives only labels."""
+        if self.predictor.classes is None and self.predictor.kind not in ("auto", "labels"):
+            return np.arange(max(self.predictor.width, 2))
+        return self.predictor.classes
 
     @cached_property
     def wanted(self) -> NDArray[Any] | None:
@@ -112,55 +98,65 @@ class Problem:
             raise ValueError(
                 f"target must be one label, or one for each of the {n} factuals, got {len(wanted)}"
             )
-        example = self.predicted[:1].tolist()[0]
-        labels = set(wanted.tolist())
-        classes = self.classifier.classes
-        if classes is None and not labels <= {0, 1, *self.predicted.tolist()}:
-            with suppress(TypeError, ValueError):  # a model that gives only labels cannot say
-                classes = np.arange(self.probabilities(self.space.factuals).shape[1])
-        if classes is None and (unmet := labels - {0, 1, *self.predicted.tolist()}):
-            seen = set(self.labels(self.space.reference).tolist()) | set(self.predicted.tolist())
-            if unmet - seen:
-                warnings.warn(
-                    f"target {sorted(unmet - seen)} is not among the labels that the model gives "
-                    f"to factuals and reference, {sorted(seen)[:10]}",
-                    stacklevel=2,
-                )
-        for label in labels:
-            if classes is not None and label not in list(classes):
-                known = np.asarray(classes).tolist()
-                raise ValueError(f"target must be among the classes {known}, got {label!r}")
-            if isinstance(label, str) != isinstance(example, str):
-                raise ValueError(f"target must be a label like {example!r}, got {label!r}")
+        for label in set(wanted.tolist()):
+            self._check_target(label)
         return wanted
 
-    def reaches(self, labels: NDArray[Any], owners: Ints) -> Bools:
-        """Whether each label is a success for the factual that owns it."""
-        other = labels != self.predicted[owners]
-        return np.asarray(other if self.wanted is None else other & (labels == self.wanted[owners]))
+    def _check_target(self, label: Any) -> None:
+        seen = np.unique(self.predicted).tolist()
+        if self.classes is not None and label not in (known := self.classes.tolist()):
+            raise ValueError(f"target must be among the classes {known}, got {label!r}")
+        if isinstance(label, str) != isinstance(seen[0], str):
+            raise ValueError(f"target must be a label like {seen[0]!r}, got {label!r}")
+        if self.classes is None and label not in (0, 1, *seen):
+            seen = np.union1d(seen, self.labels(self.space.reference)).tolist()
+            if label not in seen:
+                warn(f"target {[label]} is not among the labels that the model gave, {seen[:10]}")
 
-    def accepts(self, rows: Floats, owners: Ints) -> Bools:
-        """Whether each row is a valid counterfactual of the factual that owns it."""
-        return self.reaches(self.labels(rows), owners)
+    def reaches(self, labels: NDArray[Any], factual_index: Ints) -> Bools:
+        """Whether each label is a success for its factual."""
+        other = labels != self.predicted[factual_index]
+        if self.wanted is not None:
+            other &= labels == self.wanted[factual_index]
+        return np.asarray(other)
+
+    def accepts(self, rows: Floats, factual_index: Ints) -> Bools:
+        """Whether each row is a valid counterfactual of its factual."""
+        return self.reaches(self.labels(rows), factual_index)
 
     @cached_property
-    def open(self) -> Bools:
+    def needs_counterfactual(self) -> Bools:
         """The factuals that are not yet in their target class."""
         if self.wanted is None:
             return np.ones(len(self.space.factuals), dtype=bool)
         return np.asarray(self.predicted != self.wanted)
 
-    def describe(self) -> dict[str, Any]:
-        """The settings in plain values, for a result's record."""
-        target: Any = None if self.wanted is None else self.wanted.tolist()
-        if target and len(set(target)) == 1:
-            target = target[0]
-        return {
-            "target": target,
-            "scaling": self.space.scaling,
-            "categorical": [
-                str(self.space.names[j]) for j in np.flatnonzero(self.space.categorical)
-            ],
-            "n_reference": len(self.space.reference),
-            **self.constraints.describe(),
-        }
+    def finish(self) -> tuple[str, ...]:
+        """Refuse a guessed logit that the numbers contradict, or give the result's notes."""
+        # Factuals are often all declined, so reference rows count as evidence too.
+        sample = self.space.reference[:: len(self.space.reference) // 5000 + 1]
+        if self.predictor.guess:
+            self.labels(sample)
+        return tuple(self.predictor.finish(len(self.space.factuals) + len(sample)))
+
+# %% ../../nbs/counterfactual/problem.ipynb #79d3d6ef
+def record_of(problem: Problem, **settings: Any) -> dict[str, Any]:
+    """What makes a result comparable: the settings, and the classes of the factuals."""
+    space, classes = problem.space, problem.predicted.tolist()
+    target: Any = None if problem.wanted is None else problem.wanted.tolist()
+    if target and len(set(target)) == 1:
+        target = target[0]
+    checksums = space.reference.view(np.uint64).sum(axis=0)[~space.categorical]
+    record = make_record(
+        **settings,
+        target=target,
+        threshold=problem.predictor.threshold,
+        scaling=space.scaling,
+        categorical=[str(space.names[j]) for j in np.flatnonzero(space.categorical)],
+        n_reference=len(space.reference),
+        reference=described(np.sort(checksums)),
+        **problem.constraints.describe(),
+    )
+    if isinstance(classes[0], str):
+        classes = [zlib.crc32(label.encode()) for label in classes]
+    return record | {"model": model_signature(classes)}

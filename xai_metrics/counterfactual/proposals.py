@@ -6,61 +6,17 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Counterfactuals', 'pair']
+__all__ = ['pair']
 
 # %% ../../nbs/counterfactual/proposals.ipynb #77ad692d
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..core.checks import to_numpy
-from ..core.result import Result
 from .columns import Floats, Ints
 from .space import Space
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# %% ../../nbs/counterfactual/proposals.ipynb #f24b3acf
-@dataclass(frozen=True, eq=False, repr=False)
-class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
-    """What a generator found.
-
-    `frame` has a row per counterfactual, and `factual_index` gives its factual's position in
-    `factuals`. `seconds` is the wall time of the search, set-up such as building a graph included.
-    """
-
-    method: str
-    factuals: pd.DataFrame
-    frame: pd.DataFrame
-    factual_index: Ints
-    seconds: float
-
-    @property
-    def seconds_per_factual(self) -> float:
-        """Wall time over the number of factuals, solved or not."""
-        return self.seconds / len(self.factuals)
-
-    def to_frame(self) -> pd.DataFrame:
-        """The counterfactuals, indexed by the position of their factual."""
-        return self.frame.set_axis(pd.Index(self.factual_index, name="factual_index"))
-
-    def summary(self) -> list[str]:
-        """How many were found, and how fast."""
-        return [
-            f"{self.method} returned {len(self.frame)} counterfactuals for "
-            f"{len(np.unique(self.factual_index))} of {len(self.factuals)} factuals, "
-            f"in {self.seconds_per_factual:.2g} seconds per factual."
-        ]
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """What changed for the first factual that has a counterfactual."""
-        from xai_metrics.counterfactual.changes import plot_changes
-
-        row = int(self.factual_index[0]) if len(self.frame) else 0
-        return plot_changes(self.factuals, {self.method: self}, row=row, ax=ax)
 
 # %% ../../nbs/counterfactual/proposals.ipynb #2716a88e
 def _check_origin(space: Space, queries: Any) -> None:
@@ -71,7 +27,7 @@ def _check_origin(space: Space, queries: Any) -> None:
             f"counterfactuals were made for {len(theirs)} factuals, "
             f"but factuals has {len(space.factuals)} rows"
         )
-    other = (space.moved(space.factuals, theirs) | np.isnan(theirs)).any(axis=1)
+    other = space.moved(space.factuals, theirs).any(axis=1)
     if other.any():
         raise ValueError(
             f"counterfactuals were made for other rows than factuals, first at position "
@@ -103,13 +59,13 @@ def _stacked(space: Space, tables: list[Any]) -> tuple[Floats, Ints]:
 
 
 def _grouped(space: Space, value: Any) -> tuple[Floats, Ints] | None:
-    """Rows and owners if `value` says which factual each row belongs to."""
-    if isinstance(value, Counterfactuals):
+    """The rows and their `factual_index`, if `value` says which factual each belongs to."""
+    if isinstance(value, pd.DataFrame):
+        return None
+    if hasattr(value, "factual_index"):
         _check_origin(space, value.factuals)
         return space.encode(value.frame, "counterfactuals"), value.factual_index
-    if not isinstance(value, pd.DataFrame):
-        value = getattr(value, "cf_examples_list", value)
-        value = [value] if hasattr(value, "final_cfs_df") else value
+    value = [value] if hasattr(value, "final_cfs_df") else getattr(value, "cf_examples_list", value)
     if isinstance(value, list | tuple) and value:
         if all(hasattr(example, "final_cfs_df") for example in value):
             _check_origin(space, pd.concat([example.test_instance_df for example in value]))
@@ -125,7 +81,7 @@ def _grouped(space: Space, value: Any) -> tuple[Floats, Ints] | None:
     return None
 
 
-def _owners(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
+def _checked_index(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
     if factual_index is None:
         if n_rows != n_factuals:
             raise ValueError(
@@ -139,9 +95,8 @@ def _owners(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
             f"factual_index must have an entry for each of the {n_rows} counterfactuals, "
             f"got shape {index.shape}"
         )
-    if n_rows and (
-        index.dtype.kind not in "iuf" or not np.isin(index, np.arange(n_factuals)).all()
-    ):
+    are_positions = index.dtype.kind in "iuf" and np.isin(index, np.arange(n_factuals)).all()
+    if n_rows and not are_positions:
         raise ValueError(
             f"factual_index must hold positions from 0 to {n_factuals - 1}, not index labels; "
             f"got {index[:5].tolist()}{' and more' if n_rows > 5 else ''}. "
@@ -151,15 +106,17 @@ def _owners(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
 
 
 def pair(space: Space, counterfactuals: Any, factual_index: Any = None) -> tuple[Floats, Ints]:
-    """The complete counterfactuals as a matrix, and each one's factual, sorted by factual."""
+    """The counterfactuals as a matrix without the failures, and each one's factual, in order."""
     grouped = _grouped(space, counterfactuals)
     if grouped is None:
         rows = space.encode(counterfactuals, "counterfactuals")
-        owners = _owners(factual_index, len(rows), len(space.factuals))
+        factual_index = _checked_index(factual_index, len(rows), len(space.factuals))
     elif factual_index is not None:
         raise ValueError("factual_index must be None when counterfactuals are grouped by factual")
     else:
-        rows, owners = grouped
-    complete = np.flatnonzero(~np.isnan(rows).any(axis=1))
-    order = complete[np.argsort(owners[complete], kind="stable")]
-    return rows[order], owners[order]
+        rows, factual_index = grouped
+    missing = np.isnan(rows)
+    may_be_missing = np.isnan(space.factuals)[factual_index] | np.isnan(space.reference).any(axis=0)
+    found = np.flatnonzero(~missing.all(axis=1) & ~(missing & ~may_be_missing).any(axis=1))
+    order = found[np.argsort(factual_index[found], kind="stable")]
+    return rows[order], factual_index[order]

@@ -16,19 +16,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_int
-from ..core.result import make_record
 from ..core.scores import Score, Scores
-from ..core.state import evaluating
 from .columns import Bools, Floats, Ints, Names
-from .constraints import Constraints
+from .constraints import Rules
 from .neighbours import nearest
-from .problem import Problem
+from .problem import Problem, record_of
 from .proposals import pair
 from .space import Space
 
 # %% ../../nbs/counterfactual/scores.ipynb #ce87bda3
 _HIGHER = ("success_rate", "ynn", "validity", "diversity", "count_diversity")
 _SHARES = ("success_rate", "ynn", "validity", "count_diversity")
+_COVERAGE = {
+    "success_rate": ("Success covers", "the others are already in their target class"),
+    "validity": ("Validity covers", "those that needed a counterfactual and were given one"),
+    "diversity": ("Diversity covers", "those with two or more valid counterfactuals"),
+    "quality": ("The quality scores cover", "those with a valid counterfactual"),
+}
 
 
 def _probe(
@@ -64,10 +68,10 @@ def _redundancy_and_ynn(
 
 
 def _quality(
-    problem: Problem, rows: Floats, owners: Ints, labels: NDArray[Any], k: int
+    problem: Problem, rows: Floats, factual_index: Ints, labels: NDArray[Any], k: int
 ) -> dict[str, Floats]:
     """The seven quality scores of each valid counterfactual."""
-    space, before = problem.space, problem.space.factuals[owners]
+    space, before = problem.space, problem.space.factuals[factual_index]
     gaps, changed = space.gaps(before, rows), space.changed(before, rows)
     return {
         "l0": changed.sum(axis=1),
@@ -83,42 +87,44 @@ def _ratio(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:
     return np.asarray(np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0))
 
 
-def _per_factual(values: NDArray[Any], owners: Ints, n: int) -> Floats:
-    return _ratio(np.bincount(owners, values, minlength=n), np.bincount(owners, minlength=n))
+def _per_factual(values: NDArray[Any], factual_index: Ints, n: int) -> Floats:
+    return _ratio(
+        np.bincount(factual_index, values, minlength=n), np.bincount(factual_index, minlength=n)
+    )
 
 
-def _diversity(space: Space, rows: Floats, owners: Ints) -> dict[str, Floats]:
-    """`owners` is sorted, so every pair is two rows some fixed number of places apart."""
+def _diversity(space: Space, rows: Floats, factual_index: Ints) -> dict[str, Floats]:
+    """`factual_index` is sorted, so every pair is two rows some fixed number of places apart."""
     n = len(space.factuals)
-    sizes = np.bincount(owners, minlength=n)
+    sizes = np.bincount(factual_index, minlength=n)
     distance, differing = np.zeros((2, n))
     first = np.arange(len(rows))
-    ends = np.cumsum(sizes)[owners]
+    ends = np.cumsum(sizes)[factual_index]
     for apart in range(1, sizes.max()):
         first = first[first + apart < ends[first]]
         a, b = rows[first], rows[first + apart]
-        np.add.at(distance, owners[first], space.gaps(a, b).sum(axis=1))
-        np.add.at(
-            differing, owners[first], (space.changed(a, b) & space.changed(b, a)).mean(axis=1)
-        )
+        np.add.at(distance, factual_index[first], space.gaps(a, b).sum(axis=1))
+        changed = space.changed(a, b) & space.changed(b, a)
+        np.add.at(differing, factual_index[first], changed.mean(axis=1))
     pairs = sizes * (sizes - 1) / 2
     return {"diversity": _ratio(distance, pairs), "count_diversity": _ratio(differing, pairs)}
 
 
-def _samples(problem: Problem, rows: Floats, owners: Ints, k: int) -> dict[str, Floats]:
+def _samples(problem: Problem, rows: Floats, factual_index: Ints, k: int) -> dict[str, Floats]:
     n = len(problem.space.factuals)
-    labels = problem.labels_with_factuals(rows)
-    needed = problem.open[owners]
-    rows, owners, labels = rows[needed], owners[needed], labels[needed]
-    valid = problem.reaches(labels, owners)
-    validity = _per_factual(valid, owners, n)
-    rows, owners, labels = rows[valid], owners[valid], labels[valid]
-    quality = _quality(problem, rows, owners, labels, k)
+    labels = problem.labels(np.concatenate([problem.space.factuals, rows]))  # one call for both
+    problem.predicted, labels = labels[:n], labels[n:]
+    needed = problem.needs_counterfactual[factual_index]
+    rows, factual_index, labels = rows[needed], factual_index[needed], labels[needed]
+    valid = problem.reaches(labels, factual_index)
+    validity = _per_factual(valid, factual_index, n)
+    rows, factual_index, labels = rows[valid], factual_index[valid], labels[valid]
+    quality = _quality(problem, rows, factual_index, labels, k)
     return {
-        "success_rate": np.where(problem.open, validity > 0, np.nan),
-        **{name: _per_factual(values, owners, n) for name, values in quality.items()},
+        "success_rate": np.where(problem.needs_counterfactual, validity > 0, np.nan),
+        **{name: _per_factual(values, factual_index, n) for name, values in quality.items()},
         "validity": validity,
-        **_diversity(problem.space, rows, owners),
+        **_diversity(problem.space, rows, factual_index),
     }
 
 
@@ -127,20 +133,12 @@ def _coverage(name: str, samples: Floats) -> tuple[str, ...]:
     covered = int(np.isfinite(samples).sum())
     if covered == len(samples):
         return ()
-    who = {
-        "success_rate": "the others are already in their target class",
-        "validity": "those that needed a counterfactual and were given one",
-        "diversity": "those with two or more valid counterfactuals",
-        "count_diversity": "those with two or more valid counterfactuals",
-    }.get(name, "those with a valid counterfactual")
-    subject = {"success_rate": "Success covers", "validity": "Validity covers"}.get(
-        name, "Diversity covers" if "diversity" in name else "The quality scores cover"
-    )
+    subject, who = _COVERAGE.get(name.removeprefix("count_"), _COVERAGE["quality"])
     return (f"{subject} {covered} of {len(samples)} factuals: {who}.",)
 
 # %% ../../nbs/counterfactual/scores.ipynb #3709214f
 def evaluate(
-    model: Any,  # a scikit-learn model or pipeline, a torch module, or a function of a table
+    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
     factuals: Any,  # the rows to explain, in the columns and units that the model takes
     counterfactuals: Any,  # a table, a frame per factual, or the output of DiCE or `generate`
     *,
@@ -154,22 +152,19 @@ def evaluate(
     decreasing: Names = (),  # columns that may only fall
     ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
     categorical: Names = (),  # numeric columns that are really category codes
-    output: str = "auto",  # whether the model returns "logits" or "probabilities"
+    output: str = "auto",  # what the model returns, as in `xm.Model`
     batch_size: int | None = None,  # most rows per model call
 ) -> Scores:
     """Score counterfactuals against the model. Every score has one sample per factual."""
-    space = Space.fit(factuals, reference, scaling=scaling, categorical=categorical)
-    check_int(k, "k")
-    if k > len(space.reference):
-        raise ValueError(f"k must be at most the {len(space.reference)} rows of reference, got {k}")
-    constraints = Constraints.of(
-        space, immutable=immutable, increasing=increasing, decreasing=decreasing, ranges=ranges
+    rules = Rules(immutable, increasing, decreasing, ranges)
+    problem = Problem(
+        model, factuals, reference, rules, target, scaling, categorical, output, batch_size
     )
-    rows, owners = pair(space, counterfactuals, factual_index)
-    problem = Problem(model, space, constraints, target, output, batch_size)
-    with evaluating(model):
-        samples = _samples(problem, rows, owners, k)
-    record, identity = make_record(k=k, **problem.describe()), space.identity()
+    space = problem.space
+    if check_int(k, "k") > len(space.reference):
+        raise ValueError(f"k must be at most the {len(space.reference)} rows of reference, got {k}")
+    samples = _samples(problem, *pair(space, counterfactuals, factual_index), k)
+    notes, record, identity = problem.finish(), record_of(problem, k=k), space.identity()
     scores = [
         Score.of(
             name,
@@ -179,7 +174,7 @@ def evaluate(
             bounds=(0, 1) if name in _SHARES else (0, np.inf),
             record=record,
             details={"n_covered": int(np.isfinite(values).sum())},
-            notes=_coverage(name, values),
+            notes=notes + _coverage(name, values),
         )
         for name, values in samples.items()
     ]

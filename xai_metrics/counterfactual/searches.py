@@ -27,15 +27,15 @@ def confine(problem: Problem, starts: Floats, points: Floats) -> Floats:
     return problem.constraints.project(starts, points)
 
 
-def own_seed(search: Search, owner: int) -> list[int]:
+def own_seed(search: Search, factual: int) -> list[int]:
     """A seed that depends on this factual's values alone."""
-    return [search.seed, zlib.crc32(search.problem.space.factuals[owner].tobytes())]
+    return [search.seed, zlib.crc32(search.problem.space.factuals[factual].tobytes())]
 
 
 def _choices(problem: Problem, j: int) -> Floats:
-    """The codes that categorical column `j` may be given."""
+    """The codes that categorical column `j` may be given. NaN leaves a value as it is."""
     seen = problem.space.seen[j]
-    return seen[np.isin(seen, problem.constraints.allowed.get(j, seen))]
+    return seen[np.isin(seen, problem.constraints.allowed.get(j, seen)) | np.isnan(seen)]
 
 # %% ../../nbs/counterfactual/searches.ipynb #4f5ae6e2
 _DRAWS = 500
@@ -59,23 +59,23 @@ def _shell(
     return points
 
 
-def _sparsify(problem: Problem, rows: Floats, owners: Ints) -> Floats:
-    starts = problem.space.factuals[owners]
+def _sparsify(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
+    starts = problem.space.factuals[factual_index]
     rows = rows.copy()
     for column in np.argsort(problem.space.gaps(starts, rows), axis=1, kind="stable").T:
         todo = np.flatnonzero((rows != starts)[np.arange(len(rows)), column])
         undone = rows[todo]
         undone[np.arange(len(todo)), column[todo]] = starts[todo, column[todo]]
-        valid = problem.accepts(undone, owners[todo])
+        valid = problem.accepts(undone, factual_index[todo])
         rows[todo[valid]] = undone[valid]
     return rows
 
 
-def _grow(search: Search, owners: Ints) -> Found:
+def _grow(search: Search, factual_index: Ints) -> Found:
     problem, space = search.problem, search.problem.space
-    rngs = {owner: np.random.default_rng(own_seed(search, owner)) for owner in owners}
+    rngs = {factual: np.random.default_rng(own_seed(search, factual)) for factual in factual_index}
     diameter = float(np.linalg.norm((space.span / space.scale)[problem.constraints.mutable]))
-    rows, who, todo = space.factuals[:0], owners[:0], owners
+    rows, solved, todo = space.factuals[:0], factual_index[:0], factual_index
     inner, outer = 0.0, diameter / 100
     while len(todo) and inner < 2 * diameter:
         asking = np.repeat(todo, _DRAWS)
@@ -83,35 +83,40 @@ def _grow(search: Search, owners: Ints) -> Found:
         points = confine(problem, space.factuals[asking], np.concatenate(shells))
         fresh, _ = distinct(np.column_stack([points, asking]))
         valid = fresh[problem.accepts(points[fresh], asking[fresh])]
-        rows, who = np.concatenate([rows, points[valid]]), np.append(who, asking[valid])
-        order = np.argsort((space.gaps(space.factuals[who], rows) ** 2).sum(axis=1), kind="stable")
-        kept = order[first_distinct(rows[order], who[order], search.count)]
-        rows, who = rows[kept], who[kept]
-        todo = todo[np.bincount(who, minlength=todo.max() + 1)[todo] < search.count]
+        rows, solved = np.concatenate([rows, points[valid]]), np.append(solved, asking[valid])
+        order = np.argsort(
+            (space.gaps(space.factuals[solved], rows) ** 2).sum(axis=1), kind="stable"
+        )
+        kept = order[first_distinct(rows[order], solved[order], search.count)]
+        rows, solved = rows[kept], solved[kept]
+        todo = todo[np.bincount(solved, minlength=todo.max() + 1)[todo] < search.count]
         inner, outer = outer, 1.25 * outer
-    return _sparsify(problem, rows, who), who
+    return _sparsify(problem, rows, solved), solved
 
 
 def growing_spheres(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
-    for owners in search.blocks(4 * _DRAWS * len(search.problem.space.columns)):
-        yield len(owners), _grow(search, owners)
+    for factual_index in search.blocks(4 * _DRAWS * len(search.problem.space.columns)):
+        yield len(factual_index), _grow(search, factual_index)
 
 # %% ../../nbs/counterfactual/searches.ipynb #d20313be
 _STEPS = 100
 
 
-def log_odds(problem: Problem, rows: Floats, owners: Ints) -> Floats:
-    """The log-odds of the classes that each row's factual wants."""
-    probabilities = problem.probabilities(rows)
-    classes = problem.classifier.classes
-    labels = np.arange(probabilities.shape[1]) if classes is None else np.asarray(classes)
-    wanted = problem.reaches(labels[None, :], owners[:, None])
-    sides = [np.log((probabilities * side).sum(axis=1) + 1e-300) for side in (wanted, ~wanted)]
+def log_odds(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
+    """The log-odds of the classes that each row's factual wants, or a value's margin for them."""
+    predictor = problem.predictor
+    scores = problem.ask(lambda x: predictor.read(predictor.raw(x)), rows)
+    wanted = problem.reaches(np.atleast_2d(problem.classes), factual_index[:, None])
+    if predictor.kind == "values":
+        return np.asarray(np.where(wanted[:, 1], 1, -1) * (scores[:, 0] - predictor.threshold))
+    sides = [np.log((scores * side).sum(axis=1) + 1e-300) for side in (wanted, ~wanted)]
     return np.asarray(sides[0] - sides[1])
 
 
-def _slopes(problem: Problem, points: Floats, owners: Ints, free: Ints, widths: Floats) -> Floats:
+def _slopes(
+    problem: Problem, points: Floats, factual_index: Ints, free: Ints, widths: Floats
+) -> Floats:
     """The gradient of the log-odds per scaled unit of each free column."""
     space = problem.space
     low, high = space.limits
@@ -120,32 +125,35 @@ def _slopes(problem: Problem, points: Floats, owners: Ints, free: Ints, widths: 
     up = np.minimum(points[:, free] + shift, np.maximum(high[free], points[:, free]))
     down = np.maximum(points[:, free] - shift, np.minimum(low[free], points[:, free]))
     probes[:, 0, np.arange(len(free)), free], probes[:, 1, np.arange(len(free)), free] = up, down
-    odds = log_odds(problem, probes.reshape(-1, points.shape[1]), owners.repeat(2 * len(free)))
+    odds = log_odds(
+        problem, probes.reshape(-1, points.shape[1]), factual_index.repeat(2 * len(free))
+    )
     rise = -np.diff(odds.reshape(len(points), 2, len(free)), axis=1)[:, 0]
     return np.asarray(rise / np.where(up > down, up - down, np.inf) * space.scale[free])
 
 
-def _bisect(problem: Problem, refused: Floats, accepted: Floats, owners: Ints) -> Floats:
-    starts = problem.space.factuals[owners]
+def _bisect(problem: Problem, refused: Floats, accepted: Floats, factual_index: Ints) -> Floats:
+    starts = problem.space.factuals[factual_index]
     for _ in range(6):
         middle = (refused + accepted) / 2
-        valid = problem.accepts(confine(problem, starts, middle), owners)[:, None]
+        valid = problem.accepts(confine(problem, starts, middle), factual_index)[:, None]
         refused, accepted = np.where(valid, refused, middle), np.where(valid, middle, accepted)
     return confine(problem, starts, accepted)
 
 
-def _descend(problem: Problem, origins: Floats, owners: Ints) -> Found:
+def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
     """Optimise the numeric columns from each origin; returns the runs that ended accepted."""
-    space, starts = problem.space, problem.space.factuals[owners]
+    space, starts = problem.space, problem.space.factuals[factual_index]
     free = np.flatnonzero(problem.constraints.mutable & ~space.categorical)
     low, high = (confine(problem, starts, starts + side * np.inf) for side in (-1, 1))
     low, high = np.minimum(low, starts)[:, free], np.maximum(high, starts)[:, free]
     points, last, widths = origins.copy(), origins.copy(), np.full(len(origins), 0.01)
-    done: Bools = problem.accepts(confine(problem, starts, points), owners)
+    done: Bools = problem.accepts(confine(problem, starts, points), factual_index)
     for step in range(_STEPS if len(free) else 0):
         if not len(i := np.flatnonzero(~done)):
             break
-        slopes, now = _slopes(problem, points[i], owners[i], free, widths[i]), points[i][:, free]
+        now = points[i][:, free]
+        slopes = _slopes(problem, points[i], factual_index[i], free, widths[i])
         slopes[np.where(slopes > 0, now >= high[i], now <= low[i])] = 0
         steepest = np.abs(slopes).max(axis=1, keepdims=True)
         widths[i] = np.where(steepest[:, 0] > 0, widths[i], np.minimum(3 * widths[i], 1))
@@ -155,33 +163,33 @@ def _descend(problem: Problem, origins: Floats, owners: Ints) -> Found:
         moved = np.sign(moved) * np.maximum(np.abs(moved) - pull, 0)
         last[i] = points[i]
         points[i[:, None], free] = np.clip(origins[i][:, free] + moved, low[i], high[i])
-        done[i] = problem.accepts(confine(problem, starts[i], points[i]), owners[i])
-    return _bisect(problem, last[done], points[done], owners[done]), owners[done]
+        done[i] = problem.accepts(confine(problem, starts[i], points[i]), factual_index[i])
+    return _bisect(problem, last[done], points[done], factual_index[done]), factual_index[done]
 
 
-def switches(problem: Problem, owners: Ints) -> Found:
+def switches(problem: Problem, factual_index: Ints) -> Found:
     """Every allowed change of a single category of these factuals."""
-    space, starts = problem.space, problem.space.factuals[owners]
-    rows, who = [starts[:0]], [owners[:0]]
+    space, starts = problem.space, problem.space.factuals[factual_index]
+    rows, solved = [starts[:0]], [factual_index[:0]]
     for j in np.flatnonzero(problem.constraints.mutable & space.categorical):
         for code in _choices(problem, int(j)):
             switched = starts.copy()
             switched[:, j] = code
             switched = problem.constraints.project(starts, switched)
-            new = switched[:, j] != starts[:, j]
+            new = space.gaps(switched[:, j], starts[:, j], j) > 0
             rows.append(switched[new])
-            who.append(owners[new])
-    return np.concatenate(rows), np.concatenate(who)
+            solved.append(factual_index[new])
+    return np.concatenate(rows), np.concatenate(solved)
 
 
 def wachter(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     problem, space = search.problem, search.problem.space
-    restarts = int(space.limits[1][space.categorical].sum()) + 1
-    for owners in search.blocks(2 * restarts * len(space.columns) ** 2):
-        rows, who = _descend(problem, space.factuals[owners], owners)
-        short = owners if search.count > 1 else np.setdiff1d(owners, who)
-        more, whose = _descend(problem, *switches(problem, short))
-        rows, who = np.concatenate([rows, more]), np.append(who, whose)
-        order = np.argsort(space.gaps(space.factuals[who], rows).sum(axis=1), kind="stable")
-        yield len(owners), (rows[order], who[order])
+    restarts = int(np.nansum(space.limits[1][space.categorical])) + 1
+    for factual_index in search.blocks(2 * restarts * len(space.columns) ** 2):
+        rows, solved = _descend(problem, space.factuals[factual_index], factual_index)
+        short = factual_index if search.count > 1 else np.setdiff1d(factual_index, solved)
+        more, index = _descend(problem, *switches(problem, short))
+        rows, solved = np.concatenate([rows, more]), np.append(solved, index)
+        order = np.argsort(space.gaps(space.factuals[solved], rows).sum(axis=1), kind="stable")
+        yield len(factual_index), (rows[order], solved[order])

@@ -9,7 +9,7 @@ from __future__ import annotations
 __all__ = ['Space']
 
 # %% ../../nbs/counterfactual/space.ipynb #3138505e
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from ..core.checks import check_choice
+from ..core.frames import as_pandas
 from ..core.hashing import fingerprint
 from xai_metrics.counterfactual.columns import (
     Bools,
@@ -39,19 +40,16 @@ def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str
     return rows
 
 
-def _complete(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str) -> Floats:
-    rows = _encode(columns, frame, name)
-    missing = np.isnan(rows)
-    if missing.any():
-        where = [columns[j].name for j in np.flatnonzero(missing.any(axis=0)).tolist()]
-        raise ValueError(
-            f"{name} must be complete, but {missing.any(axis=1).sum()} rows have a missing value "
-            f"(NaN) in {where}. Impute them, or give a missing category a name."
-        )
-    return rows
+def _with_missing(differences: Any, a: Floats, b: Floats) -> Any:
+    """`differences`, but 1 where either of two values is missing, and 0 where both are."""
+    in_a, in_b = np.isnan(a), np.isnan(b)
+    if not (in_a.any() or in_b.any()):
+        return differences
+    return np.where(in_a | in_b, in_a != in_b, differences)
 
 
 def _nameless(value: Any) -> Any:
+    value = as_pandas(value)
     return value.to_numpy() if isinstance(value, pd.DataFrame) else value
 
 
@@ -70,31 +68,35 @@ class Space:
     factuals: Floats
     reference: Floats
     scaling: str | None
-    named: bool  # whether the model takes frames
+    named: bool  # whether the factuals came with column names
+    coded: list[int]  # columns of numbers that are categories on the model's word
 
     @classmethod
     def fit(
         cls,
         factuals: Any,
         reference: Any,
-        *,
         scaling: str | None = "minmax",
         categorical: Names = (),
+        codes: Callable[[Any], list[int]] = lambda names: [],  # finds more of them, as positions
     ) -> Space:
         """Check both tables and settle each column's type."""
         if scaling is not None:
             check_choice(scaling, "scaling", ("minmax", "standard", "mad"))
         given = _filled(factuals, "factuals")
         names = given.columns.tolist()
-        named = isinstance(factuals, pd.DataFrame) or names != list(range(len(names)))
+        named = hasattr(factuals, "columns") or names != list(range(len(names)))
         pool = _filled(reference if named else _nameless(reference), "reference", names)
         declared = positions(categorical, "categorical", names)
         columns = [
-            infer_column(ours[1], theirs[1], categorical=j in declared)
-            for j, (ours, theirs) in enumerate(zip(given.items(), pool.items(), strict=True))
+            infer_column(given.iloc[:, j], pool.iloc[:, j], categorical=j in declared)
+            for j in range(len(names))
         ]
-        pooled = _complete(columns, pool, "reference")
-        return cls(columns, _complete(columns, given, "factuals"), pooled, scaling, named)
+        coded = [j for j in codes(names) if isinstance(columns[j], Number)]
+        for j in coded:
+            columns[j] = Category(names[j], columns[j].dtype)
+        pooled = _encode(columns, pool, "reference")
+        return cls(columns, _encode(columns, given, "factuals"), pooled, scaling, named, coded)
 
     @cached_property
     def names(self) -> list[Hashable]:
@@ -107,13 +109,13 @@ class Space:
     @cached_property
     def whole(self) -> Bools:
         """The columns that hold only whole numbers."""
-        tables = (self.factuals, self.reference)
-        return np.asarray(np.all([(rows == np.round(rows)).all(axis=0) for rows in tables], axis=0))
+        fractional = [(rows % 1 > 0).any(axis=0) for rows in (self.factuals, self.reference)]
+        return np.asarray(~np.any(fractional, axis=0))
 
     @cached_property
     def limits(self) -> tuple[Floats, Floats]:
         """Each column's smallest and largest value in the reference rows."""
-        return self.reference.min(axis=0), self.reference.max(axis=0)
+        return np.fmin.reduce(self.reference), np.fmax.reduce(self.reference)
 
     @cached_property
     def seen(self) -> dict[int, Floats]:
@@ -132,45 +134,46 @@ class Space:
         if self.scaling == "minmax":
             return self.span
         scale = np.ones(len(self.columns))
-        for j in np.flatnonzero(~self.categorical) if self.scaling else ():
+        for j in np.flatnonzero(~self.categorical & (self.limits[0] < self.limits[1])):
             values = self.reference[:, j]
             if self.scaling == "mad":
-                scale[j] = np.median(np.abs(values - np.median(values))) or 1.0
-            elif np.ptp(values) > 0:
-                scale[j] = values.std()
+                scale[j] = np.nanmedian(np.abs(values - np.nanmedian(values))) or 1.0
+            elif self.scaling == "standard":
+                scale[j] = np.nanstd(values)
         return scale
 
     def encode(self, table: Any, name: str) -> Floats:
         """The matrix of a table with our columns; NaN where a value is missing."""
+        table = as_pandas(table)
         if isinstance(table, list | tuple | pd.DataFrame) and len(table) == 0:
             return np.empty((0, len(self.columns)))
-        ours = self.named or (
-            isinstance(table, pd.DataFrame) and set(self.names) <= set(table.columns)
-        )
-        frame = as_frame(table if ours else _nameless(table), name, self.names)
+        by_name = self.named or set(self.names) <= set(getattr(table, "columns", ()))
+        frame = as_frame(table if by_name else _nameless(table), name, self.names)
         return _encode(self.columns, frame, name)
 
     def decode(self, rows: Floats) -> pd.DataFrame:
         """Rows in the user's own units and dtypes."""
         parts = {j: column.decode(rows[:, j]) for j, column in enumerate(self.columns)}
-        frame = pd.DataFrame(parts, copy=False)
-        frame.columns = self.names
-        return frame
+        return pd.DataFrame(parts).set_axis(self.names, axis=1)
 
-    def gaps(self, a: Floats, b: Floats) -> Floats:
-        """The scaled size of each difference between paired rows."""
-        gaps: Floats = np.abs(a - b) / self.scale
-        return np.where(self.categorical, gaps > 0, gaps) if self.categorical.any() else gaps
+    def gaps(self, a: Floats, b: Floats, j: Any = slice(None)) -> Floats:
+        """The scaled size of each difference between paired rows, or values of column `j`."""
+        gaps = np.abs(a - b) / self.scale[j]
+        if self.categorical[j].any():
+            gaps = np.where(self.categorical[j], gaps > 0, gaps)
+        return np.asarray(_with_missing(gaps, a, b))
 
     def distances(self, a: Floats, b: Floats, *, power: int = 2) -> Floats:
         """Manhattan (`power=1`) or Euclidean distance from every row of `a` to every row of `b`."""
-        numbers = ~self.categorical
+        incomplete = np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0)
+        numbers = ~self.categorical & ~incomplete
         total: Floats = np.zeros((len(a), len(b)))
         if numbers.any():
             scaled = [np.ascontiguousarray((rows / self.scale)[:, numbers]) for rows in (a, b)]
             total = cdist(*scaled, "cityblock" if power == 1 else "sqeuclidean")
-        for j in np.flatnonzero(self.categorical):
-            total += a[:, j, None] != np.ascontiguousarray(b[:, j])
+        for j in np.flatnonzero(~numbers):
+            ours, theirs = a[:, j, None], np.ascontiguousarray(b[:, j])
+            total += self.gaps(ours, theirs, j) ** power if incomplete[j] else ours != theirs
         return total if power == 1 else np.sqrt(total, out=total)
 
     def moved(self, before: Floats, after: Floats) -> Bools:
@@ -179,20 +182,23 @@ class Space:
         slack = np.maximum(2.0**-22 * (size + self.span), 1e-5 * np.minimum(size, self.span))
         whole = (before == np.round(before)) & (after == np.round(after))
         exact = np.where(size > 2.0**24, 2.0**-23 * size, 0.0)
-        return np.asarray(gap > np.where(whole, exact, slack))
+        return np.asarray(_with_missing(gap > np.where(whole, exact, slack), before, after))
 
     def changed(self, before: Floats, after: Floats) -> Bools:
         """Which values count as changed in L0 and redundancy."""
         if self.scaling is not None:
             return self.moved(before, after)
-        return np.asarray(np.abs(after - before) > np.maximum(1e-5, 2.0**-23 * np.abs(before)))
+        changed = np.abs(after - before) > np.maximum(1e-5, 2.0**-23 * np.abs(before))
+        return np.asarray(_with_missing(changed, before, after))
 
     def identity(self) -> str:
         """A fingerprint of the factuals' values, whatever their index, dtypes and column order."""
         values: list[Any] = []
         for j in sorted(range(len(self.columns)), key=lambda j: str(self.names[j])):
             column, numbers = self.columns[j], self.factuals[:, j] + 0.0
-            if isinstance(column, Category):
+            if j in self.coded:  # the same rows, whichever model reads them
+                values.append(column.decode(numbers).to_numpy(float) + 0.0)
+            elif isinstance(column, Category):
                 codes, used = pd.factorize(numbers)
                 levels = [column.levels[int(code)] for code in used]
                 values += [codes, [str(float(v) if isinstance(v, int) else v) for v in levels]]
