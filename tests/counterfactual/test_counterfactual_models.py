@@ -331,3 +331,16 @@ def test_compare_notices_another_model_cutoff_or_reference():
     ]:
         with pytest.warns(UserWarning, match=f"different {words},"):
             xm.compare({"a": scores(), "b": other})
+
+
+def test_a_classifier_that_does_not_name_its_three_classes():
+    class Bands:
+        def predict(self, rows):
+            return np.digitize(rows["income"], [0, 1])
+
+        def predict_proba(self, rows):
+            return np.eye(3)[self.predict(rows)]
+
+    low = X[X["income"] < 0][:3]
+    scores = evaluate(Bands(), low, low.assign(income=[-1, 0.5, 2]), reference=X, target=2)
+    assert scores["success_rate"].samples.tolist() == [0, 0, 1]

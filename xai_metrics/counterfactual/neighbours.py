@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .columns import Bools, Floats, Ints
-from .space import Space
+from .space import Space, incomplete_columns
 
 # %% ../../nbs/counterfactual/neighbours.ipynb #21a08d67
 _GROUP = 32  # rows per group, and groups per tile
@@ -79,8 +79,8 @@ class _ApproximateIndex:
         return index
 
     def _place(self, rows: Floats, which: Any, points: NDArray[Any], codes: NDArray[Any]) -> None:
-        for place, j in enumerate(np.flatnonzero(self.widths == 0)):
-            codes[place] = rows[:, j][which]
+        for place, column in enumerate(np.flatnonzero(self.widths == 0)):
+            codes[place] = rows[:, column][which]
         for j, (width, end) in enumerate(zip(self.widths, self.widths.cumsum(), strict=True)):
             if width > 1:
                 one_hot = rows[:, j][which] == np.arange(width)[:, None]
@@ -161,7 +161,7 @@ def nearest(
 ) -> tuple[Ints, Ints, Floats]:
     """Triples of a query, a reference row and its weight. Each query's weights sum to 1."""
     kept, counts = distinct(space.reference)
-    incomplete = np.isnan(space.reference).any(axis=0) | np.isnan(queries).any(axis=0)
+    incomplete = incomplete_columns(space.reference, queries)
     extent = np.fmax(space.span, np.fmax.reduce(np.abs(queries - space.limits[0]))) / space.scale
     dtype = np.float32 if extent.min() > 1e-12 and extent.max() < 1e12 else np.float64
     index = _ApproximateIndex.of(space, kept, k, dtype, incomplete)

@@ -82,7 +82,11 @@ class Problem:
     @property
     def classes(self) -> NDArray[Any] | None:
         """The classes of a model that has been called; None if it gives only labels."""
-        if self.predictor.classes is None and self.predictor.kind not in ("auto", "labels"):
+        if (
+            self.predictor.classes is None
+            and self.predictor.width
+            and self.predictor.kind != "labels"
+        ):
             return np.arange(max(self.predictor.width, 2))
         return self.predictor.classes
 
@@ -157,6 +161,6 @@ def record_of(problem: Problem, **settings: Any) -> dict[str, Any]:
         reference=described(np.sort(checksums)),
         **problem.constraints.describe(),
     )
-    if isinstance(classes[0], str):
-        classes = [zlib.crc32(label.encode()) for label in classes]
+    if not isinstance(classes[0], int | float):
+        classes = [zlib.crc32(str(label).encode()) for label in classes]
     return record | {"model": model_signature(classes)}

@@ -107,7 +107,7 @@ def log_odds(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
     """The log-odds of the classes that each row's factual wants, or a value's margin for them."""
     predictor = problem.predictor
     scores = problem.ask(lambda x: predictor.read(predictor.raw(x)), rows)
-    wanted = problem.reaches(np.atleast_2d(problem.classes), factual_index[:, None])
+    wanted = problem.reaches(np.array([problem.classes]), factual_index[:, None])
     if predictor.kind == "values":
         return np.asarray(np.where(wanted[:, 1], 1, -1) * (scores[:, 0] - predictor.threshold))
     sides = [np.log((scores * side).sum(axis=1) + 1e-300) for side in (wanted, ~wanted)]

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Space']
+__all__ = ['incomplete_columns', 'Space']
 
 # %% ../../nbs/counterfactual/space.ipynb #3138505e
 from collections.abc import Callable, Hashable, Sequence
@@ -38,6 +38,11 @@ def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str
     for j, (column, (_, values)) in enumerate(zip(columns, frame.items(), strict=True)):
         rows[:, j] = column.encode(values, name)
     return rows
+
+
+def incomplete_columns(a: Floats, b: Floats) -> Bools:
+    """The columns in which either matrix has a missing value."""
+    return np.asarray(np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0))
 
 
 def _with_missing(differences: Any, a: Floats, b: Floats) -> Any:
@@ -165,7 +170,7 @@ class Space:
 
     def distances(self, a: Floats, b: Floats, *, power: int = 2) -> Floats:
         """Manhattan (`power=1`) or Euclidean distance from every row of `a` to every row of `b`."""
-        incomplete = np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0)
+        incomplete = incomplete_columns(a, b)
         numbers = ~self.categorical & ~incomplete
         total: Floats = np.zeros((len(a), len(b)))
         if numbers.any():

@@ -154,13 +154,15 @@ class Outcomes:
 
     def predict(self, x: Any) -> NDArray[Any]:
         """One decision or quantity per row."""
-        predictor, inputs = self.predictor, x if self.encode is None else self.encode(x)
+        predictor = self.predictor
+        inputs = x if self.encode is None else self.encode(x)
+        predicted: NDArray[Any]
         if not self.decides:
             predicted = predictor.read(predictor.raw(inputs))[:, 0]
         elif self.cutoff is None:
             predicted = self._positive(predictor.labels(inputs))
         else:
-            predicted = self._above_cutoff(predictor.raw(inputs))
+            predicted = self._above(predictor.raw(inputs), self.cutoff)
         if len(predicted) != len(x) or predictor.width > (2 if self.decides else 1):
             raise ValueError(
                 f"model must give one prediction, or for a decision two scores, for each of "
@@ -177,13 +179,13 @@ class Outcomes:
             return labels
         return self.labels.are_positive(labels, "the model's output")
 
-    def _above_cutoff(self, table: Any) -> NDArray[np.bool_]:
+    def _above(self, table: Any, cutoff: float) -> NDArray[np.bool_]:
         if self.predictor.kind == "labels":
             raise ValueError(
-                f"proba_threshold={self.cutoff} needs probabilities, but model gives only labels"
+                f"proba_threshold={cutoff} needs probabilities, but model gives only labels"
             )
         self._check_column()
-        return np.asarray(self.predictor.read(table)[:, self.column] > self.cutoff)
+        return np.asarray(self.predictor.read(table)[:, self.column] > cutoff)
 
     def _check_column(self) -> None:
         if not (self.labels.classes or self.positive_is_last):
