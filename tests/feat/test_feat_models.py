@@ -1,4 +1,4 @@
-"""Each kind of model and table through the audit and Perturbation, against the model's own answers."""
+"""Each kind of model and table in the audit and Perturbation, against its own answers."""
 
 import numpy as np
 import pandas as pd

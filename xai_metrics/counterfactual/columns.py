@@ -112,7 +112,7 @@ class Number:
 
     def decode(self, numbers: Floats) -> Any:
         """The column as the model takes it."""
-        return in_dtype(numbers, self.dtype)
+        return numbers if self.dtype == np.float64 else in_dtype(numbers, self.dtype)
 
 # %% ../../nbs/counterfactual/columns.ipynb #a3c686e7
 @dataclass
@@ -183,6 +183,7 @@ def _infer_dtype(values: pd.Series, table: str) -> Any:
     """The dtype that a column's values call for."""
     dtype = values.dtype
     if types.is_object_dtype(dtype):
+        values = values.dropna()
         if isinstance(values.iloc[0], Decimal):  # as databases return numbers
             return np.dtype(np.float64)
         if not isinstance(values.iloc[0], Real | np.bool_):
@@ -202,8 +203,8 @@ def infer_column(
     categorical: bool,  # whether the user named it as a category
 ) -> Number | Category:
     """A number if both tables hold numbers there, and otherwise a category."""
-    tables = {"factuals": factual.dropna(), "reference": reference.dropna()}
-    dtypes = [_infer_dtype(values, table) for table, values in tables.items() if len(values)]
+    tables = {"factuals": factual, "reference": reference}
+    dtypes = [_infer_dtype(values, table) for table, values in tables.items() if values.count()]
     dtype, other = (dtypes[0], dtypes[-1]) if dtypes else (factual.dtype, factual.dtype)
     numeric = [types.is_numeric_dtype(t) and not types.is_bool_dtype(t) for t in (dtype, other)]
     if all(numeric) and not categorical:

@@ -71,7 +71,8 @@ def _cheapest_valid(
     problem = search.problem
     ranked = np.argsort(cost, axis=1, kind="stable")[:, : search.max_reference]
     usable = np.isfinite(np.take_along_axis(cost, ranked, axis=1))
-    rows, solved, source = pool[:0], np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp)
+    rows = pool[:0]
+    solved, source = np.zeros((2, 0), dtype=np.intp)
     start, step = 0, 8
     while usable[:, start:].any():
         asking, rank = np.nonzero(usable[:, start : start + step])

@@ -52,7 +52,6 @@ class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
     frame: pd.DataFrame
     factual_index: Ints
     seconds: float
-    notes: tuple[str, ...] = ()
 
     @property
     def seconds_per_factual(self) -> float:
@@ -69,7 +68,7 @@ class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
             f"{self.method} returned {len(self.frame)} counterfactuals for "
             f"{len(np.unique(self.factual_index))} of {len(self.factuals)} factuals, "
             f"in {self.seconds_per_factual:.2g} seconds per factual.",
-            *self.notes,
+            *self.record.get("notes", ()),
         ]
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -135,6 +134,5 @@ def generate(
         frame=problem.space.decode(rows),
         factual_index=factual_index,
         seconds=time.perf_counter() - started,
-        notes=problem.finish(),
-        record=record,
+        record=record | {"notes": problem.finish()},
     )

@@ -82,13 +82,10 @@ class Problem:
     @property
     def classes(self) -> NDArray[Any] | None:
         """The classes of a model that has been called; None if it gives only labels."""
-        if (
-            self.predictor.classes is None
-            and self.predictor.width
-            and self.predictor.kind != "labels"
-        ):
-            return np.arange(max(self.predictor.width, 2))
-        return self.predictor.classes
+        predictor = self.predictor
+        if predictor.classes is None and predictor.width and predictor.kind != "labels":
+            return np.arange(max(predictor.width, 2))
+        return predictor.classes
 
     @cached_property
     def wanted(self) -> NDArray[Any] | None:

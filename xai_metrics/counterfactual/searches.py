@@ -84,9 +84,8 @@ def _grow(search: Search, factual_index: Ints) -> Found:
         fresh, _ = distinct(np.column_stack([points, asking]))
         valid = fresh[problem.accepts(points[fresh], asking[fresh])]
         rows, solved = np.concatenate([rows, points[valid]]), np.append(solved, asking[valid])
-        order = np.argsort(
-            (space.gaps(space.factuals[solved], rows) ** 2).sum(axis=1), kind="stable"
-        )
+        squared = (space.gaps(space.factuals[solved], rows) ** 2).sum(axis=1)
+        order = np.argsort(squared, kind="stable")
         kept = order[first_distinct(rows[order], solved[order], search.count)]
         rows, solved = rows[kept], solved[kept]
         todo = todo[np.bincount(solved, minlength=todo.max() + 1)[todo] < search.count]

@@ -94,8 +94,8 @@ class Space:
         pool = _filled(reference if named else _nameless(reference), "reference", names)
         declared = positions(categorical, "categorical", names)
         columns = [
-            infer_column(given.iloc[:, j], pool.iloc[:, j], categorical=j in declared)
-            for j in range(len(names))
+            infer_column(ours[1], theirs[1], categorical=j in declared)
+            for j, (ours, theirs) in enumerate(zip(given.items(), pool.items(), strict=True))
         ]
         coded = [j for j in codes(names) if isinstance(columns[j], Number)]
         for j in coded:
