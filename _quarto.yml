@@ -15,6 +15,7 @@ website:
         href: index.ipynb
       - guides/choosing.qmd
       - guides/own_model.ipynb
+      - attribution/index.ipynb
       - eraser/index.ipynb
       - roar/index.ipynb
       - tda/index.ipynb

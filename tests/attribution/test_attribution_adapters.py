@@ -188,7 +188,7 @@ def test_lime_of_images():
     def model(z):  # the contrast in the red channel's left edge
         return softmax(np.c_[np.zeros(len(z)), 9 * z[:, :, :4, 0].var((1, 2))], axis=1)
 
-    image = np.kron(rng.random((4, 4, 3)), np.ones((10, 10, 1)))
+    image = np.kron(np.random.default_rng(0).random((4, 4, 3)), np.ones((20, 20, 1)))
     seeded = LimeImageExplainer(random_state=derive_seed(0, 0))
     explanation = seeded.explain_instance(image, model, top_labels=None, num_features=10**6)
     wanted = np.vectorize(dict(explanation.local_exp[1]).get)(explanation.segments)

@@ -16,6 +16,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .checks import as_labels, to_numpy, warn
@@ -59,6 +60,7 @@ class Caller:
         self.access = access(self.model, stated.output)
         self.weight = first_weight(self.model)
         self.multilabel = self.access.multilabel
+        self._answered = self._wants_arrays = False
         owner = getattr(self.model, "__self__", self.model)
         self._columns, self._width = fitted_columns(owner), getattr(owner, "n_features_in_", None)
         known = stated.output == "auto" or self.access.decide is not None
@@ -74,6 +76,7 @@ class Caller:
 
     def arranged(self, x: Any) -> Any:
         """One input as an estimator takes it."""
+        x = to_numpy(x) if self._wants_arrays else x
         if hasattr(x, "columns"):
             order = self._fitted_order(x.columns)
             return x if order in (None, list(x.columns)) else x[order]
@@ -96,9 +99,25 @@ class Caller:
             args, kwargs = to_torch(args, self.weight), to_torch(kwargs, self.weight)
         elif len(args) == 1:
             args = (self.arranged(args[0]),)
+            if not self._answered and not isinstance(args[0], np.ndarray | pd.DataFrame | list):
+                return self._first_run(method, args[0])
         torch = sys.modules.get("torch")
         with evaluating(self.model), torch.no_grad() if torch else nullcontext():
             return method(*args, **kwargs)
+
+    def _first_run(self, method: Callable[..., Any], x: Any) -> Any:
+        """Serve a function that was written for arrays, whatever the type of the user's rows."""
+        self._answered = True
+        try:
+            return self.run(method, x)
+        except (TypeError, AttributeError, ValueError) as error:
+            self._wants_arrays = True
+            try:
+                returned = self.run(method, x)
+            except Exception:
+                raise error from None
+        warn(f"model failed on a {type(x).__name__}, so it is given NumPy arrays")
+        return returned
 
     def call(self, *args: Any, **kwargs: Any) -> tuple[Any, str]:
         """The scores in the shape that the model gave them, and their kind if it named them."""
