@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'categorical_columns']
+__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width', 'categorical_columns']
 
 # %% ../../nbs/core/libraries.ipynb #b54497e7
 import inspect
@@ -132,6 +132,14 @@ def fitted_columns(model: Any) -> list[str] | None:
         if (names := getattr(model, attribute, None)) is not None:
             return list(names)
     return None
+
+
+def fitted_width(model: Any) -> int | None:
+    """How many columns an estimator or a booster was fitted on."""
+    if is_instance(model, "xgboost", "Booster"):
+        return int(model.num_features())
+    names = fitted_columns(model)
+    return getattr(model, "n_features_in_", None) if names is None else len(names)
 
 # %% ../../nbs/core/libraries.ipynb #e643d778
 def categorical_columns(model: Any) -> list[int]:

@@ -20,7 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .checks import as_labels, to_numpy, warn
-from .libraries import access, categorical_columns, fitted_columns
+from .libraries import access, categorical_columns, fitted_columns, fitted_width
 from .models import Model
 from xai_metrics.core.outputs import (
     GUESS,
@@ -62,7 +62,7 @@ class Caller:
         self.multilabel = self.access.multilabel
         self._answered = self._wants_arrays = False
         owner = getattr(self.model, "__self__", self.model)
-        self._columns, self._width = fitted_columns(owner), getattr(owner, "n_features_in_", None)
+        self._columns, self._width = fitted_columns(owner), fitted_width(owner)
         known = stated.output == "auto" or self.access.decide is not None
         self.kind = self.access.kind if known else stated.output
 
