@@ -23,8 +23,8 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only once it is whole and on disk."""
+def atomic_file(path: PathLike, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` only once it is whole and, with `sync`, on disk."""
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"path must name a file, got the folder {path}")
@@ -33,8 +33,9 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     try:
         with partial.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
