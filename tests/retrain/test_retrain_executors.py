@@ -18,7 +18,7 @@ from torch import nn
 
 from xai_metrics.retrain import Job, Recipe, RetrainError, connect, plan, run
 from xai_metrics.retrain.executors import _thread_share
-from xai_metrics.retrain.workers import Parcels, _limit_threads, _Shelf
+from xai_metrics.retrain.workers import SharedPickles, _limit_threads, _WorkerCache
 
 X, Y = load_digits(return_X_y=True)
 TRAIN, TEST = (X[:200] / 16, Y[:200]), (X[200:240] / 16, Y[200:240])
@@ -104,7 +104,7 @@ def test_data_travels_once_to_each_dask_worker(dask, monkeypatch):
         return run_there(function, *args, **options)
 
     def counting_submit(call, **options):
-        sent.append(len(call.task.units) + sum(map(len, call.task.parcels.values())))
+        sent.append(len(call.task.units) + sum(map(len, call.task.pickles.values())))
         return submit(call, **options)
 
     monkeypatch.setattr(client, "run", counting_run)
@@ -119,11 +119,11 @@ def test_data_travels_once_to_each_dask_worker(dask, monkeypatch):
 
 def test_a_memory_map_travels_as_its_name_and_a_slice_as_itself(tmp_path):
     np.save(tmp_path / "x.npy", X)
-    mapped, parcels = np.load(tmp_path / "x.npy", mmap_mode="r"), Parcels([])
+    mapped, pickles = np.load(tmp_path / "x.npy", mmap_mode="r"), SharedPickles([])
     values = [mapped, mapped[5:7], torch.tensor(X)[3:5]]
-    content, _ = parcels.dumps(values)
-    assert len(content) + sum(map(len, parcels.blobs.values())) < 10_000
-    for arrived, value in zip(_Shelf(parcels.blobs, {}).loads(content), values, strict=True):
+    content, _ = pickles.dumps(values)
+    assert len(content) + sum(map(len, pickles.blobs.values())) < 10_000
+    for arrived, value in zip(_WorkerCache(pickles.blobs, {}).loads(content), values, strict=True):
         assert np.array_equal(arrived, value)
 
 
@@ -149,13 +149,13 @@ def test_dask_workers_of_one_machine_get_different_ranks(dask, tmp_path):
     def learner(data, seed):
         import time
 
-        from xai_metrics.retrain.workers import _SHELVES
+        from xai_metrics.retrain.workers import _CACHES
 
         (tmp_path / str(os.getpid())).touch()
         deadline = time.monotonic() + 120
         while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
-        return [shelf.rank for shelf in _SHELVES.values()]
+        return [cache.rank for cache in _CACHES.values()]
 
     assert sorted(outputs(run(drawing(2, learner), executor=dask))) == [[0], [1]]
 

@@ -199,7 +199,7 @@ def test_a_second_call_trains_and_explains_nothing(everything, monkeypatch):
     results, plan, options = everything
     assert (plan.trainings, plan.stored) == (24 + 5 * 3, 0)
     assert tda.plan_benchmark(RECIPE, TRAIN, TEST, EXPLAINERS, **options).stored == plan.trainings
-    monkeypatch.setattr("xai_metrics.tda.lab.Explanation._call", None)
+    monkeypatch.setattr("xai_metrics.tda.experiments.ExplainerRun._call", None)
     again = tda.benchmark(RECIPE, TRAIN, TEST, EXPLAINERS, **options)
     pd.testing.assert_frame_equal(again.to_frame(), results.to_frame())
 

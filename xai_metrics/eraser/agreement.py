@@ -19,6 +19,7 @@ from scipy.optimize import linear_sum_assignment
 from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
 from ..core.checks import as_mask, check_choice, check_int, check_number, check_seed
 from ..core.hashing import fingerprint
+from ..core.ranks import average_precision, expected_hits, precision_recall_area
 from ..core.result import make_record
 from ..core.scores import Score, Scores
 from .alignment import ragged
@@ -47,34 +48,20 @@ def _runs(marked: NDArray[np.bool_]) -> NDArray[np.int64]:
     return np.flatnonzero(np.diff(np.pad(marked, 1))).reshape(-1, 2)
 
 
-def _expected(
-    scores: NDArray[Any], marked: NDArray[np.bool_], k: int
-) -> tuple[float, float, float]:
-    """Hits in the top k, average precision and trapezoid area, averaged over orders of ties."""
-    _, block, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
-    hits = np.bincount(block, marked)
-    at = np.repeat(np.arange(len(sizes)), sizes)  # the block of tied words at each rank
-    above = np.arange(len(scores))  # words ranked higher
-    chance = (hits / sizes)[at]  # that the word at this rank is marked
-    # Given that it is, the expected number of marked words above it:
-    within = (above - (sizes.cumsum() - sizes)[at]) * ((hits - 1) / np.maximum(sizes - 1, 1))[at]
-    found = (hits.cumsum() - hits)[at] + within
-    after, before = (found + 1) / (above + 1), np.where(above, found / np.maximum(above, 1), 1)
-    weights = chance / marked.sum()
-    return float(chance[:k].sum()), float(weights @ after), float(weights @ (after + before) / 2)
-
-
 def _row(
     scores: NDArray[Any], marked: NDArray[np.bool_], k: int, threshold: float, row: int, seed: int
 ) -> list[float]:
     if not marked.any():
         return [np.nan] * 4
-    hits, precision, area = _expected(scores, marked, k)
+    [hits] = expected_hits(scores[None], marked[None], k)
     chosen, true = _runs(rank_rows(scores[None], seed=seed, rows=[row])[0] < k), _runs(marked)
     right, found = span_hits(chosen, true, threshold)
     overlap = f1(right / max(len(chosen), 1), found / len(true))
-    ranked = [np.nan, np.nan] if marked.all() else [precision, area]
-    return [2 * hits / (k + marked.sum()), overlap, *ranked]
+    token_f1 = 2 * hits / (k + marked.sum())
+    if marked.all():
+        return [token_f1, overlap, np.nan, np.nan]
+    ranked = average_precision(scores, marked), precision_recall_area(scores, marked)
+    return [token_f1, overlap, *ranked]
 
 
 def _same_lengths(rows: list[NDArray[Any]], name: str, truth: list[NDArray[Any]]) -> None:

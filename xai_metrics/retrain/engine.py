@@ -11,26 +11,28 @@ __all__ = ['StorePath', 'RetrainError', 'run', 'fit', 'job_key', 'Plan', 'plan']
 # %% ../../nbs/retrain/engine.ipynb #ad7df994
 import functools
 import math
+import operator
 import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
+from dataclasses import astuple, dataclass, replace
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from .. import __version__
 from ..core.checks import check_flag, to_numpy
 from ..core.progress import progress_bar
 from ..core.rows import count_rows, is_pair
 from ..core.tensors import resolve_device
 from .executors import best_device, check_executor, execute
-from .jobs import Job, Keys, Outcome
-from .learners import TURN, Failure, seeded, train_model
+from .jobs import Failure, Job, Keys, Outcome
+from .learners import GLOBAL_RNG_LOCK, seeded, train_model
 from .recipe import Recipe, check_fresh
 from .store import Entry, RunStore
-from .workers import Unit
+from .workers import JobGroup
 
 # %% ../../nbs/retrain/engine.ipynb #8961ce5c
 StorePath = str | os.PathLike[str] | None
@@ -53,29 +55,28 @@ class _Work:
         self.devices = _devices(self.jobs, executor)
         self.keys = [""] * len(self.jobs)
         self.outcomes: dict[int, Outcome] = {}
-        self.twins = {index: [index] for index in range(len(self.jobs))}  # equal jobs, by the first
+        self.duplicates = {i: [i] for i in range(len(self.jobs))}  # equal jobs, under the first
         if self.store is not None:
             self._look_up(self.store)
-        self.todo = [index for index in self.twins if index not in self.outcomes]
+        self.todo = [index for index in self.duplicates if index not in self.outcomes]
 
     def _look_up(self, store: RunStore) -> None:
         key_of, first = Keys(), dict[str, int]()
         for index, (job, device) in enumerate(zip(self.jobs, self.devices, strict=True)):
             key = self.keys[index] = key_of(job, device.partition(":")[0])
             if first.setdefault(key, index) != index:
-                self.twins[first[key]] += self.twins.pop(index)
+                self.duplicates[first[key]] += self.duplicates.pop(index)
         for key, index in first.items():
             if (entry := store.read(key)) is not None:
                 self.accept(index, entry, reused=True)
 
     def accept(self, index: int, entry: Entry, *, reused: bool) -> None:
-        for i in self.twins[index]:
-            self.outcomes[i] = Outcome._of(
-                self.jobs[i], self.keys[i], entry, self.store, reused=reused
-            )
+        for i in self.duplicates[index]:
+            job, key = self.jobs[i], self.keys[i]
+            self.outcomes[i] = Outcome._of(job, key, entry, self.store, reused=reused)
 
-    def groups(self) -> list[list[int]]:
-        """The missing jobs, in the groups that train together."""
+    def positions(self) -> list[list[int]]:
+        """The missing jobs' positions, in the groups that train together."""
         groups: list[list[int]] = []
         filling: dict[tuple[int, int, int], list[int]] = {}
         for index in self.todo:
@@ -90,23 +91,17 @@ class _Work:
             filling[kind].append(index)
         return groups
 
-    def unit(self, group: list[int]) -> Unit:
-        keys, device = [self.keys[index] for index in group], self.devices[group[0]]
+    def group(self, indices: list[int]) -> JobGroup:
+        keys, device = [self.keys[index] for index in indices], self.devices[indices[0]]
         resume = self.store.resume_point(keys) if self.store and device else None
-        return Unit([self.jobs[index] for index in group], device, resume)
+        return JobGroup([self.jobs[index] for index in indices], device, resume)
 
     def keep(self, index: int, entry: Entry) -> None:
         if self.store is not None:
-            job = self.jobs[index]
-            name = {
-                str(k): v if type(v) in (bool, int, float) else str(v) for k, v in job.name.items()
-            }
-            about = {
-                "name": name,
-                "seed": job.seed,
-                "device": self.devices[index],
-                "versions": _versions(),
-            }
+            job, plain = self.jobs[index], (bool, int, float)
+            name = {str(k): v if type(v) in plain else str(v) for k, v in job.name.items()}
+            about = {"name": name, "seed": job.seed, "device": self.devices[index]}
+            about["versions"] = _versions()
             self.store.write(self.keys[index], Entry(entry.info | about, entry.arrays))
         self.accept(index, entry, reused=False)
 
@@ -132,13 +127,8 @@ def _devices(jobs: list[Job], executor: Executor | None) -> list[str]:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    found = {}
-    for package in ("xai_metrics", "numpy", "scikit-learn", "torch"):
-        try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            found[package] = "unknown"
-    return found
+    libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch")}
+    return {"xai_metrics": __version__, **libraries}
 
 
 def _error(work: _Work, failed: dict[int, Failure]) -> RetrainError:
@@ -158,7 +148,7 @@ def run(
     jobs: Iterable[Job],
     *,
     store: StorePath = None,  # a folder that keeps the results; None keeps nothing
-    executor: Executor | None = None,  # None trains here, one unit after another
+    executor: Executor | None = None,  # None trains here, one group after another
     progress: bool = True,
 ) -> list[Outcome]:
     """Train the jobs that are not stored yet, and give every job's outcome, in order.
@@ -171,23 +161,22 @@ def run(
     for recipe in (learner for learner in learners.values() if isinstance(learner, Recipe)):
         if executor is None:
             resolve_device(recipe.device)
-        with TURN:
+        with GLOBAL_RNG_LOCK:
             check_fresh(recipe)
     if work.store is not None and work.todo:
         work.store.create()
-    groups, failed = work.groups(), dict[int, Failure]()
-    units = [work.unit(group) for group in groups]
-    bar = progress_bar(
-        total=len(work.todo), description="Training", enabled=progress and bool(units)
-    )
-    with closing(bar), closing(execute(units, executor, progress)) as finished:
+    positions, failed = work.positions(), dict[int, Failure]()
+    groups = [work.group(indices) for indices in positions]
+    shown = progress and bool(groups)
+    bar = progress_bar(total=len(work.todo), description="Training", enabled=shown)
+    with closing(bar), closing(execute(groups, executor, progress)) as finished:
         for number, results in finished:
-            for index, result in zip(groups[number], results, strict=True):
+            for index, result in zip(positions[number], results, strict=True):
                 if isinstance(result, Failure):
-                    failed |= dict.fromkeys(work.twins[index], result)
+                    failed |= dict.fromkeys(work.duplicates[index], result)
                 else:
                     work.keep(index, result)
-            if (resume := units[number].resume) and any(isinstance(r, Entry) for r in results):
+            if (resume := groups[number].resume) and any(isinstance(r, Entry) for r in results):
                 resume.remove()
             bar.update(len(results))
     if failed:
@@ -237,14 +226,12 @@ class Plan:
     disk: int
 
     def __add__(self, other: Plan) -> Plan:
-        return Plan(
-            self.trainings + other.trainings, self.stored + other.stored, self.disk + other.disk
-        )
+        return Plan(*map(operator.add, astuple(self), astuple(other)))
 
     def __str__(self) -> str:
         power = min(4, int(math.log10(max(self.disk, 1))) // 3)
-        unit = ("bytes", "kB", "MB", "GB", "TB")[power]
-        size = f"{self.disk / 1000**power:,.{min(power, 1)}f} {unit}"
+        suffix = ("bytes", "kB", "MB", "GB", "TB")[power]
+        size = f"{self.disk / 1000**power:,.{min(power, 1)}f} {suffix}"
         return (
             f"Trainings: {self.trainings:,} ({self.stored:,} already stored, "
             f"{self.trainings - self.stored:,} to run)\nDisk needed: about {size}"
@@ -266,9 +253,8 @@ def _model_size(job: Job) -> tuple[int, int]:
 
 def _entry_size(job: Job, weights: int, classes: int) -> int:
     recipe = job.learner if isinstance(job.learner, Recipe) else None
-    rows = (
-        1 if job.test is None or job.output in (None, "accuracy") else count_rows(job.test, "test")
-    )
+    one_number = job.test is None or job.output in (None, "accuracy")
+    rows = 1 if one_number else count_rows(job.test, "test")
     width = 4 if recipe and recipe.precision != "float64" else 8
     size = 1500 + rows * (classes * width if job.output == "logits" else 8)
     if recipe and job.keep != "output":
@@ -291,10 +277,10 @@ def plan(
     work = _Work(jobs, store, check_executor(executor))
     sizes: dict[tuple[int, int, bool], tuple[int, int]] = {}
     disk = resume = 0
-    for group in work.groups():
+    for group in work.positions():
         for job in (work.jobs[index] for index in group):
             if (kind := (id(job.learner), id(job.train), job.output == "logits")) not in sizes:
                 sizes[kind] = _model_size(job)
             disk += _entry_size(job, *sizes[kind])
         resume = max(resume, 3 * sizes[kind][0] * len(group))  # weights and the optimiser's state
-    return Plan(len(work.twins), len(work.twins) - len(work.todo), disk + resume)
+    return Plan(len(work.duplicates), len(work.duplicates) - len(work.todo), disk + resume)

@@ -11,7 +11,6 @@ __all__ = ['Feed']
 # %% ../../nbs/retrain/feeding.ipynb #2e7fa4c5
 import math
 import multiprocessing
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,29 +21,27 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from ..core.checks import to_numpy
+from ..core.checks import to_numpy, warn
+from ..core.frames import is_sparse
 from ..core.rows import RowReader, is_pair
+from ..core.tensors import to_torch
 from .recipe import Recipe
 
 # %% ../../nbs/retrain/feeding.ipynb #49d831ed
 def _tensor(values: Any) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(to_numpy(values))
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"a Recipe needs numeric features and labels, got {array.dtype}: encode them"
-        )
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if not isinstance(values, Tensor) and (values := to_numpy(values)).dtype.kind not in "biuf":
+        raise TypeError(f"a Recipe needs numeric x and labels, got {values.dtype}: encode them")
+    tensor: Tensor = to_torch(values, None)
+    return tensor.detach()
 
 
 @dataclass(frozen=True)
-class _Reader(Dataset[tuple[Tensor, Tensor]]):
-    source: RowReader
+class _Batches(Dataset[tuple[Tensor, Tensor]]):
+    reader: RowReader
     seed: int
 
     def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
-        x, y = self.source.read(rows, self.seed)
+        x, y = self.reader.read(rows, self.seed)
         return _tensor(x), _tensor(y)
 
 
@@ -52,35 +49,33 @@ class Feed:
     """Gives batches of one job's data as tensors on the device."""
 
     def __init__(
-        self, source: RowReader, recipe: Recipe, device: torch.device, like: Feed | None = None
+        self, reader: RowReader, recipe: Recipe, device: torch.device, like: Feed | None = None
     ) -> None:
-        if type(source.data) is TensorDataset and len(source.data.tensors) == 2:
-            source = RowReader(source.data.tensors, source.view, source.labels)
-        self.source, self.recipe, self.device = source, recipe, device
+        if type(reader.data) is TensorDataset and len(reader.data.tensors) == 2:
+            reader = RowReader(reader.data.tensors, reader.view, reader.labels)
+        self.reader, self.recipe, self.device = reader, recipe, device
         self.dtype = torch.float64 if recipe.precision == "float64" else torch.float32
         self.resident: tuple[Tensor, Tensor] | None = None
-        if is_pair(source.data) and source.view is None and self._fits(source.data[0]):
-            x = (
-                like.resident[0]
-                if like and like.resident
-                else self._inputs(_tensor(source.data[0]))
-            )
-            y = source.data[1] if source.labels is None else source.labels
-            self.resident = x, self._targets(_tensor(y))
+        if is_pair(reader.data) and reader.view is None and self._fits(reader.data[0]):
+            x = like.resident[0] if like and like.resident else self._inputs(reader.data[0])
+            y = reader.data[1] if reader.labels is None else reader.labels
+            self.resident = x, self._targets(y)
 
     def _fits(self, x: Any) -> bool:
-        if isinstance(x, np.memmap) or hasattr(x, "tocsr"):
+        if isinstance(x, np.memmap) or is_sparse(x):
             return False
         size = math.prod(np.shape(x)) * self.dtype.itemsize
         if self.device.type == "cuda":
             return bool(size < torch.cuda.mem_get_info(self.device)[0] / 3)
         return size < 2**30  # above that, a copy in the model's precision is not worth its memory
 
-    def _inputs(self, x: Tensor) -> Tensor:
+    def _inputs(self, values: Any) -> Tensor:
+        x = _tensor(values)
         whole = x.dtype in (torch.int32, torch.int64)  # may be token numbers
         return x.to(self.device, None if whole else self.dtype)
 
-    def _targets(self, y: Tensor) -> Tensor:
+    def _targets(self, values: Any) -> Tensor:
+        y = _tensor(values)
         if self.recipe.loss is None and y.ndim == 1:
             if (y < 0).any() or (y.is_floating_point() and (y != y.round()).any()):
                 raise ValueError(
@@ -99,21 +94,14 @@ class Feed:
             for rows in order.split([len(part) for part in parts]):
                 yield x.index_select(0, rows), y.index_select(0, rows)
             return
-        reader = _Reader(self.source, seed)
-        workers = 0 if is_pair(self.source.data) else self.recipe.workers
+        dataset = _Batches(self.reader, seed)
+        workers = 0 if is_pair(self.reader.data) else self.recipe.workers
         if workers and multiprocessing.current_process().daemon:
-            warnings.warn(
-                "a daemon process cannot start readers, so workers is ignored", stacklevel=2
-            )
+            warn("a daemon process cannot start readers, so workers is ignored")
             workers = 0
-        read: Any = map(reader.__getitem__, parts)
+        read: Any = map(dataset.__getitem__, parts)
         if workers:
-            read = DataLoader(
-                reader,
-                None,
-                sampler=parts,
-                num_workers=workers,
-                pin_memory=self.device.type == "cuda",
-            )
+            pinned = self.device.type == "cuda"
+            read = DataLoader(dataset, None, sampler=parts, num_workers=workers, pin_memory=pinned)
         for x, y in read:
             yield self._inputs(x), self._targets(y)

@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'unwrapped', 'is_estimator', 'seeds', 'Keys', 'Outcome']
+__all__ = ['Job', 'unwrapped', 'bare_model', 'is_estimator', 'seeds', 'Keys', 'Outcome', 'Failure']
 
 # %% ../../nbs/retrain/jobs.ipynb #bc014411
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -18,8 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_int, check_seed, to_numpy
+from ..core.models import Model
 from ..core.rows import View, check_columns, count_rows
-from ..core.state import derive_seed, is_torch_module
+from ..core.state import derive_seed, is_instance, is_torch_module
 from ..core.versions import raised
 from .keys import Hasher, Versioned, data_key
 from .recipe import Recipe
@@ -89,6 +91,11 @@ def unwrapped(learner: Any) -> Any:
     return unwrapped(learner.inner) if isinstance(learner, Versioned) else learner
 
 
+def bare_model(model: Any) -> Any:
+    """A model without its `Model` wrapper."""
+    return model.model if isinstance(model, Model) else model
+
+
 def is_estimator(learner: Any) -> bool:
     """Whether `learner` follows scikit-learn's interface."""
     return hasattr(learner, "fit") and hasattr(learner, "get_params")
@@ -96,9 +103,7 @@ def is_estimator(learner: Any) -> bool:
 
 def _check_learner(learner: Any) -> None:
     learner = unwrapped(learner)
-    expected = (
-        "learner must be a scikit-learn estimator, a Recipe or a function (data, seed) -> model"
-    )
+    expected = "learner must be an estimator, a Recipe or a function (data, seed) -> model"
     if is_torch_module(learner):
         raise TypeError(f"{expected}, got a torch module. Use Recipe(lambda: YourModule(...))")
     if isinstance(learner, type) and is_estimator(learner):
@@ -111,11 +116,9 @@ def _check_learner(learner: Any) -> None:
         if not names or names[:2] == ["x", "y"]:
             hint = "; data is (x, y)" if names else ". For a torch factory, use Recipe(factory)"
             raise TypeError(f"{expected}, got a function of ({', '.join(parameters)}){hint}")
-    last = learner.steps[-1][1] if is_estimator(learner) and hasattr(learner, "steps") else learner
-    if type(last).__name__ == "FrozenEstimator":
-        raise ValueError(
-            "learner is a FrozenEstimator, which keeps its fit and cannot be retrained"
-        )
+    last = learner[-1] if is_instance(learner, "sklearn.pipeline", "Pipeline") else learner
+    if is_instance(last, "sklearn.frozen", "FrozenEstimator"):
+        raise ValueError("learner is a FrozenEstimator, whose fit is fixed: it cannot be retrained")
 
 
 def _row_numbers(rows: Any, n: int) -> NDArray[np.int64]:
@@ -242,3 +245,16 @@ class Outcome:
         model: torch.nn.Module = self.job.learner.build(self.job.seed)
         model.load_state_dict(state)
         return model.eval()
+
+# %% ../../nbs/retrain/jobs.ipynb #9edef28a
+@dataclass(frozen=True)
+class Failure:
+    """Why a job gave no result."""
+
+    message: str
+    trace: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        """Describe an exception as text, which can always be sent between processes."""
+        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))

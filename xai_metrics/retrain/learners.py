@@ -6,25 +6,23 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['TURN', 'train_model', 'Failure', 'seeded', 'train_unit']
+__all__ = ['GLOBAL_RNG_LOCK', 'train_model', 'seeded', 'train_group']
 
 # %% ../../nbs/retrain/learners.ipynb #9bbbb0ea
 import functools
 import inspect
 import threading
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ..core.rows import RowReader
 from ..core.state import is_torch_module, isolated_rng
-from .jobs import Job, is_estimator, unwrapped
-from .outputs import as_rows, compute_output, storable
+from .jobs import Failure, Job, bare_model, is_estimator, unwrapped
+from .outputs import as_rows, compute_output
 from .recipe import Recipe
-from .store import Entry, ResumePoint
+from .store import Entry, ResumePoint, storable
 
 # %% ../../nbs/retrain/learners.ipynb #113bf1f6
 def _captured(function: Any) -> list[Any]:
@@ -36,29 +34,27 @@ def _captured(function: Any) -> list[Any]:
     found = [function.__globals__.get(name) for name in function.__code__.co_names]
     found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
-        try:
+        with suppress(ValueError):  # a variable that has no value yet
             found.append(cell.cell_contents)
-        except ValueError:  # a variable that has no value yet
-            continue
     return found
 
 
 def train_model(job: Job) -> Any:
     """Train an estimator's or a function's model. The caller seeds the global generators."""
-    learner, source = unwrapped(job.learner), RowReader(job.train, job.train_view, job.labels)
+    learner, reader = unwrapped(job.learner), RowReader(job.train, job.train_view, job.labels)
     if is_estimator(learner):
         from sklearn.base import clone
 
         model = clone(learner)
         states = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
         model.set_params(**dict.fromkeys(states, job.seed))
-        x, y = source.whole(job.train_rows(), job.seed)
+        x, y = reader.whole(job.train_rows(), job.seed)
         model.fit(as_rows(x), y)
         return model
-    before = _captured(learner)
+    before = [bare_model(old) for old in _captured(learner)]
     fits = {id(old): dict(vars(old)) for old in before if is_estimator(old)}
-    model = learner(source.for_user(job.train_rows()), job.seed)
-    if model is None:
+    returned = learner(reader.for_user(job.train_rows()), job.seed)
+    if (model := bare_model(returned)) is None:
         raise TypeError("learner returned None: it must return the trained model")
     carries_on = is_torch_module(model) or getattr(model, "warm_start", False) is True
     if (fit := fits.get(id(model))) and fit.keys() == vars(model).keys():
@@ -68,54 +64,38 @@ def train_model(job: Job) -> Any:
             "learner returned a model that existed before the call, so it did not start from "
             "scratch: build the model inside the function"
         )
-    return model
+    return returned
 
 # %% ../../nbs/retrain/learners.ipynb #16566491
-@dataclass(frozen=True)
-class Failure:
-    """Why a job gave no result."""
-
-    message: str
-    trace: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        """Describe an exception as text, which can always be sent between processes."""
-        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
-
-
-# The global generators are one per process, so jobs on threads take turns.
-TURN = threading.RLock()
+# The global generators are one per process, so jobs on threads hold this lock.
+GLOBAL_RNG_LOCK = threading.RLock()
 
 
 @contextmanager
 def seeded(job: Job) -> Iterator[None]:
-    """Take a turn at the global generators, seeded for `job`."""
+    """Lock the global generators, and seed them for `job`."""
     names = getattr(getattr(unwrapped(job.learner), "__code__", None), "co_names", ())
     if any(name.partition(".")[0] == "torch" for name in names):
         with suppress(ImportError):  # the function imports it too late for it to be seeded
             import torch  # noqa: F401
-    with TURN, isolated_rng(job.seed):
+    with GLOBAL_RNG_LOCK, isolated_rng(job.seed):
         yield
 
 
-def train_unit(
+def train_group(
     jobs: Sequence[Job],
     device: str,  # where a recipe trains
     resume: ResumePoint | None,
     progress: bool = False,  # show a long recipe's epochs
 ) -> list[Entry | Failure]:
-    """Train the jobs of one unit in this process."""
+    """Train the jobs of one group in this process."""
     try:
-        if isinstance(jobs[0].learner, Recipe):
-            from xai_metrics.retrain.stacking import Stack
-            from xai_metrics.retrain.training import Loop, train
-
-            with seeded(jobs[0]):
-                return train(
-                    Stack if jobs[0].learner.stack > 1 else Loop, jobs, device, resume, progress
-                )
         with seeded(jobs[0]):
+            if isinstance(recipe := jobs[0].learner, Recipe):
+                from xai_metrics.retrain.stacking import Stack
+                from xai_metrics.retrain.training import Loop, train
+
+                return train(Stack if recipe.stack > 1 else Loop, jobs, device, resume, progress)
             start = time.perf_counter()
             arrays = storable(compute_output(jobs[0], train_model(jobs[0])))
             return [Entry({"seconds": time.perf_counter() - start}, arrays)]

@@ -6,74 +6,99 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_rows', 'as_logits', 'from_logits', 'collect', 'compute_output', 'storable']
+__all__ = ['as_rows', 'with_row_axis', 'squeeze_advice', 'hits', 'labels_of', 'ClassColumns', 'OutputReader', 'compute_output']
 
-# %% ../../nbs/retrain/outputs.ipynb #d23f4ec7
-import functools
-from collections.abc import Iterable
-from contextlib import nullcontext
+# %% ../../nbs/retrain/outputs.ipynb #4efa8cbf
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from ..core.checks import to_numpy
-from ..core.legacy import Classifier, check_class_scores, unwrap
+from ..core.checks import as_labels, to_numpy
+from ..core.libraries import check_class_scores
+from ..core.outputs import in_unit_range
+from ..core.predictors import Predictor
+from ..core.ranks import Array, Mask
 from ..core.rows import RowReader, count_rows, is_pair
-from ..core.state import evaluating, is_torch_module
-from .jobs import Job, is_estimator, unwrapped
+from ..core.state import evaluating, is_instance, is_torch_module
+from ..core.tensors import as_table
+from .jobs import Job, bare_model, is_estimator, unwrapped
 from .recipe import Recipe
 
-# %% ../../nbs/retrain/outputs.ipynb #d6a4480b
+# %% ../../nbs/retrain/outputs.ipynb #7bc88479
 def as_rows(x: Any) -> Any:
     """Images flattened to rows, as an estimator takes them."""
     return to_numpy(x).reshape(len(x), -1) if getattr(x, "ndim", 0) > 2 else x
 
-# %% ../../nbs/retrain/outputs.ipynb #8ed05939
+
+def with_row_axis(scores: Any, rows: int) -> Any:
+    """An array or a tensor of a batch's outputs, with the rows on its first axis."""
+    return scores[None] if rows == 1 and scores.shape[:1] != (1,) else scores
+
+
+@contextmanager
+def squeeze_advice(rows: int) -> Iterator[None]:
+    """Say what to do if a model misses the axis that it has squeezed away itself."""
+    try:
+        yield
+    except IndexError as error:
+        if rows > 1 or "Dimension out of range" not in str(error):
+            raise
+        raise ValueError("model fails on one row: replace .squeeze() by .flatten(1)") from error
+
+# %% ../../nbs/retrain/outputs.ipynb #5f8febd0
+def hits(predicted: Any, labels: Any) -> Mask:
+    """Which predictions are right."""
+    guesses, truth = np.ravel(predicted), np.ravel(labels)
+    if not len(guesses) == len(truth) == len(labels):
+        shapes = f"{np.shape(predicted)} for labels of shape {np.shape(labels)}"
+        raise ValueError(f"the model must predict one label per row; got shape {shapes}")
+    if guesses.dtype.kind == "f" and not np.array_equal(guesses, guesses.round()):
+        raise ValueError("accuracy needs a classifier, but the model predicts fractions or NaN")
+    if isinstance(guesses[0], str) != isinstance(truth[0], str):
+        raise ValueError(
+            f"the model predicts labels like {guesses[0]!r}, but test has {truth[0]!r}"
+        )
+    return np.asarray(guesses == truth)
+
+# %% ../../nbs/retrain/outputs.ipynb #febc7bbd
 _FLOOR = float(np.finfo(np.float64).tiny)
 
 
-def _estimator_logits(model: Any, x: Any) -> NDArray[Any]:
-    last = model.steps[-1][1] if hasattr(model, "steps") else model
-    if hasattr(model, "predict_proba") and not type(last).__name__.startswith("LogisticRegression"):
-        return _log(model.predict_proba(x))
-    if not hasattr(model, "decision_function"):
-        raise TypeError(
-            "output='logits' needs predict_proba or decision_function, "
-            f"which {type(model).__name__} lacks"
-        )
-    check_class_scores(model)
-    scores = np.asarray(model.decision_function(x))
-    return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+def _read_labels(data: Any, name: str) -> Any:
+    batches = RowReader(data).batches(1, name)  # one at a time, as the inputs may differ in shape
+    return data[1] if is_pair(data) else np.concatenate([y for _, y in batches])
 
 
-def _log(probabilities: Any) -> NDArray[np.float64]:
-    return np.asarray(np.log(np.maximum(probabilities, _FLOOR, dtype=np.float64)))
+def labels_of(data: Any, name: str) -> Array:
+    """One label for each row of a pair or a dataset."""
+    count_rows(data, name)
+    return as_labels(_read_labels(data, name), f"the labels of {name}")
 
 
 @dataclass
-class _Columns:
-    """The label that each column of a model's scores stands for."""
+class ClassColumns:
+    """The label that each column of a job's scores stands for."""
 
     job: Job
 
-    @functools.cached_property
-    def classes(self) -> tuple[NDArray[Any], NDArray[Any]]:
+    @cached_property
+    def classes(self) -> tuple[Array, Array]:
         """The sorted classes of the base data, and of the rows that the job trains on."""
-        job, data = self.job, self.job.train
-        if is_pair(data):
-            base = to_numpy(data[1])
-        else:
-            base = np.array([to_numpy(data[row][1]) for row in range(len(data))])
-        own = base if job.labels is None else job.labels
-        return np.unique(np.concatenate([base, own])), np.unique(own[job.train_rows()])
+        base = to_numpy(_read_labels(self.job.train, "train"))
+        own = base if self.job.labels is None else self.job.labels
+        return np.unique(np.concatenate([base, own])), np.unique(own[self.job.train_rows()])
 
-    def labels(self, width: int) -> NDArray[Any] | None:
-        """None where a label is its own column's number."""
+    def labels(self, width: int) -> Array | None:
+        """The labels of `width` columns; None where a label is its own column's number."""
         if isinstance(unwrapped(self.job.learner), Recipe):
             return None
         every, seen = self.classes
+        width = max(2, width)  # a single column is the second of two classes
         if width in (len(every), len(seen)):
             return every if width == len(every) else seen
         if every.dtype.kind in "biuf" and every.min() >= 0 and seen.max() < width:
@@ -82,116 +107,144 @@ class _Columns:
             f"the model gives {width} scores, but was trained on the classes {seen.tolist()[:20]}"
         )
 
-    def complete(self, scores: NDArray[Any], labels: NDArray[Any] | None) -> NDArray[Any]:
-        """Logits with a column for every class of the base data."""
+    def of_test(self, width: int) -> Array:
+        """The column of each test row's label, among `width` columns."""
+        labels = labels_of(self.job.test, "test")
+        if (known := self.labels(width)) is None:
+            return labels
+        columns: Array = pd.Index(known).get_indexer(pd.Index(labels))
+        if lacking := labels[columns < 0].tolist():
+            raise ValueError(f"test has the label {lacking[0]!r}, which train lacks")
+        return columns
+
+    def complete(self, scores: Array, labels: Array | None) -> Array:
+        """The logits of `labels`, with a column for every class of the base data."""
         if labels is None or len(labels) == len(every := self.classes[0]):
             return scores
         logits = np.full((len(scores), len(every)), np.log(_FLOOR))
-        logits[:, np.searchsorted(every, labels)] = scores
+        logits[:, np.searchsorted(every, labels)] = _per_class(scores, len(labels))
         return logits
 
-
-def _predict(model: Any, x: Any, columns: _Columns) -> NDArray[Any]:
-    """Logits, labels or values for one batch."""
-    job = columns.job
-    if hasattr(model, "predict") and not is_torch_module(model):
-        flatten = is_estimator(unwrapped(job.learner)) or hasattr(model, "n_features_in_")
-        x = as_rows(x) if flatten else x
-        if job.output != "logits":
-            return to_numpy(model.predict(x))
-        return columns.complete(_estimator_logits(model, x), getattr(model, "classes_", None))
-    classifier = Classifier(model)
-    returned = classifier.raw(x)
-    if job.output == "raw":
-        return to_numpy(unwrap(returned)[0])
-    if job.output != "logits" and not is_torch_module(model):
-        raw = to_numpy(unwrap(returned)[0])
-        whole = raw.dtype.kind != "f" or np.array_equal(raw, raw.round())
-        if raw.size == len(raw) and whole and (raw.ndim == 1 or raw.dtype.kind != "f"):
-            return raw.reshape(-1)
-    scores = as_logits(classifier, x, returned)
-    labels = columns.labels(max(2, scores.shape[1]))
-    if job.output == "logits":
-        if scores.shape[1] == 1 and labels is not None and len(columns.classes[0]) > 2:
-            scores = np.column_stack([np.zeros_like(scores), scores])
-        return columns.complete(scores, labels)
-    best = from_logits(scores, job)
-    return best if labels is None else labels[best]
+# %% ../../nbs/retrain/outputs.ipynb #c6a34637
+def _log(probabilities: Array) -> Array:
+    return np.asarray(np.log(np.maximum(probabilities, _FLOOR, dtype=np.float64)))
 
 
-def as_logits(classifier: Classifier, x: Any, returned: Any) -> NDArray[Any]:
-    """What a model `returned`, as rows of logits. `x` is a batch on which to find out its kind."""
-    scores = to_numpy(unwrap(returned)[0])
-    scores = scores.reshape(len(scores), -1)
-    if not ((scores >= 0) & (scores <= 1 + 1e-6)).all():
-        return scores
-    if classifier.gives_probabilities(x):
-        return _log(scores) - (_log(1 - scores) if scores.shape[1] == 1 else 0)
-    if classifier.output == "auto" and scores.shape[1] == 1:
+def _per_class(logits: Array, classes: int = 2) -> Array:
+    """Give the first of two classes the logit 0, if it has no column."""
+    return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] < classes else logits
+
+
+def _prefers_decision_function(model: Any) -> bool:
+    last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
+    if is_instance(last, "sklearn.linear_model", "LogisticRegression", "LogisticRegressionCV"):
+        return True
+    return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+
+
+def _scores(predictor: Predictor, x: Any) -> Array:
+    """The model's rows by columns, of a kind that is known."""
+    table = to_numpy(predictor.raw(x))
+    if predictor.kind == "unclear" and predictor.width == 1:
         raise ValueError(
-            "the model's one output lies from 0 to 1, and could be a logit or a probability: "
-            "return a column per class, or end a module in nn.Linear or nn.Sigmoid"
+            "the model's one output lies from 0 to 1, and could be a logit or a probability: end a "
+            "module in nn.Linear or nn.Sigmoid, or have the learner return xm.Model(..., output=)"
         )
+    if predictor.kind == "probabilities" and not in_unit_range(_finite(table)):
+        raise ValueError("the model's probabilities must lie from 0 to 1; are they logits?")
+    return table if predictor.kind == "labels" else _finite(table)
+
+
+def _finite(scores: Array) -> Array:
+    # Minus infinity rules one class out, but a row needs a class that is left.
+    if not np.isfinite(scores.max(axis=1)).all():
+        raise FloatingPointError("the model's outputs on test are NaN or infinite")
     return scores
 
 
-def from_logits(logits: NDArray[Any], job: Job) -> NDArray[Any]:
-    """What `job` needs of a batch of logits: themselves, or the columns that they predict."""
-    # Minus infinity rules one class out, but a row needs a class that is left.
-    if not np.isfinite(logits.reshape(len(logits), -1).max(axis=1)).all():
-        raise FloatingPointError("the model's outputs on test are NaN or infinite")
-    if job.output in ("logits", "raw"):
-        return logits
-    if logits.size == len(logits):
-        return (logits.reshape(-1) > 0).astype(np.int64)
-    return np.asarray(logits.argmax(axis=1))
-
-
-def collect(job: Job, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> NDArray[Any]:
-    """A job's named output from batches of predictions and true labels."""
-    predicted, truth = (np.concatenate(part) for part in zip(*batches, strict=True))
-    if job.output != "accuracy":
-        return predicted
-    if predicted.size != len(predicted) or truth.size != len(truth):
-        raise ValueError(
-            f"accuracy needs one label per row, got shapes {predicted.shape} and {truth.shape}"
+def _logits(predictor: Predictor, x: Any, rows: int) -> Array:
+    if _prefers_decision_function(model := predictor.model):
+        check_class_scores(model)
+        return _per_class(as_table(predictor.run(model.decision_function, x), rows))
+    only_predicts = predictor.kind == "auto" and not callable(model)
+    table = _scores(predictor, x)
+    if only_predicts or predictor.kind in ("labels", "values"):
+        raise TypeError(
+            f"output='logits' needs predict_proba or decision_function, but {type(model).__name__} "
+            "gives labels or values. If they are class scores, say so: xm.Model(model, output=...)"
         )
-    if predicted.dtype.kind == "f" and not np.array_equal(predicted, predicted.round()):
-        raise ValueError(
-            "accuracy needs a classifier, but the model predicts fractional or NaN values"
-        )
-    if isinstance(predicted.flat[0], str) != isinstance(truth.flat[0], str):
-        raise ValueError(
-            f"the model predicts labels like {predicted.flat[0]!r}, but test has {truth.flat[0]!r}"
-        )
-    return np.asarray(np.mean(predicted.reshape(-1) == truth.reshape(-1)))
+    if predictor.kind != "probabilities":
+        return table
+    if predictor.width > 1 or predictor.access.decide:  # an estimator may know a single class
+        return _log(table)
+    return np.asarray(_log(table) - _log(1 - table))
 
+# %% ../../nbs/retrain/outputs.ipynb #ffc68b23
+class OutputReader:
+    """Collects a model's logits, labels or raw outputs, as its job asks."""
 
-def compute_output(job: Job, model: Any) -> NDArray[Any] | None:
+    def __init__(self, job: Job, model: Any) -> None:
+        self.job, self.columns = job, ClassColumns(job)
+        self.outputs, self.truth = list[Array](), list[Array]()
+        self.is_module = is_torch_module(bare_model(model))
+        may_give_labels = not self.is_module
+        self.predictor = Predictor(model, trained_on_classes=True, whole_is_label=may_give_labels)
+        self.predict = self.predictor.access.decide
+        if self.predictor.kind == "auto" and not self.is_module:
+            self.predict = getattr(self.predictor.model, "predict", None)
+
+    def _raw(self, x: Any, rows: int) -> Array:
+        return np.asarray(with_row_axis(to_numpy(self.predictor.call(x)[0]), rows))
+
+    def _labels(self, width: int) -> Array | None:
+        named = self.predictor.classes
+        return self.columns.labels(width) if named is None else named
+
+    def _read(self, x: Any, y: Array) -> Array:
+        predictor, output = self.predictor, self.job.output
+        x = as_rows(x) if is_estimator(unwrapped(self.job.learner)) else x
+        per_position = self.is_module and y.ndim > 1 and output != "raw"  # as in segmentation
+        if per_position and (scores := self._raw(x, len(y))).ndim > 2:
+            return scores if output == "logits" else _finite(scores).argmax(axis=1)
+        if output == "logits":
+            logits = _logits(predictor, x, len(y))
+            return self.columns.complete(logits, self._labels(logits.shape[1]))
+        if self.predict and predictor.threshold is None:
+            return to_numpy(predictor.run(self.predict, x))
+        if output == "raw" or (predictor.kind == "values" and predictor.threshold is None):
+            return self._raw(x, len(y))
+        table = _scores(predictor, x)
+        if predictor.kind == "labels":
+            return table[:, 0] if predictor.width == 1 else table
+        best, labels = predictor.decisions(table), self._labels(predictor.width)
+        return best if labels is None else labels[best]
+
+    def add(self, x: Any, y: Any) -> None:
+        """Call the model on the next batch of test rows."""
+        self.truth.append(to_numpy(y))
+        with squeeze_advice(len(y)):
+            self.outputs.append(self._read(x, self.truth[-1]))
+
+    def result(self) -> Array:
+        """The job's output on all the batches."""
+        outputs = np.concatenate(self.outputs)
+        if self.job.output == "accuracy":
+            return np.asarray(hits(outputs, np.concatenate(self.truth)).mean())
+        return outputs
+
+# %% ../../nbs/retrain/outputs.ipynb #d4f037e5
+def compute_output(job: Job, model: Any) -> Array | None:
     """Compute `job.output` of a trained model."""
     if job.output is None:
         return None
-    source = RowReader(job.test, job.test_view)
+    reader = RowReader(job.test, job.test_view)
     rows = np.arange(0 if job.test is None else count_rows(job.test, "test"))
-    with evaluating(model) if is_torch_module(model) else nullcontext():
+    with evaluating(bare_model(model)):
         if callable(job.output):
-            return np.array(
-                to_numpy(job.output(model, None if job.test is None else source.for_user(rows)))
-            )
-        step = len(rows) if is_estimator(model) else 256
-        batches = (source.whole(rows[start : start + step]) for start in range(0, len(rows), step))
-        columns = _Columns(job)
-        return collect(job, ((_predict(model, x, columns), to_numpy(y)) for x, y in batches))
-
-
-def storable(output: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
-    """Check that an output is finite, and can be stored without pickle."""
-    if output is None:
-        return {}
-    if output.dtype.hasobject and all(isinstance(value, str) for value in output.flat):
-        output = output.astype(str)
-    if output.dtype.kind not in "biufU":
-        raise TypeError(f"output must give an array of numbers or strings, got {output.dtype}")
-    if output.dtype.kind == "f" and not np.isfinite(output).all():
-        raise FloatingPointError("the job's output is NaN or infinite")
-    return {"output": output}
+            test = None if job.test is None else reader.for_user(rows)
+            return np.array(to_numpy(job.output(model, test)))
+        step = len(rows) if is_estimator(bare_model(model)) else 256
+        outputs = OutputReader(job, model)
+        for start in range(0, len(rows), step):
+            outputs.add(*reader.whole(rows[start : start + step]))
+        return outputs.result()

@@ -59,18 +59,10 @@ class Recipe:
         for name in ("epochs", "batch_size", "stack", "workers", "max_steps", "micro_batch_size"):
             if getattr(self, name) is not None or name not in ("max_steps", "micro_batch_size"):
                 clean[name] = check_int(getattr(self, name), name, low=int(name != "workers"))
-        for name in ("lr", "momentum", "weight_decay", "label_smoothing", "checkpoint_seconds"):
+        clean["lr"] = check_number(self.lr, "lr", low=0, open_low=True)
+        for name in ("momentum", "weight_decay", "label_smoothing", "checkpoint_seconds"):
             high = 1 if name in ("momentum", "label_smoothing") else float("inf")
-            clean[name] = float(
-                check_number(
-                    getattr(self, name),
-                    name,
-                    low=0,
-                    high=high,
-                    open_low=name == "lr",
-                    open_high=True,
-                )
-            )
+            clean[name] = check_number(getattr(self, name), name, low=0, high=high, open_high=True)
         for name in ("nesterov", "decay_norm", "channels_last", "pretrained"):
             clean[name] = check_flag(getattr(self, name), name)
         for name, value in clean.items():
@@ -156,14 +148,10 @@ class StepSchedule:
     factor: float = 0.1
 
     def __post_init__(self) -> None:
-        top = float("inf")
-        marks = tuple(
-            float(check_number(m, "milestones", low=0, high=top)) for m in self.milestones
-        )
+        marks = tuple(check_number(mark, "milestones", low=0) for mark in self.milestones)
         object.__setattr__(self, "milestones", marks)
         for name in ("warmup", "factor"):
-            value = check_number(getattr(self, name), name, low=0, high=top)
-            object.__setattr__(self, name, float(value))
+            object.__setattr__(self, name, check_number(getattr(self, name), name, low=0))
 
     def __call__(self, epoch: float) -> float:
         if epoch < self.warmup:

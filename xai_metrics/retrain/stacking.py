@@ -9,34 +9,23 @@ from __future__ import annotations
 __all__ = ['Stack']
 
 # %% ../../nbs/retrain/stacking.ipynb #b3d24c42
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 from torch.func import functional_call, stack_module_state, vmap
 
 from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
-from .training import Loop, Pass, logits_of
+from .training import Loop, Pass
 
 # %% ../../nbs/retrain/stacking.ipynb #20536443
-_ELEMENTWISE = {
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "NAdam",
-    "RAdam",
-    "RMSprop",
-    "Adagrad",
-    "Adadelta",
-}
-
+_ADAMS = (optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam)
+_ELEMENTWISE = (optim.SGD, optim.RMSprop, optim.Adagrad, optim.Adadelta, *_ADAMS)
 _POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
@@ -78,11 +67,9 @@ def _places(model: nn.Module) -> dict[str, str]:
     first: dict[int, str] = {}
     places = {}
     for prefix, module in model.named_modules():
-        own = (
-            module.named_parameters(prefix, False, False),
-            module.named_buffers(prefix, False, False),
-        )
-        for place, tensor in itertools.chain(*own):
+        parameters = module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        buffers = module.named_buffers(prefix, recurse=False, remove_duplicate=False)
+        for place, tensor in (*parameters, *buffers):
             places[place] = first.setdefault(id(tensor), place)
     return places
 
@@ -97,11 +84,8 @@ class Stack(Loop):
         except (RuntimeError, KeyError) as error:
             raise _unstackable("its layers differ from seed to seed") from error
         super().__init__(jobs, device)
-        kind = type(self.optimizer)
-        if kind.__name__ not in _ELEMENTWISE or not kind.__module__.startswith("torch.optim"):
-            raise _unstackable(
-                f"the optimiser {kind.__name__} may derive_seed the weights of different models"
-            )
+        if (kind := type(self.optimizer)) not in _ELEMENTWISE:
+            raise _unstackable(f"the optimiser {kind.__name__} may mix different models' weights")
         self.template = models[0]
         for parent in list(self.template.modules()):
             for name, child in list(parent._modules.items()):
@@ -154,7 +138,7 @@ class Stack(Loop):
     def _one(self, state: dict[str, Tensor], x: Tensor, masks: list[Tensor]) -> Tensor:
         self.masks = iter(masks)
         named = {place: state[name] for place, name in self._places.items()}
-        return logits_of(functional_call(self.template, named, (x,), tie_weights=False))
+        return self.scores(functional_call(self.template, named, (x,), tie_weights=False), len(x))
 
     def _forward_all(self, x: Tensor, masks: list[Tensor]) -> Tensor:
         """Models by rows by outputs. A plain MLP is batched matrix products, without vmap."""
@@ -169,11 +153,7 @@ class Stack(Loop):
         for prefix, layer in self._dense:
             if type(layer) is nn.Linear:
                 weight, bias = params[f"{prefix}weight"], params.get(f"{prefix}bias")
-                x = (
-                    torch.bmm(weight, x)
-                    if bias is None
-                    else torch.baddbmm(bias[..., None], weight, x)
-                )
+                x = weight.bmm(x) if bias is None else torch.baddbmm(bias[..., None], weight, x)
             elif type(layer) is _Masked:
                 x = x * next(drawn).mT
             elif type(layer) in _POINTWISE:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FORMAT', 'Entry', 'RunStore', 'ResumePoint']
+__all__ = ['FORMAT', 'Entry', 'storable', 'RunStore', 'ResumePoint']
 
 # %% ../../nbs/retrain/store.ipynb #fe671c57
 import hashlib
@@ -14,9 +14,7 @@ import io
 import json
 import os
 import re
-import uuid
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +36,19 @@ class Entry:
 
     info: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
+
+
+def storable(output: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
+    """Check that an output is finite, and can be stored without pickle."""
+    if output is None:
+        return {}
+    if output.dtype.hasobject and all(isinstance(value, str) for value in output.flat):
+        output = output.astype(str)
+    if output.dtype.kind not in "biufU":
+        raise TypeError(f"output must give an array of numbers or strings, got {output.dtype}")
+    if output.dtype.kind == "f" and not np.isfinite(output).all():
+        raise FloatingPointError("the job's output is NaN or infinite")
+    return {"output": output}
 
 # %% ../../nbs/retrain/store.ipynb #63bfc664
 class RunStore:
@@ -123,8 +134,10 @@ class RunStore:
         np.savez(content, **members)
         try:
             self.create()
-            write = write_atomic if entry.info.get("seconds", 0) >= 1 else _write_unflushed
-            write(file, content.getvalue())
+            # Waiting for the disk takes longer than a quick job does. Only a power cut can damage
+            # a file that did not wait; its checksum then shows it, and the job is redone.
+            with atomic_file(file, sync=entry.info.get("seconds", 0) >= 1) as target:
+                target.write(content.getvalue())
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -136,21 +149,6 @@ class RunStore:
         """Where the unfinished training of these jobs is kept."""
         name = hashlib.sha256(" ".join(keys).encode()).hexdigest()
         return ResumePoint(self.path.joinpath("resume", f"{name}.bin"))
-
-
-def _write_unflushed(file: Path, content: bytes) -> Path:
-    """Write atomically without waiting for the disk, which takes longer than a quick job does.
-
-    Only a power cut can damage such a file. Its checksum then shows it, and the job is redone.
-    """
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(content)
-        return partial.replace(file)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
 
 
 def _checksum(key: str, arrays: dict[str, NDArray[Any]]) -> str:
@@ -188,5 +186,4 @@ class ResumePoint:
 
     def remove(self) -> None:
         """Forget the saved state."""
-        with suppress(FileNotFoundError):
-            self.path.unlink()
+        self.path.unlink(missing_ok=True)

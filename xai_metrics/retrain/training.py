@@ -6,14 +6,14 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pass', 'Loop', 'logits_of', 'train']
+__all__ = ['Pass', 'Loop', 'train']
 
 # %% ../../nbs/retrain/training.ipynb #50821564
 import io
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,22 +22,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..core.legacy import Classifier
 from ..core.progress import progress_bar
 from ..core.rows import RowReader, count_rows, seed_globals
 from ..core.state import derive_seed
+from ..core.tensors import find_scores
 from .feeding import Feed
-from .jobs import Job
-from .learners import Failure
-from xai_metrics.retrain.outputs import (
-    as_logits,
-    collect,
-    compute_output,
-    from_logits,
-    storable,
-)
+from .jobs import Failure, Job
+from .outputs import OutputReader, compute_output, squeeze_advice, with_row_axis
 from .recipe import Recipe
-from .store import Entry, ResumePoint
+from .store import Entry, ResumePoint, storable
 
 # %% ../../nbs/retrain/training.ipynb #d7cd56f2
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
@@ -67,16 +60,11 @@ def _optimizer(
     groups = [group for group in groups if group["params"]]
     if callable(recipe.optimizer):
         return recipe.optimizer(groups)
+    shared: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(
-            groups,
-            recipe.lr,
-            recipe.momentum,
-            weight_decay=recipe.weight_decay,
-            nesterov=recipe.nesterov,
-        )
+        return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, **shared)
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=fused or None)
+    return kind(groups, fused=fused or None, **shared)
 
 
 class Loop:
@@ -92,12 +80,10 @@ class Loop:
             for tensor in self.model.parameters():
                 tensor.data = self._layout(tensor.data)
         cuda, stacked = device.type == "cuda", self.recipe.stack > 1
-        self.mixed = self.recipe.precision == "mixed" or (
-            self.recipe.precision == "auto" and cuda and not stacked
-        )
-        self.half = (
-            torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
-        )
+        precision = self.recipe.precision
+        self.mixed = precision == "mixed" or (precision == "auto" and cuda and not stacked)
+        old_gpu = cuda and not torch.cuda.is_bf16_supported(False)
+        self.half = torch.float16 if old_gpu else torch.bfloat16
         self.scaler = torch.amp.GradScaler(enabled=self.mixed and self.half == torch.float16)
         self.optimizer = _optimizer(self.recipe, self.model, self.parameters(), stacked)
         self.rates = [float(group["lr"]) for group in self.optimizer.param_groups]
@@ -109,9 +95,9 @@ class Loop:
         self.per_epoch = len(self.bounds) - 1
         self.steps = min(self.recipe.epochs * self.per_epoch, self.recipe.max_steps or 2**62)
 
-    def _feeds(self, sources: list[RowReader]) -> list[Feed]:
-        first = Feed(sources[0], self.recipe, self.device)
-        return [first, *(Feed(source, self.recipe, self.device, first) for source in sources[1:])]
+    def _feeds(self, readers: list[RowReader]) -> list[Feed]:
+        first = Feed(readers[0], self.recipe, self.device)
+        return [first, *(Feed(reader, self.recipe, self.device, first) for reader in readers[1:])]
 
     def parameters(self) -> dict[str, Tensor]:
         """The tensors to optimise."""
@@ -160,17 +146,22 @@ class Loop:
         """The batches that these slices cut from each job's order of rows."""
         return feeds[0].batches([orders[0][part] for part in parts], seeds[0])
 
-    def forward(self, x: Tensor) -> Tensor:
-        """The model's outputs."""
-        if not self.mixed:
-            return logits_of(self.model(self._layout(x)))
-        with torch.autocast(self.device.type, self.half):
-            return logits_of(self.model(self._layout(x))).float()
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.half) if self.mixed else nullcontext()
+
+    def scores(self, returned: Any, rows: int) -> Tensor:
+        """What the loss takes of all that the model returned for a batch."""
+        if not isinstance(scores := find_scores(returned)[0], Tensor):
+            raise TypeError(f"the model must return one tensor, got {type(scores).__name__}")
+        batch: Tensor = with_row_axis(scores, rows)
+        return batch.float() if self.mixed else batch
 
     def losses(self, x: Tensor, y: Tensor, at: Pass) -> Tensor:
         """Each job's mean loss on a training batch."""
         self._seed(derive_seed(self.jobs[0].seed, at.step, at.rows.start))
-        outputs = self.forward(x if self.recipe.augment is None else self.recipe.augment(x))
+        x = x if self.recipe.augment is None else self.recipe.augment(x)
+        with self._autocast():
+            outputs = self.scores(self.model(self._layout(x)), len(x))
         if self.recipe.loss is not None:
             return self.recipe.loss(outputs, y).reshape(1)
         smoothing = self.recipe.label_smoothing
@@ -179,14 +170,15 @@ class Loop:
     def epoch(self, epoch: int) -> list[float]:
         """Train for one epoch, and give each job's mean loss."""
         passes, seeds = self.passes(epoch), [derive_seed(job.seed, epoch) for job in self.jobs]
-        orders = [
-            np.random.default_rng(s).permutation(r) for s, r in zip(seeds, self.rows, strict=True)
-        ]
+        rngs = map(np.random.default_rng, seeds)
+        orders = [rng.permutation(rows) for rng, rows in zip(rngs, self.rows, strict=True)]
         total = torch.zeros(len(self.jobs), dtype=self.feeds[0].dtype, device=self.device)
         batches = self.batches(self.feeds, orders, [at.rows for at in passes], seeds)
         for (x, y), at in zip(batches, passes, strict=True):
+            size = at.rows.stop - at.rows.start
             try:
-                losses = self.losses(x, y, at)
+                with squeeze_advice(size):
+                    losses = self.losses(x, y, at)
             except IndexError as error:
                 if not str(error).startswith("Target"):
                     raise
@@ -194,7 +186,7 @@ class Loop:
                     "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
                     f"output, give a loss. {error}"
                 ) from error
-            total.add_(losses.detach(), alpha=at.rows.stop - at.rows.start)
+            total.add_(losses.detach(), alpha=size)
             self.scaler.scale(losses).backward(torch.full_like(losses, at.share))
             if at.last:
                 if self.recipe.schedule is not None:
@@ -213,31 +205,16 @@ class Loop:
         if not isinstance(job.output, str):
             return compute_output(job, self.model)
         self.model.eval()
-        rows, size = (
-            np.arange(count_rows(job.test, "test")),
-            self.recipe.micro_batch_size or max(self.recipe.batch_size, 256),
-        )
+        rows = np.arange(count_rows(job.test, "test"))
+        size = self.recipe.micro_batch_size or max(self.recipe.batch_size, 256)
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        batches = Feed(RowReader(job.test, job.test_view), self.recipe, self.device).batches(
-            parts, 0
-        )
-        outputs, truth = [], []
-        with torch.no_grad():
-            for x, y in batches:
-                outputs.append(Loop.forward(self, x).cpu().numpy())
-                truth.append(y.cpu().numpy())
-        scores = np.concatenate(outputs)
-        if job.output != "raw" and scores.ndim <= 2:
-            scores = as_logits(Classifier(self.model), x, scores)
-        return collect(job, [(from_logits(scores, job), np.concatenate(truth))])
-
-
-def logits_of(outputs: Any) -> Tensor:
-    """The tensor in a model's outputs; Hugging Face models wrap theirs."""
-    logits = getattr(outputs, "logits", outputs)
-    if not isinstance(logits, Tensor):
-        raise TypeError(f"the model must return a tensor, got {type(outputs).__name__}")
-    return logits
+        feed = Feed(RowReader(job.test, job.test_view), self.recipe, self.device)
+        outputs = OutputReader(job, self.model)
+        for x, y in feed.batches(parts, 0):
+            with self._autocast():
+                outputs.add(self._layout(x), y)
+        result = outputs.result()
+        return result.astype(np.float32) if result.dtype == np.float16 else result
 
 # %% ../../nbs/retrain/training.ipynb #3ddc2989
 @contextmanager
@@ -257,10 +234,8 @@ def _repeatable(device: torch.device) -> Iterator[None]:
 
 
 def _save(loop: Loop, history: dict[str, Any], resume: ResumePoint) -> None:
-    content = io.BytesIO()
-    torch.save(
-        [loop.state(), loop.optimizer.state_dict(), loop.scaler.state_dict(), history], content
-    )
+    states = [loop.state(), loop.optimizer.state_dict(), loop.scaler.state_dict(), history]
+    torch.save(states, content := io.BytesIO())
     resume.write(content.getvalue())
 
 
@@ -277,10 +252,8 @@ def _restore(loop: Loop, resume: ResumePoint | None) -> dict[str, Any]:
 
 
 def _keep(loop: Loop, index: int, prefix: int | str) -> dict[str, Tensor]:
-    return {
-        f"{prefix}/{n}": t.detach().to("cpu", copy=True).contiguous()
-        for n, t in loop.weights(index).items()
-    }
+    weights = loop.weights(index).items()
+    return {f"{prefix}/{n}": t.detach().to("cpu", copy=True).contiguous() for n, t in weights}
 
 
 def _finish(loop: Loop, index: int, history: dict[str, Any]) -> Entry | Failure:
@@ -293,23 +266,16 @@ def _finish(loop: Loop, index: int, history: dict[str, Any]) -> Entry | Failure:
                 )
         if any(t.isnan().any() for t in loop.weights(index).values()):
             raise FloatingPointError("the last step made the weights NaN: lower lr")
-        kept = history["kept"][index] | (
-            _keep(loop, index, "final") if job.keep != "output" else {}
-        )
+        kept = history["kept"][index]
+        if job.keep != "output":
+            kept = kept | _keep(loop, index, "final")
         arrays = storable(loop.output(index)) | {name: t.numpy() for name, t in kept.items()}
     except Exception as error:
         return Failure.of(error)
     epochs = list(range(1, len(losses) + 1)) if job.keep == "checkpoints" else []
     seconds = history["seconds"] / len(loop.jobs)
-    return Entry(
-        {
-            "seconds": seconds,
-            "losses": losses,
-            "learning_rates": history["rates"],
-            "epochs": epochs,
-        },
-        arrays,
-    )
+    info = {"seconds": seconds, "losses": losses, "learning_rates": history["rates"]}
+    return Entry(info | {"epochs": epochs}, arrays)
 
 
 def train(
@@ -324,9 +290,8 @@ def train(
         loop = kind(jobs, torch.device(device))
         history, epochs = _restore(loop, resume), math.ceil(loop.steps / loop.per_epoch)
         saved = time.perf_counter()
-        bar = progress_bar(
-            range(len(history["losses"]), epochs), description="Epochs", enabled=progress
-        )
+        remaining = range(len(history["losses"]), epochs)
+        bar = progress_bar(remaining, description="Epochs", enabled=progress)
         bar.leave, bar.delay = False, 30  # a short training is covered by the bar of the jobs
         for epoch in bar:
             start = time.perf_counter()

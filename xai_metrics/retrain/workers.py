@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Unit', 'Parcels', 'Task', 'Missing', 'receive', 'deliver', 'release', 'place', 'work']
+__all__ = ['JobGroup', 'SharedPickles', 'WorkerMessage', 'Missing', 'deliver', 'release', 'place', 'work']
 
 # %% ../../nbs/retrain/workers.ipynb #e02025b2
 import functools
@@ -27,13 +27,13 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..core.state import is_tensor
-from .jobs import Job
-from .learners import TURN, Failure, train_unit
+from .jobs import Failure, Job
+from .learners import GLOBAL_RNG_LOCK, train_group
 from .store import Entry, ResumePoint
 
 # %% ../../nbs/retrain/workers.ipynb #f6b935ab
 @dataclass(frozen=True)
-class Unit:
+class JobGroup:
     """Jobs that are trained in one go."""
 
     jobs: Sequence[Job]
@@ -42,35 +42,31 @@ class Unit:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, parcels: Parcels, root: Any) -> None:
+    def __init__(self, file: io.BytesIO, pickles: SharedPickles, root: Any) -> None:
         super().__init__(file)
-        self.parcels, self.root = parcels, root
+        self.pickles, self.root = pickles, root
         self.needs: set[int] = set()
 
     def persistent_id(self, value: Any) -> int | None:
         large = (isinstance(value, np.ndarray) or is_tensor(value)) and value.nbytes >= 2**16
-        if value is self.root or id(value) in self.parcels.private:
+        if value is self.root or id(value) in self.pickles.private:
             return None
-        if not large and (self.root is not None or id(value) not in self.parcels.shared):
+        if not large and (self.root is not None or id(value) not in self.pickles.shared):
             return None
-        self.needs |= self.parcels.pack(value)
+        self.needs |= self.pickles.pack(value)
         return id(value)
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.memmap and isinstance(value.base, mmap.mmap) and value.mode == "r":
             order = "C" if value.flags.c_contiguous else "F"
             return np.memmap, (value.filename, value.dtype, "r", value.offset, value.shape, order)
-        if (
-            is_tensor(value)
-            and type(value).__name__ == "Tensor"
-            and not value.is_sparse
-            and value.untyped_storage().nbytes() > value.nbytes
-        ):
+        plain = is_tensor(value) and type(value) is sys.modules["torch"].Tensor
+        if plain and not value.is_sparse and value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(4)  # a slice would bring its whole base
         return super().reducer_override(value)
 
 
-class Parcels:
+class SharedPickles:
     """The driver's pickles of what jobs share, each made once."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
@@ -81,7 +77,7 @@ class Parcels:
         self._packed: dict[int, tuple[Any, set[int]]] = {}
 
     def dumps(self, value: Any, root: Any = None) -> tuple[bytes, set[int]]:
-        """A pickle of `value`, and the numbers of the parcels that it needs."""
+        """A pickle of `value`, and the numbers of the shared pickles that it needs."""
         pickler = _Pickler(file := io.BytesIO(), self, root)
         try:
             pickler.dump(value)
@@ -90,7 +86,7 @@ class Parcels:
         return file.getvalue(), pickler.needs
 
     def pack(self, value: Any) -> set[int]:
-        """Make `value` a parcel; give its number and those of the parcels inside it."""
+        """Pickle `value` once; give its number and those of the shared pickles inside it."""
         if id(value) not in self._packed:
             self.blobs[id(value)], needs = self.dumps(value, value)
             self._packed[id(value)] = value, needs | {id(value)}
@@ -98,20 +94,20 @@ class Parcels:
 
 # %% ../../nbs/retrain/workers.ipynb #7bb0ddf9
 @dataclass(frozen=True)
-class Task:
-    """What the executor carries: pickled units, and the numbers of the parcels that they need."""
+class WorkerMessage:
+    """What the executor carries: groups of jobs, and the numbers of the pickles that they need."""
 
     run: str
-    units: bytes
+    groups: bytes
     needs: set[int]
     threads: int | None  # the most that a job may use; None on Dask, where the worker knows
     torch: bool  # whether the jobs may use it, so that it is seeded, limited and given a GPU
-    parcels: dict[int, bytes]  # those that a worker has asked for
+    pickles: dict[int, bytes]  # those that a worker has asked for
 
 
 @dataclass(frozen=True)
 class Missing:
-    """A worker's request for parcels."""
+    """A worker's request for pickles."""
 
     needs: set[int]
     address: str | None  # on Dask
@@ -119,7 +115,7 @@ class Missing:
 
 
 @dataclass
-class _Shelf:
+class _WorkerCache:
     """What a worker holds for one run."""
 
     blobs: dict[int, bytes]
@@ -127,38 +123,32 @@ class _Shelf:
     rank: int | None = None  # among the workers of its machine
 
     def loads(self, content: bytes) -> Any:
-        shelf = self
+        cache = self
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, number: int) -> Any:
-                if number not in shelf.loaded:
-                    shelf.loaded[number] = shelf.loads(shelf.blobs[number])
-                    shelf.blobs[number] = b""
-                return shelf.loaded[number]
+                if number not in cache.loaded:
+                    cache.loaded[number] = cache.loads(cache.blobs[number])
+                    cache.blobs[number] = b""
+                return cache.loaded[number]
 
         return Unpickler(io.BytesIO(content)).load()
 
 
-_SHELVES: dict[str, _Shelf] = {}
+_CACHES: dict[str, _WorkerCache] = {}
 
 
-def receive(run: str, parcels: dict[int, bytes], rank: int | None = None) -> _Shelf:
-    """Keep parcels in this process."""
-    shelf = _SHELVES.setdefault(run, _Shelf({}, {}))
-    for number, blob in parcels.items():
-        shelf.blobs.setdefault(number, blob)
-    shelf.rank = shelf.rank if rank is None else rank
-    return shelf
-
-
-def deliver(run: str, parcels: dict[int, bytes], rank: int) -> None:
-    """Take parcels straight from a Dask client."""
-    receive(run, parcels, rank)
+def deliver(run: str, pickles: dict[int, bytes], rank: int | None = None) -> None:
+    """Keep pickles in this process. A Dask client calls this directly."""
+    cache = _CACHES.setdefault(run, _WorkerCache({}, {}))
+    for number, blob in pickles.items():
+        cache.blobs.setdefault(number, blob)
+    cache.rank = cache.rank if rank is None else rank
 
 
 def release(run: str) -> None:
-    """Drop a finished run's parcels."""
-    _SHELVES.pop(run, None)
+    """Drop a finished run's pickles."""
+    _CACHES.pop(run, None)
 
 # %% ../../nbs/retrain/workers.ipynb #9da8f1fa
 def place(
@@ -193,31 +183,32 @@ def _limit_threads(threads: int) -> AbstractContextManager[Any]:
     return stack
 
 
-def work(task: Task) -> Missing | tuple[list[list[Entry | Failure]], float]:
-    """Run a task; give each unit's results and the time taken, or ask for parcels."""
-    threads, address = task.threads, None
+def work(message: WorkerMessage) -> Missing | tuple[list[list[Entry | Failure]], float]:
+    """Run a message; give each group's results and the time taken, or ask for pickles."""
+    threads, address = message.threads, None
     if threads is None:
         from distributed import get_worker
 
         threads, address = get_worker().state.nthreads, get_worker().address
-    for old in list(_SHELVES)[: -1 if address is None else -4]:  # runs that never said goodbye
-        if old != task.run:
+    for old in list(_CACHES)[: -1 if address is None else -4]:  # runs that never said goodbye
+        if old != message.run:
             release(old)
-    shelf = receive(task.run, task.parcels)
-    if missing := task.needs - shelf.blobs.keys():
+    deliver(message.run, message.pickles)
+    cache = _CACHES[message.run]
+    if missing := message.needs - cache.blobs.keys():
         return Missing(missing, address, os.getpid())
-    rank = shelf.rank
+    rank = cache.rank
     if rank is None:  # a pool numbers its processes in a row
         rank = (multiprocessing.current_process()._identity or (1,))[-1] - 1
-    with TURN, ExitStack() as stack:
+    with GLOBAL_RNG_LOCK, ExitStack() as stack:
         with _limit_threads(threads):
-            units = shelf.loads(task.units)
-        if task.torch:
+            groups = cache.loads(message.groups)
+        if message.torch:
             import torch
 
             if torch.cuda.is_available():  # what "cuda" means inside a user's function
                 stack.enter_context(torch.cuda.device(place("cuda", rank)))
         start = time.perf_counter()
         with _limit_threads(threads):
-            results = [train_unit(u.jobs, place(u.device, rank), u.resume) for u in units]
+            results = [train_group(u.jobs, place(u.device, rank), u.resume) for u in groups]
         return results, time.perf_counter() - start

@@ -8,7 +8,7 @@ from xai_metrics.tda.benchmarking import benchmark, plan_benchmark
 from xai_metrics.tda.correlation import loo_correlation, model_randomization
 from xai_metrics.tda.datamodeling import lds, margin
 from xai_metrics.tda.detection import mislabeling_detection, mixed_datasets, shortcut_detection
-from xai_metrics.tda.matrix import filter_rows, to_mask
+from xai_metrics.tda.filters import filter_rows, to_mask
 from xai_metrics.tda.refitting import SubsetOutputs, leave_one_out, train_subsets
 from xai_metrics.tda.removal import brittleness
 from xai_metrics.tda.retrieval import (

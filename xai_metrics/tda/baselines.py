@@ -10,17 +10,21 @@ __all__ = ['RandomScores', 'Similarity']
 
 # %% ../../nbs/tda/baselines.ipynb #78b401da
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.checks import as_array, check_int, check_seed, to_numpy
-from ..core.legacy import Classifier
-from ..core.rows import RowReader, check_columns, count_rows
-from ..core.state import is_torch_module, isolated_rng
+from ..core.checks import as_array, check_finite, check_int, check_seed, to_numpy
+from ..core.frames import as_pandas, is_sparse
+from ..core.predictors import Predictor
+from ..core.ranks import Array, Floats
+from ..core.rows import RowReader, check_columns, count_rows, is_pair
+from ..core.state import is_tensor, is_torch_module
 from ..core.tensors import resolve_device
-from .matrix import Floats
+from ..retrain.jobs import bare_model
+from ..retrain.outputs import squeeze_advice
 
 # %% ../../nbs/tda/baselines.ipynb #8694a78c
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +40,8 @@ class RandomScores:
 
     def self_influence(self, model: Any, train: Any) -> Floats:
         """One score per training row."""
-        return np.random.default_rng(check_seed(self.seed)).standard_normal(
-            count_rows(train, "train")
-        )
+        n = count_rows(train, "train")
+        return np.random.default_rng(check_seed(self.seed)).standard_normal(n)
 
 # %% ../../nbs/tda/baselines.ipynb #3bf1eca8
 @dataclass(frozen=True, kw_only=True)
@@ -53,43 +56,55 @@ class Similarity:
     batch_size: int = 256
     device: str = "auto"
 
-    def _tap(self, model: Any, seen: list[Any]) -> Classifier:
-        """A copy of the model that appends its features to `seen`."""
+    def _activations(self, model: Any, data: Any, name: str) -> Iterator[Array]:
+        """The chosen layer's features, a batch at a time, from a copy of a module."""
         import torch
 
         model = copy.deepcopy(model).to(resolve_device(self.device)).eval()
-        modules = dict(model.named_modules())
+        modules, seen = dict(model.named_modules()), []
         linear = [m for m in modules.values() if isinstance(m, torch.nn.Linear)]
+
+        def keep(value: Any) -> None:
+            seen.append(value.clone() if is_tensor(value) else None)  # it may be changed in place
+
         if self.layer in modules:
-            modules[self.layer].register_forward_hook(lambda _, __, out: seen.append(out.clone()))
+            modules[self.layer].register_forward_hook(lambda _, __, output: keep(output))
         elif self.layer is None and linear:
-            linear[-1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
+            linear[-1].register_forward_pre_hook(lambda _, inputs: keep(inputs[0]))
         else:
             raise ValueError(f"layer must be one of {list(modules)[1:]}, got {self.layer!r}")
-        return Classifier(model)
-
-    def _features(self, model: Any, data: Any, name: str) -> Floats:
-        seen: list[Any] = []
-        if not is_torch_module(model) and self.layer is not None:
-            raise ValueError(f"layer needs a torch module, got {type(model).__name__}")
-        tapped = self._tap(model, seen) if is_torch_module(model) else None
-        n, step, parts = count_rows(data, name), check_int(self.batch_size, "batch_size"), []
-        for start in range(0, n, step):
-            with isolated_rng():
-                x = RowReader(data).read(np.arange(start, min(n, start + step)))[0]
-            if tapped is not None:
-                tapped.raw(x)
-            parts.append(to_numpy(seen[-1] if seen else x).reshape(len(x), -1))
+        predictor = Predictor(model)
+        for x, _ in RowReader(data).batches(check_int(self.batch_size, "batch_size"), name):
+            with squeeze_advice(len(x)):
+                predictor.run(model, as_array(x, name, finite=False))
+            if not seen or seen[-1] is None:
+                raise ValueError(f"layer must run and give one tensor; {self.layer!r} does not")
+            yield to_numpy(seen[-1]).reshape(len(x), -1)
             seen.clear()
-        features = as_array(np.concatenate(parts), f"the features of {name}", dtype=float)
+
+    def _features(self, model: Any, data: Any, name: str) -> Any:
+        """Rows of length one, or zero."""
+        n = count_rows(data, name)
+        if is_torch_module(model := bare_model(model)):
+            x: Any = np.concatenate(list(self._activations(model, data, name)))
+        elif self.layer is not None:
+            raise ValueError(f"layer needs a torch module, got {type(model).__name__}")
+        else:
+            x = as_pandas(data[0]) if is_pair(data) else RowReader(data).whole(np.arange(n))[0]
+        if is_sparse(x):
+            from sklearn.preprocessing import normalize
+
+            check_finite(x.tocsr().data, f"the features of {name}")
+            return normalize(x.astype(float))
+        features = as_array(x, f"the features of {name}", dtype=float).reshape(n, -1)
         lengths = np.linalg.norm(features, axis=1, keepdims=True)
-        unit: Floats = features / np.where(lengths > 0, lengths, 1)
-        return unit
+        return features / np.where(lengths > 0, lengths, 1)
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""
         check_columns(train, test)
-        return self._features(model, test, "test") @ self._features(model, train, "train").T
+        rows, columns = self._features(model, test, "test"), self._features(model, train, "train")
+        return to_numpy(rows @ columns.T)
 
     def self_influence(self, model: Any, train: Any) -> Floats:
         """Exactly 1 for every row, so that rounding cannot pass for a ranking."""

@@ -10,22 +10,21 @@ __all__ = ['benchmark', 'plan_benchmark']
 
 # %% ../../nbs/tda/benchmarking.ipynb #06ec70c8
 import os
-import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, fields, is_dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.checks import check_seed
+from ..core.checks import check_seed, warn
 from ..core.collection import Collection, Table
 from ..core.comparison import compare
 from ..core.progress import progress_bar
+from ..core.ranks import Array
 from ..core.result import make_record
 from ..core.rows import check_columns
 from ..core.scores import Scores
@@ -33,8 +32,7 @@ from ..core.storage import load
 from ..retrain import Job, Plan, Recipe, plan, run
 from ..retrain.keys import digest
 from .baselines import RandomScores
-from .lab import Check, Experiment, Explanation, Lab, Scorer, as_pair
-from .matrix import Array
+from .experiments import Experiment, ExplainerRun, ModelCache, Scorer, as_pair
 from .refitting import Store
 from .tasks import Datamodeling, FlippedLabels, SameClass, Task
 
@@ -49,7 +47,7 @@ def _check_names(explainers: Explainers, tasks: Sequence[Task]) -> None:
         raise TypeError(f"explainers must map names to callables, got {type(explainers).__name__}")
     for name, explainer in explainers.items():
         if not isinstance(name, str) or not callable(explainer) or isinstance(explainer, type):
-            hint = "; a class needs its parentheses" * isinstance(explainer, type)
+            hint = "; a class needs its parentheses" if isinstance(explainer, type) else ""
             raise TypeError(
                 "explainers must map names to callables (model, train, test), "
                 f"got {name!r}: {type(explainer).__name__}{hint}"
@@ -64,47 +62,44 @@ def _check_names(explainers: Explainers, tasks: Sequence[Task]) -> None:
 
 def _prepare(
     learner: Any, train: Any, test: Any, explainers: Explainers, tasks: Sequence[Task], seed: int
-) -> tuple[Lab, list[Experiment], list[Job]]:
-    """Plant every task, which checks its options, and list the trainings."""
+) -> tuple[ModelCache, list[Experiment], list[Job]]:
+    """Build every task's experiment, which checks its options, and list the trainings."""
     _check_names(explainers, tasks)
     control = explainers.get(_CONTROL, RandomScores(seed=check_seed(seed)))
     pairs = as_pair(train, "train"), as_pair(test, "test")
     check_columns(*pairs)
-    lab = Lab(learner, *pairs, {**explainers, _CONTROL: control}, seed)
-    if lab.most("checkpoints") and not isinstance(learner, Recipe):
+    cache = ModelCache(learner, *pairs, {**explainers, _CONTROL: control}, seed)
+    if cache.most("checkpoints") and not isinstance(learner, Recipe):
         raise ValueError("learner must be a Recipe, since an explainer asks for checkpoints")
     experiments = [
-        task._plant(lab, np.random.default_rng([seed, zlib.crc32(task.name.encode())]))
+        task._build_experiment(cache, np.random.default_rng([seed, zlib.crc32(task.name.encode())]))
         for task in tasks
     ]
-    models = [lab.jobs(lab.train)[0], *(job for e in experiments for job in lab.jobs(e.train))]
-    stored = list({id(job): job for job in models}.values()) if isinstance(learner, Recipe) else []
-    return lab, experiments, stored + [job for e in experiments for job in e.jobs]
+    jobs = [job for experiment in experiments for job in experiment.jobs]
+    if isinstance(learner, Recipe):  # other models cannot be stored, and are fitted when needed
+        models = [cache.jobs(cache.train)[0]]
+        models += [job for experiment in experiments for job in cache.jobs(experiment.train)]
+        jobs = [*dict.fromkeys(models), *jobs]
+    return cache, experiments, jobs
 
 # %% ../../nbs/tda/benchmarking.ipynb #7f77feee
-def _score_file(store: Store, view: Explanation, task: Task) -> Path | None:
+def _score_file(store: Store, view: ExplainerRun, task: Task) -> Path | None:
     """Where a finished score is kept; None without a store, or if the explainer has no hash."""
     if not store:
         return None
-    lab = view.lab
-    models = [
-        lab.outcomes[id(job)].key
-        for job in lab.jobs(view.experiment.train)[:1]
-        if id(job) in lab.outcomes
-    ]
-    parts = models, lab.learner, lab.train, lab.test, lab.seed, task, view.explainer
+    cache = view.cache
+    outcome = cache.outcomes.get(id(cache.jobs(view.experiment.train)[0]))
+    models = [outcome.key] if outcome else []
+    parts = models, cache.learner, cache.train, cache.test, cache.seed, task, view.explainer
+    version = make_record()["versions"]["xai_metrics"]
     try:
-        key = digest(
-            *parts,
-            getattr(view.explainer, "__dict__", {}),
-            make_record()["versions"]["xai_metrics"],
-        )
+        key = digest(*parts, getattr(view.explainer, "__dict__", {}), version)
     except TypeError:
         return None
     return Path(os.fspath(store)).expanduser() / "tda" / f"{key}.json"
 
 
-def _score(name: str, view: Explanation, task: Task, scorer: Scorer, store: Store) -> Scores:
+def _score(name: str, view: ExplainerRun, task: Task, scorer: Scorer, store: Store) -> Scores:
     path = _score_file(store, view, task)
     if path is not None and path.exists() and isinstance(kept := load(path), Scores):
         return kept
@@ -118,22 +113,11 @@ def _score(name: str, view: Explanation, task: Task, scorer: Scorer, store: Stor
     return scores
 
 
-def _verdict(name: str, check: Check) -> str:
-    figures = f"{check.measure} {check.value:.3g}, baseline {check.baseline:.3g}, {check.n} rows"
-    if check.learned:
-        return f"The model shows the effect of {name} ({figures})."
-    return f"The model does not show the effect of {name} ({figures}), so its scores say little."
-
-
 def _describe(thing: Any) -> dict[str, Any]:
     """A task's or an explainer's name and plain options, for the record."""
     shown = [f.name for f in fields(thing) if f.repr] if is_dataclass(thing) else []
     name = getattr(thing, "__qualname__", type(thing).__qualname__)
     return {"kind": name} | {option: getattr(thing, option) for option in shown}
-
-
-def _with_note(scores: Scores, note: str) -> Scores:
-    return Scores.of(replace(score, notes=(*score.notes, note)) for score in scores.values())
 
 # %% ../../nbs/tda/benchmarking.ipynb #fc38e4ae
 def benchmark(
@@ -149,31 +133,35 @@ def benchmark(
     progress: bool = True,
 ) -> Collection:
     """A `Comparison` of the explainers under each task's name, and a table under "checks"."""
-    lab, experiments, jobs = _prepare(learner, train, test, explainers, tasks, seed)
+    cache, experiments, jobs = _prepare(learner, train, test, explainers, tasks, seed)
     outcomes = run(jobs, store=store, executor=executor, progress=progress) if jobs else []
-    lab.outcomes = {id(job): outcome for job, outcome in zip(jobs, outcomes, strict=True)}
-    judged = [e.judge([lab.outcomes[id(job)] for job in e.jobs]) for e in experiments]
+    cache.outcomes = {id(job): outcome for job, outcome in zip(jobs, outcomes, strict=True)}
+    judged = [e.judge([cache.outcomes[id(job)] for job in e.jobs]) for e in experiments]
     checks = {task.name: check for task, (check, _) in zip(tasks, judged, strict=True)}
-    for name in (name for name, check in checks.items() if not check.learned):
-        warnings.warn(_verdict(name, checks[name]), stacklevel=2)
+    for name, check in checks.items():
+        if not check.learned:
+            warn(check.verdict(name))
     scores: dict[str, dict[str, Scores]] = {task.name: {} for task in tasks}
-    steps = list(product(lab.explainers, range(len(tasks))))
-    clean: list[Array] = []
-    for name, i in progress_bar(steps, description="explaining", enabled=progress):
-        clean, task, (check, scorer) = clean if i else [], tasks[i], judged[i]
-        view = Explanation(lab, lab.explainers[name], experiments[i], clean)
-        found = _score(name, view, task, scorer, store)
-        scores[task.name][name] = (
-            found if check.learned else _with_note(found, _verdict(task.name, check))
-        )
+    steps = len(cache.explainers) * len(tasks)
+    with progress_bar(total=steps, description="explaining", enabled=progress) as bar:
+        for name, explainer in cache.explainers.items():
+            clean: list[Array] = []
+            for task, experiment, (check, scorer) in zip(tasks, experiments, judged, strict=True):
+                view = ExplainerRun(cache, explainer, experiment, clean)
+                found = _score(name, view, task, scorer, store)
+                if not check.learned:
+                    note = check.verdict(task.name)
+                    found = Scores.of(replace(s, notes=(*s.notes, note)) for s in found.values())
+                scores[task.name][name] = found
+                bar.update()
     table = pd.DataFrame([{"task": name} | asdict(check) for name, check in checks.items()])
     results = {name: compare(each, control=_CONTROL, seed=seed) for name, each in scores.items()}
-    verdicts = tuple(_verdict(name, check) for name, check in checks.items())
+    verdicts = tuple(check.verdict(name) for name, check in checks.items())
     record = make_record(
         learner=learner,
         tasks=[_describe(t) for t in tasks],
         seed=seed,
-        explainers={n: _describe(e) for n, e in lab.explainers.items()},
+        explainers={n: _describe(e) for n, e in cache.explainers.items()},
     )
     return Collection({**results, "checks": Table(table, verdicts)}, record=record)
 

@@ -11,54 +11,23 @@ __all__ = ['loo_correlation', 'model_randomization']
 # %% ../../nbs/tda/correlation.ipynb #96c934b1
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import kendalltau, rankdata
 
 from ..core.checks import check_choice, check_flag
 from ..core.hashing import fingerprint
+from ..core.ranks import Array, Floats, correlate
 from ..core.result import make_record
 from ..core.scores import Score
-from xai_metrics.tda.matrix import (
-    BLOCK_VALUES,
-    Array,
-    Floats,
-    Matrix,
-    as_matrix,
-    blocks,
-    check_layout,
-    filter_notes,
-    kept_rows,
-)
+from .filters import kept_rows, row_score
+from .matrix import Matrix, as_matrix, blocks, check_layout
 
-# %% ../../nbs/tda/correlation.ipynb #7634f81a
-def _unit(block: Array) -> Floats:
-    """Rows centred and brought to length one, whatever their scale."""
-    rows = np.ldexp(block.astype(float), -np.frexp(np.abs(block).max(axis=1, keepdims=True))[1])
-    rows -= rows.mean(axis=1, keepdims=True)
-    unit: Floats = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return unit
-
-
-def correlate(x: Array, y: Array, correlation: str) -> Floats:
-    """The correlation of each row of `x` with the same row of `y`."""
-    varied = (x != x[:, :1]).any(axis=1) & (y != y[:, :1]).any(axis=1)
-    result, x, y = np.full(len(x), np.nan), x[varied], y[varied]
-    if correlation == "kendall":
-        result[varied] = [kendalltau(a, b).statistic for a, b in zip(x, y, strict=True)]
-    elif varied.any():
-        if correlation == "spearman":
-            x, y = rankdata(x, axis=1), rankdata(y, axis=1)
-        result[varied] = (_unit(x) * _unit(y)).sum(axis=1)
-    clipped: Floats = np.clip(result, -1, 1)
-    return clipped
-
-
+# %% ../../nbs/tda/correlation.ipynb #61232225
 def _row_correlations(
     matrix: Array, other: Array, name: str, correlation: str, batch_size: int | None
 ) -> Floats:
     check_choice(correlation, "correlation", ("pearson", "spearman", "kendall"))
     check_layout(matrix, name, rows=other.shape[0], columns=other.shape[1])
-    left = blocks(matrix, batch_size, values=BLOCK_VALUES // 4)
-    right = blocks(other, batch_size, values=BLOCK_VALUES // 4, name=name)
+    left = blocks(matrix, batch_size, values=2**20)  # ranking a block takes several copies of it
+    right = blocks(other, batch_size, values=2**20, name=name)
     pairs = zip(left, right, strict=True)
     return np.concatenate([correlate(x, y, correlation) for (_, x), (_, y) in pairs])
 
@@ -77,14 +46,14 @@ def loo_correlation(
     samples = _row_correlations(matrix, truth, "effects", correlation, batch_size)
     for _, block in blocks(truth, None, check=False):
         identity = fingerprint(identity, block.astype(float))
-    return Score.of(
+    return row_score(
         "loo_correlation",
-        np.where(kept, samples, np.nan),
+        samples,
+        kept,
         higher_is_better=True,
         rows=identity,
         bounds=(-1, 1),
         record=make_record(correlation=correlation),
-        notes=filter_notes(kept),
     )
 
 # %% ../../nbs/tda/correlation.ipynb #7fca9ec8
@@ -101,12 +70,12 @@ def model_randomization(
     matrix, other = as_matrix(attributions), as_matrix(randomized, "randomized")
     kept, absolute = kept_rows(keep, len(matrix)), check_flag(absolute, "absolute")
     samples = _row_correlations(matrix, other, "randomized", correlation, batch_size)
-    return Score.of(
+    return row_score(
         "model_randomization",
-        np.where(kept, np.abs(samples) if absolute else samples, np.nan),
+        np.abs(samples) if absolute else samples,
+        kept,
         higher_is_better=False,
         rows=fingerprint(*matrix.shape),
         bounds=(0 if absolute else -1, 1),
         record=make_record(correlation=correlation, absolute=absolute),
-        notes=filter_notes(kept),
     )

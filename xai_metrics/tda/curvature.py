@@ -9,15 +9,16 @@ from __future__ import annotations
 __all__ = ['exact_whitening', 'kronecker_whitening', 'projected_whitening']
 
 # %% ../../nbs/tda/curvature.ipynb #fef8d880
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from ..core.rows import count_rows
-from .gradients import Factors, Gradients, flat
+from .gradients import Factors, Gradients, Transform, class_logits, flat
 
 # %% ../../nbs/tda/curvature.ipynb #a19536b7
 _EXACT_LIMIT = 25_000
@@ -27,11 +28,18 @@ def _one_factor(vectors: Tensor) -> tuple[Tensor, Tensor]:
     return vectors.new_ones(len(vectors), 1), vectors
 
 
+def _gives(output: Tensor, logits: Tensor) -> bool:
+    """Whether the model returns a layer's output, as it is or through a log-softmax."""
+    if output.shape != logits.shape:
+        return False
+    return torch.equal(output, logits) or torch.allclose(output.log_softmax(1), logits, atol=1e-6)
+
+
 def _last_layer(gradients: Gradients, train: Any) -> torch.nn.Linear:
     x, _ = next(gradients.rows(train, "train", 4))
     logits, calls = gradients.trace(x, gradients.layers)
     for layer, [(_, output)] in zip(gradients.layers, calls, strict=True):
-        if torch.equal(output, logits[:, 1:] if output.shape[1] == 1 else logits):
+        if _gives(class_logits(output, len(output))[: len(x)], logits):
             if (size := sum(p.numel() for p in layer.parameters())) > _EXACT_LIMIT:
                 raise ValueError(
                     f"curvature='exact' takes a last layer of up to {_EXACT_LIMIT} parameters, "
@@ -42,16 +50,13 @@ def _last_layer(gradients: Gradients, train: Any) -> torch.nn.Linear:
 
 # %% ../../nbs/tda/curvature.ipynb #a3be4553
 @torch.no_grad()
-def exact_whitening(
-    gradients: Gradients, train: Any, damping: float
-) -> Callable[[Factors], Factors]:
+def exact_whitening(gradients: Gradients, train: Any, damping: float) -> Transform:
     """Whiten the last layer's gradient by its damped Hessian, summed over the training rows."""
     layer, n = _last_layer(gradients, train), count_rows(train, "train")
     gradients.layers, gradients.rest = [layer], {}
-    traces = [
-        gradients.trace(x, [layer]) for x, _ in gradients.rows(train, "train", gradients.batch_size)
-    ]
-    a = torch.cat([calls[0][0][0] for _, calls in traces])
+    batches = gradients.rows(train, "train", gradients.batch_size)
+    traces = [gradients.trace(x, [layer]) for x, _ in batches]
+    a = torch.cat([inputs[: len(logits)] for logits, [[(inputs, _)]] in traces])
     p = torch.cat([logits for logits, _ in traces]).softmax(1)[:, -layer.out_features :]
     hessian = a.new_zeros(p.shape[1], a.shape[1], p.shape[1], a.shape[1])
     for c, d in zip(*np.tril_indices(p.shape[1]), strict=True):  # Cholesky reads only this half
@@ -60,9 +65,7 @@ def exact_whitening(
     hessian.diagonal().add_(n * damping)
     root, failed = torch.linalg.cholesky_ex(hessian)
     if failed:
-        raise ValueError(
-            f"damping of {damping} is too small for {a.dtype}; raise it or use float64"
-        )
+        raise ValueError(f"damping {damping} is too small for {a.dtype}; raise it or use float64")
 
     def whiten(factors: Factors) -> Factors:
         vectors = flat(*factors[0]).T
@@ -74,17 +77,13 @@ def exact_whitening(
 def _sampled(gradients: Gradients, train: Any, seed: int) -> Iterator[Factors]:
     """Gradient factors of the loss for labels that the model draws itself."""
     rng = np.random.default_rng(seed)
+
+    def losses(logits: Tensor) -> Tensor:
+        noise = torch.as_tensor(rng.gumbel(size=tuple(logits.shape)), device=logits.device)
+        return cross_entropy(logits, (logits + noise).argmax(1), reduction="none")
+
     for x, _ in gradients.rows(train, "train", gradients.batch_size):
-        with torch.enable_grad():
-            logits, calls = gradients.trace(x, gradients.layers)
-            noise = torch.as_tensor(rng.gumbel(size=tuple(logits.shape)), device=x.device)
-            loss = torch.nn.functional.cross_entropy(
-                logits, (logits + noise).argmax(1), reduction="sum"
-            )
-            deltas = torch.autograd.grad(
-                loss, [call[0][1] for call in calls], materialize_grads=True
-            )
-        yield [(delta, call[0][0]) for delta, call in zip(deltas, calls, strict=True)]
+        yield gradients.factors(x, losses)[0]
 
 
 def _totals(parts: Iterator[list[Tensor]]) -> list[Tensor]:
@@ -94,27 +93,21 @@ def _totals(parts: Iterator[list[Tensor]]) -> list[Tensor]:
     return totals
 
 # %% ../../nbs/tda/curvature.ipynb #735637da
-def kronecker_whitening(
-    gradients: Gradients, train: Any, damping: float, seed: int
-) -> Callable[[Factors], Factors]:
+def kronecker_whitening(gradients: Gradients, train: Any, damping: float, seed: int) -> Transform:
     """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
     if not gradients.layers:
-        raise ValueError(
-            "curvature='ekfac' needs a trainable nn.Linear that takes one vector per row"
-        )
+        raise ValueError("curvature='ekfac' needs a trainable nn.Linear of one vector per row")
     gradients.rest, n = {}, count_rows(train, "train")
-    moments = _totals(
-        [f.T @ f for pair in b for f in pair] for b in _sampled(gradients, train, seed)
-    )
+    batches = _sampled(gradients, train, seed)
+    moments = _totals([f.T @ f for pair in batch for f in pair] for batch in batches)
     bases = [torch.linalg.eigh(moment)[1].to(gradients.dtype) for moment in moments]
 
     def rotated(factors: Factors) -> Factors:
         layers = zip(factors, bases[::2], bases[1::2], strict=True)
         return [(delta @ u, a @ v) for (delta, a), u, v in layers]
 
-    squares = (
-        [(d * d).T @ (a * a) for d, a in rotated(b)] for b in _sampled(gradients, train, seed)
-    )
+    batches = _sampled(gradients, train, seed)
+    squares = ([(d * d).T @ (a * a) for d, a in rotated(batch)] for batch in batches)
     scales = [(s + n * damping).rsqrt().flatten().to(gradients.dtype) for s in _totals(squares)]
     return lambda factors: [
         _one_factor(flat(*pair).mul_(scale))
@@ -122,9 +115,7 @@ def kronecker_whitening(
     ]
 
 # %% ../../nbs/tda/curvature.ipynb #3265b695
-def projected_whitening(
-    gradients: Gradients, train: Any, dimensions: int, seed: int
-) -> Callable[[Factors], Factors]:
+def projected_whitening(gradients: Gradients, train: Any, dimensions: int, seed: int) -> Transform:
     """Project gradients at random, and whiten them by their second moment in training."""
     rng, size = np.random.default_rng(seed), sum(p.numel() for p in gradients.rest.values())
 
@@ -142,7 +133,7 @@ def projected_whitening(
             total += (delta @ u) * (a @ v)
         return total.index_add_(1, slots, factors[-1][1] * signs) if size else total
 
-    projections = (project(batch.factors).double() for batch in gradients.batches(train, "train"))
+    projections = (project(factors).double() for factors, _ in gradients.batches(train, "train"))
     values, vectors = torch.linalg.eigh(_totals([phi.T @ phi] for phi in projections)[0])
     spanned = values > 1e-10 * values[-1]
     root = vectors[:, spanned] * values[spanned].rsqrt()

@@ -17,20 +17,11 @@ from scipy.stats import rankdata
 
 from ..core.checks import as_array, check_choice
 from ..core.hashing import fingerprint
+from ..core.ranks import Array, Floats, Mask, correlate
 from ..core.result import make_record
 from ..core.scores import Score
-from .correlation import correlate
-from xai_metrics.tda.matrix import (
-    Array,
-    Floats,
-    Mask,
-    Matrix,
-    as_matrix,
-    check_layout,
-    filter_notes,
-    kept_rows,
-    training_mask,
-)
+from .filters import kept_rows, row_score, training_mask
+from .matrix import Matrix, as_matrix, check_layout
 from .sums import ranked_sums
 from .uncertainty import Effects, mean_effects
 
@@ -76,10 +67,8 @@ def _rank_products(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 def _sign_products(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The same for concordant minus discordant pairs."""
-    agreement = np.stack(
-        [(np.sign(x - x[:, [m]]) * np.sign(y - y[:, [m]])).sum(axis=1) for m in range(x.shape[1])],
-        axis=1,
-    )
+    each = [(np.sign(x - x[:, [m]]) * np.sign(y - y[:, [m]])).sum(1) for m in range(x.shape[1])]
+    agreement = np.stack(each, axis=1)
     return agreement.sum(axis=1, keepdims=True), 2 * agreement
 
 
@@ -115,9 +104,7 @@ def _ground_truth(matrix: Array, subsets: ArrayLike, outputs: ArrayLike) -> tupl
     check_layout(runs[0], "subsets", rows=len(masks), name="outputs", layout="subsets by test rows")
     check_layout(matrix, "outputs and subsets", rows=runs.shape[2], columns=masks.shape[1])
     if len(masks) < 2:
-        raise ValueError(
-            f"subsets must hold at least 2 subsets to correlate over, got {len(masks)}"
-        )
+        raise ValueError(f"subsets must hold at least 2 subsets to correlate, got {len(masks)}")
     return masks, runs
 
 # %% ../../nbs/tda/datamodeling.ipynb #510f39f5
@@ -145,20 +132,19 @@ def lds(
     value = float(samples[defined].mean()) if defined.any() else np.nan
     by_row = mean_effects(samples)
     by_subset = moved / max(1, int(defined.sum())) * np.sqrt(len(masks) / max(1, len(masks) - 3))
-    details, notes = (
-        {"subsets": len(masks), "repeats": len(runs), "chance": 0.0},
-        filter_notes(kept),
-    )
+    details = {"subsets": len(masks), "repeats": len(runs), "chance": 0.0}
+    notes: tuple[str, ...] = ()
     if len(by_row):
         details["error_test_rows"] = float(np.linalg.norm(by_row))
         details["error_subsets"] = float(np.linalg.norm(by_subset))
     if len(runs) > 1 and defined.any():
         ceiling, single = _noise_ceilings(runs, defined, correlation)
         details |= {"noise_ceiling": ceiling, "noise_ceiling_one_training": single}
-        notes += (f"The randomness of training limits any method's lds to about {ceiling:.2f}.",)
-    return Score.of(
+        notes = (f"The randomness of training limits any method's lds to about {ceiling:.2f}.",)
+    return row_score(
         "lds",
         samples,
+        kept,
         higher_is_better=True,
         rows=fingerprint(np.packbits(masks), masks.shape, runs),
         bounds=(-1, 1),

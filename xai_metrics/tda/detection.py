@@ -14,24 +14,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import digamma
 
 from ..core.checks import as_array, check_choice
 from ..core.hashing import fingerprint
+from ..core.ranks import Array, Floats, Mask, average_precision
 from ..core.result import make_record
 from ..core.scores import Resampler, Score
-from xai_metrics.tda.matrix import (
-    Array,
-    Floats,
-    Mask,
-    Matrix,
-    as_matrix,
-    blocks,
-    check_layout,
-    filter_notes,
-    kept_rows,
-    training_mask,
-)
+from .filters import kept_rows, row_score, training_mask
+from .matrix import Matrix, as_matrix, blocks, check_layout
 
 # %% ../../nbs/tda/detection.ipynb #05b8e916
 def _area(wrong: Array, clean: Array, area: str) -> float:
@@ -61,9 +51,8 @@ class Levels(Resampler, kind="tda.Levels"):
         def counts(levels: Array) -> Array:
             return np.bincount(rng.choice(levels, len(levels)), minlength=size)
 
-        return np.array(
-            [_area(counts(self.wrong), counts(self.clean), self.area) for _ in range(n)]
-        )
+        areas = [_area(counts(self.wrong), counts(self.clean), self.area) for _ in range(n)]
+        return np.array(areas)
 
 
 def _both_kinds(value: ArrayLike, name: str) -> Mask:
@@ -112,21 +101,6 @@ def mislabeling_detection(
     )
 
 # %% ../../nbs/tda/detection.ipynb #a51fd0c2
-def _average_precision(row: Array, marked: Mask, ties: str) -> float:
-    every = np.sort(row)
-    values, found = np.unique(row[marked], return_counts=True)
-    reached = len(row) - np.searchsorted(every, values, "left")
-    hits = np.cumsum(found[::-1])[::-1]
-    if ties == "threshold":
-        return float(found @ (hits / reached) / hits[0])
-    above = len(row) - np.searchsorted(every, values, "right")
-    tied = reached - above
-    harmonic = digamma(reached + 1) - digamma(above + 1)  # the sum of 1 / place over the run
-    others = (found - 1) / np.maximum(tied - 1, 1)
-    precision = (hits - found + 1) * harmonic + others * (tied - (above + 1) * harmonic)
-    return min(1.0, float(found @ (precision / tied) / hits[0]))
-
-
 def _marked_precision(
     name: str,
     attributions: Matrix,
@@ -141,16 +115,16 @@ def _marked_precision(
     kept, samples = kept_rows(keep, len(matrix)), np.full(len(matrix), np.nan)
     for rows, block in blocks(matrix, batch_size):
         for number in np.flatnonzero(kept[rows]):
-            samples[rows.start + number] = _average_precision(block[number], mask, ties)
-    return Score.of(
+            samples[rows.start + number] = average_precision(block[number], mask, ties)
+    return row_score(
         name,
         samples,
+        kept,
         higher_is_better=True,
         rows=fingerprint(len(matrix), mask),
         bounds=(0, 1),
         record=make_record(ties=ties),
         details={"chance": float(mask.mean())},
-        notes=filter_notes(kept),
     )
 
 # %% ../../nbs/tda/detection.ipynb #99dd04dd

@@ -12,6 +12,7 @@ __all__ = ['GradientDot', 'GradientCosine', 'TracIn', 'Influence', 'TRAK']
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,45 +20,31 @@ import torch
 from torch import Tensor
 
 from ..core.checks import check_choice, check_int, check_number, check_seed
+from ..core.ranks import Floats
 from ..core.rows import count_rows
 from ..retrain import seeds
 from .curvature import exact_whitening, kronecker_whitening, projected_whitening
-from .gradients import VALUES, Factors, Gradients
-from .matrix import Floats
+from .gradients import VALUES, Batches, Factors, Gradients, Transform
 
 # %% ../../nbs/tda/explainers.ipynb #f4f225cc
-Transform = Callable[[Factors], Factors]
-
-
 def _inner(a: Factors, b: Factors) -> Tensor:
-    return sum(
-        ((p @ r.T) * (q @ s.T) for (p, q), (r, s) in zip(a, b, strict=True)), torch.tensor(0.0)
-    )
+    products = ((p @ r.T) * (q @ s.T) for (p, q), (r, s) in zip(a, b, strict=True))
+    return sum(products, torch.tensor(0.0))
 
 
 def _squares(a: Factors) -> Tensor:
     return torch.stack([p.square().sum(1) * q.square().sum(1) for p, q in a]).sum(0)
 
 
-def _groups(parts: Iterator[tuple[Factors, Tensor]]) -> Iterator[tuple[Factors, Tensor]]:
+def _groups(batches: Batches) -> Batches:
     """Batches joined into groups that fit in memory."""
-    held: list[tuple[Factors, Tensor]] = []
-
-    def joined() -> tuple[Factors, Tensor]:
-        layers = zip(*(factors for factors, _ in held), strict=True)
-        pairs = [
-            (torch.cat([p for p, _ in each]), torch.cat([q for _, q in each])) for each in layers
-        ]
-        errors = torch.cat([error for _, error in held])
-        held.clear()
-        return pairs, errors
-
-    for part in parts:
-        held.append(part)
-        if len(held) * sum(p.numel() + q.numel() for p, q in part[0]) >= 4 * VALUES:
-            yield joined()
-    if held:
-        yield joined()
+    for first in batches:
+        size = sum(p.numel() + q.numel() for p, q in first[0])
+        factors, errors = zip(first, *islice(batches, 4 * VALUES // size), strict=True)
+        layers = (zip(*pairs, strict=True) for pairs in zip(*factors, strict=True))
+        group = [(torch.cat(p), torch.cat(q)) for p, q in layers]
+        del factors  # or the group would be held twice
+        yield group, torch.cat(errors)
 
 
 def _weighted(models: Any) -> list[tuple[Any, float]]:
@@ -65,9 +52,7 @@ def _weighted(models: Any) -> list[tuple[Any, float]]:
     if not listed:
         raise ValueError("model must be a module or a list of them, got an empty list")
     pairs = [item if isinstance(item, list | tuple) else (item, 1.0) for item in listed]
-    return [
-        (model, check_number(rate, "a checkpoint's learning rate", low=0)) for model, rate in pairs
-    ]
+    return [(m, check_number(rate, "a checkpoint's learning rate", low=0)) for m, rate in pairs]
 
 # %% ../../nbs/tda/explainers.ipynb #e84a8b7b
 @dataclass(frozen=True, kw_only=True)
@@ -84,21 +69,14 @@ class _Kernel:
     def _transform(self, gradients: Gradients, train: Any) -> Transform:
         return lambda factors: factors
 
-    def _readers(
-        self, models: Any, train: Any
-    ) -> Iterator[tuple[float, Callable[[Any, str], Iterator[tuple[Factors, Tensor]]]]]:
+    def _readers(self, models: Any, train: Any) -> Iterator[tuple[float, Callable[..., Batches]]]:
         for model, rate in _weighted(models):
             gradients = Gradients(model, train, self.batch_size, self.device)
             yield rate, partial(self._read, gradients, self._transform(gradients, train))
 
-    def _read(
-        self, gradients: Gradients, transform: Transform, data: Any, name: str
-    ) -> Iterator[tuple[Factors, Tensor]]:
-        for batch in gradients.batches(data, name):
-            yield (
-                transform(batch.factors),
-                batch.error if self._of_loss else torch.ones_like(batch.error),
-            )
+    def _read(self, gradients: Gradients, transform: Transform, data: Any, name: str) -> Batches:
+        for factors, error in gradients.batches(data, name):
+            yield transform(factors), error if self._of_loss else torch.ones_like(error)
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""
@@ -106,10 +84,12 @@ class _Kernel:
         for rate, read in self._readers(model, train):
             top = 0
             for left, own in _groups(read(test, "test")):
-                start, rows = 0, scores[top : (top := top + len(own))]
+                rows, start = scores[top : top + len(own)], 0
                 for right, other in read(train, "train"):
                     block = rate * own[:, None] * _inner(left, right) * other
-                    rows[:, start : (start := start + len(other))] += block.cpu().numpy()
+                    rows[:, start : start + len(other)] += block.cpu().numpy()
+                    start += len(other)
+                top += len(own)
         return scores
 
     def self_influence(self, model: Any, train: Any) -> Floats:
@@ -207,8 +187,7 @@ class TRAK(_Kernel):
         for model, seed in zip(listed, seeds(self.seed, len(listed)), strict=True):
             total += kernel(replace(self, seed=seed), model)
             errors += Gradients(model, train, self.batch_size, self.device).errors(train)
-        scores: Floats = total * errors / len(listed) ** 2
-        return scores
+        return np.asarray(total * errors / len(listed) ** 2)
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""

@@ -6,38 +6,44 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Gradients']
+__all__ = ['working_copy', 'Tracer', 'Gradients']
 
-# %% ../../nbs/tda/gradients.ipynb #1a15de73
+# %% ../../nbs/tda/gradients.ipynb #6cc736e3
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from ..core.checks import check_finite
-from ..core.legacy import Classifier
-from ..core.rows import RowReader, check_columns, count_rows
-from ..core.state import isolated_rng
-from ..core.tensors import resolve_device
-from .matrix import Floats
+from ..core.checks import as_array
+from ..core.models import Model
+from ..core.predictors import Predictor
+from ..core.ranks import Floats
+from ..core.rows import RowReader, check_columns
+from ..core.tensors import as_table, find_scores, first_weight, resolve_device, to_torch
+from ..retrain.jobs import bare_model
+
+# %% ../../nbs/tda/gradients.ipynb #eb19a2ca
+def working_copy(model: Any) -> nn.Module:
+    """A copy of a module that gives logits, in evaluation mode and at least single precision."""
+    if not isinstance(module := bare_model(model), nn.Module):
+        raise TypeError(f"model must be a torch module for gradients, got {type(module).__name__}")
+    if (stated := Model(model).output) not in ("auto", "logits"):
+        raise ValueError(f"model must return logits, but it states output={stated!r}")
+    module = copy.deepcopy(module).eval()
+    half = any(p.dtype in (torch.float16, torch.bfloat16) for p in module.parameters())
+    return module.float() if half else module
 
 # %% ../../nbs/tda/gradients.ipynb #8bf1ef56
 Factors = list[tuple[Tensor, Tensor]]
+Batches = Iterator[tuple[Factors, Tensor]]  # some rows' gradients, with each row's error 1 - p
+Transform = Callable[[Factors], Factors]
 
 VALUES = 2**26
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Some rows' gradients, as factors, with their error 1 - p."""
-
-    factors: Factors
-    error: Tensor
+_derivatives = partial(torch.autograd.grad, materialize_grads=True)  # zeros for an unused tensor
 
 
 def flat(left: Tensor, right: Tensor) -> Tensor:
@@ -45,61 +51,57 @@ def flat(left: Tensor, right: Tensor) -> Tensor:
     return (left[:, :, None] * right[:, None, :]).flatten(1)
 
 
-def _logits(output: Any) -> Tensor:
-    logits: Tensor = getattr(output, "logits", output)
-    if logits.ndim > 2:
-        raise ValueError(f"model must return rows by classes, got shape {tuple(logits.shape)}")
-    logits = logits.reshape(len(logits), -1)
-    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+def class_logits(returned: Any, rows: int) -> Tensor:
+    """A logit per class. Beside a single column, class 0 has the logit 0."""
+    logits: Tensor = as_table(find_scores(returned)[0], rows)
+    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
 def _margins(logits: Tensor, y: Tensor) -> Tensor:
     own = y[:, None] == torch.arange(logits.shape[1], device=y.device)
     return (logits * own).sum(1) - logits.masked_fill(own, -torch.inf).logsumexp(1)
 
-# %% ../../nbs/tda/gradients.ipynb #80401dd8
-class Gradients:
-    """Reads gradients from a copy of a classifier in evaluation mode."""
 
-    def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(
-                f"model must be a torch module to have gradients, got {type(model).__name__}"
-            )
-        self.device, self.batch_size = torch.device(resolve_device(device)), batch_size
-        self.model = copy.deepcopy(model).to(self.device).eval()
-        trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        if not trainable:
+def _checked_margins(logits: Tensor, y: Tensor) -> Tensor:
+    if y.min() < 0 or y.max() >= logits.shape[1]:
+        found = f"{int(y.min())} to {int(y.max())}"
+        raise ValueError(f"labels must be classes from 0 to {logits.shape[1] - 1}, got {found}")
+    if not logits.isfinite().all():
+        raise ValueError("model must return finite logits, got NaN or infinity")
+    return _margins(logits, y)
+
+# %% ../../nbs/tda/gradients.ipynb #b267f035
+class Tracer:
+    """Runs a copy of a torch classifier, and records what its linear layers take and give."""
+
+    def __init__(self, model: Any, train: Any, device: str) -> None:
+        self.device, self.train = torch.device(resolve_device(device)), train
+        self.model = working_copy(model).to(self.device)
+        self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        if not self.trainable:
             raise ValueError("model must have parameters that require gradients, got none")
-        self.dtype, self.train = next(iter(trainable.values())).dtype, train
-        x, y = next(self.rows(train, "train", 4))
-        if Classifier(self.model).gives_probabilities(x):
+        self.dtype = next(iter(self.trainable.values())).dtype
+        predictor = Predictor(self.model, output=Model(model).output, trained_on_classes=True)
+        predictor.raw(next(self.rows(train, "train", 4))[0])
+        if predictor.kind not in ("logits", "unclear"):
             raise ValueError("model must return logits: leave out its last softmax or sigmoid")
-        self.layers = self._factorable(x, y)
-        covered = {id(p) for layer in self.layers for p in layer.parameters()}
-        self.rest = {n: p.detach() for n, p in trainable.items() if id(p) not in covered}
 
     def rows(self, data: Any, name: str, step: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs and labels on the device, `step` rows at a time."""
-        n = count_rows(data, name)
         check_columns(self.train, data)
-        for start in range(0, n, step):
-            with isolated_rng():
-                x, y = RowReader(data).read(np.arange(start, min(n, start + step)))
-            check_finite(x, name)
+        for x, y in RowReader(data).batches(step, name):
             if y.dtype.kind not in "biuf" or y.size != len(x) or (y != y.round()).any():
                 raise ValueError(f"{name} must have one class number per row, got {y.ravel()[:3]}")
-            dtype = self.dtype if x.dtype.kind == "f" else None
-            yield (
-                torch.tensor(x, dtype=dtype, device=self.device),
-                torch.tensor(y.ravel(), device=self.device).long(),
-            )
+            yield to_torch((as_array(x, name), y.ravel().astype("i8")), first_weight(self.model))
 
-    def trace(
-        self, x: Tensor, layers: list[nn.Linear]
-    ) -> tuple[Tensor, list[list[tuple[Tensor, Tensor]]]]:
+    def logits(self, x: Tensor) -> Tensor:
+        """Rows by classes."""
+        batch = torch.cat([x, x]) if len(x) == 1 else x.clone()
+        return class_logits(self.model(batch), len(batch))[: len(x)]
+
+    def trace(self, x: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, list[Factors]]:
         """The logits, and each layer's input (with a 1 for the bias) and output at each call."""
-        calls: dict[nn.Module, list[tuple[Tensor, Tensor]]] = {layer: [] for layer in layers}
+        calls: dict[nn.Module, Factors] = {layer: [] for layer in layers}
 
         def keep(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
             a = inputs[0].detach()
@@ -109,65 +111,77 @@ class Gradients:
 
         hooks = [layer.register_forward_hook(keep) for layer in layers]
         try:
-            return _logits(self.model(x)), list(calls.values())
+            return self.logits(x), list(calls.values())
         finally:
             for hook in hooks:
                 hook.remove()
+
+# %% ../../nbs/tda/gradients.ipynb #735684f4
+class Gradients(Tracer):
+    """Each row's gradient: factors for the linear `layers`, and in full for the `rest`."""
+
+    def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
+        super().__init__(model, train, device)
+        self.batch_size, self.can_map = batch_size, True
+        self.layers = self._factorable(*next(self.rows(train, "train", 4)))
+        covered = {id(p) for layer in self.layers for p in layer.parameters()}
+        self.rest = {n: p for n, p in self.trainable.items() if id(p) not in covered}
 
     @torch.enable_grad()
     def _factorable(self, x: Tensor, y: Tensor) -> list[nn.Linear]:
         layers = [m for m in self.model.modules() if type(m) is nn.Linear]
         layers = [m for m in layers if all(p.requires_grad for p in m.parameters())]
         logits, calls = self.trace(x, layers)
-        total, found = self._checked_margins(logits, y).sum(), []
+        total, found = _checked_margins(logits, y).sum(), []
         for layer, seen in zip(layers, calls, strict=True):
-            if len(seen) == 1 and seen[0][0].shape[:-1] == (len(x),):
-                wanted = [seen[0][1], layer.weight]
-                delta, true = torch.autograd.grad(
-                    total, wanted, retain_graph=True, materialize_grads=True
-                )
-                if (
-                    delta.T @ seen[0][0][:, : layer.in_features] - true
-                ).norm() <= 1e-3 * true.norm():
+            if len(seen) == 1 and seen[0][0].shape[:-1] == (max(2, len(x)),):
+                [(a, output)] = seen
+                delta, true = _derivatives(total, [output, layer.weight], retain_graph=True)
+                if (delta.T @ a[:, : layer.in_features] - true).norm() <= 1e-3 * true.norm():
                     found.append(layer)
         return found
-
-    def _checked_margins(self, logits: Tensor, y: Tensor) -> Tensor:
-        if y.min() < 0 or y.max() >= logits.shape[1]:
-            raise ValueError(
-                f"labels must be classes from 0 to {logits.shape[1] - 1}, "
-                f"got {int(y.min())} to {int(y.max())}"
-            )
-        if not logits.isfinite().all():
-            raise ValueError("model must return finite logits, got NaN or infinity")
-        return _margins(logits, y)
 
     @torch.no_grad()
     def errors(self, train: Any) -> Floats:
         """Each training row's 1 - p."""
         rows = self.rows(train, "train", self.batch_size)
-        margins = torch.cat([_margins(_logits(self.model(x)), y) for x, y in rows])
+        margins = torch.cat([_margins(self.logits(x), y) for x, y in rows])
         return torch.sigmoid(-margins.double()).cpu().numpy()
 
-    def _row_margin(self, rest: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return _margins(_logits(functional_call(self.model, rest, (x[None],))), y[None])[0]
+    @torch.enable_grad()
+    def factors(self, x: Tensor, objective: Callable[[Tensor], Tensor]) -> tuple[Factors, Tensor]:
+        """The factored gradient of each row's `objective(logits)`, and its value."""
+        logits, calls = self.trace(x, self.layers)
+        values, n = objective(logits), len(x)
+        deltas = _derivatives(values.sum(), [output for [(_, output)] in calls]) if calls else ()
+        return [(d[:n], a[:n]) for d, [(a, _)] in zip(deltas, calls, strict=True)], values.detach()
 
-    def batches(self, data: Any, name: str) -> Iterator[Batch]:
+    def _row_margin(self, rest: dict[str, Any], x: Tensor, y: Tensor) -> Tensor:
+        returned = functional_call(self.model, rest, (x[None].clone(),))
+        return _margins(class_logits(returned, 1), y[None])[0]
+
+    def _full(self, x: Tensor, y: Tensor) -> Tensor:
+        """Rows by the parameters in `rest`."""
+        if self.can_map:
+            try:
+                with torch.no_grad():
+                    each = vmap(grad(self._row_margin), in_dims=(None, 0, 0))(self.rest, x, y)
+                return torch.cat([g.reshape(len(x), -1) for g in each.values()], 1)
+            except (RuntimeError, IndexError, ValueError):  # a true fault recurs in the loop
+                self.can_map = False
+        rows = []
+        for row, label in zip(x.split(1), y.split(1), strict=True):
+            with torch.enable_grad():
+                parts = _derivatives(_margins(self.logits(row), label), list(self.rest.values()))
+            rows.append(torch.cat([part.flatten() for part in parts]))
+        return torch.stack(rows)
+
+    def batches(self, data: Any, name: str) -> Batches:
         """The gradients of each row's margin. The parameters in `rest` come last, as one factor."""
         size = sum(p.numel() for p in self.rest.values())
         for x, y in self.rows(data, name, max(1, min(self.batch_size, VALUES // max(1, size)))):
-            with torch.enable_grad():
-                logits, calls = self.trace(x, self.layers)
-                margins, outputs = self._checked_margins(logits, y), [c[0][1] for c in calls]
-                deltas = (
-                    torch.autograd.grad(margins.sum(), outputs, materialize_grads=True)
-                    if calls
-                    else ()
-                )
-            factors = [(delta, call[0][0]) for delta, call in zip(deltas, calls, strict=True)]
+            factors, margins = self.factors(x, partial(_checked_margins, y=y))
             if self.rest:
-                with torch.no_grad():
-                    each = vmap(grad(self._row_margin), in_dims=(None, 0, 0))(self.rest, x, y)
-                whole = torch.cat([g.reshape(len(x), -1) for g in each.values()], 1)
+                whole = self._full(x, y)
                 factors.append((whole.new_ones(len(x), 1), whole))
-            yield Batch(factors, torch.sigmoid(-margins.detach().double()))
+            yield factors, torch.sigmoid(-margins.double())

@@ -8,15 +8,14 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['tail_patch']
 
-# %% ../../nbs/tda/patching.ipynb #2d8d6c2c
-import copy
+# %% ../../nbs/tda/patching.ipynb #4c9e984c
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 
 from xai_metrics.core.checks import (
     as_array,
@@ -25,44 +24,38 @@ from xai_metrics.core.checks import (
     check_flag,
     check_int,
     check_number,
-    check_seed,
 )
 from ..core.hashing import fingerprint
+from ..core.models import Model
 from ..core.progress import progress_bar
+from ..core.ranks import Array, Mask
 from ..core.result import make_record
 from ..core.scores import Score
 from ..core.state import isolated_rng
-from xai_metrics.tda.matrix import (
-    Array,
-    Mask,
-    Matrix,
-    as_matrix,
-    blocks,
-    check_layout,
-    filter_notes,
-    kept_rows,
-)
+from ..core.tensors import find_scores, first_weight, to_torch
+from ..retrain.jobs import bare_model
+from .filters import kept_rows, row_score
+from .gradients import working_copy
+from .matrix import Matrix, as_matrix, check_layout
 from .retrieval import top_rows
 
 # %% ../../nbs/tda/patching.ipynb #dd895b36
+_OPTIMIZERS = {"sgd": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}
+
+
 def _sequences(tokens: Any, masks: Any, name: str) -> list[tuple[Array, Mask]]:
     """Each sequence, with the mask of the tokens that count."""
     if not hasattr(tokens, "__len__") or isinstance(tokens, str) or not len(tokens):
         raise ValueError(f"{name}_tokens must hold one or more sequences of token numbers")
     if masks is not None and len(masks) != len(tokens):
-        raise ValueError(
-            f"{name}_mask must have {len(tokens)} rows, one per sequence, got {len(masks)}"
-        )
+        raise ValueError(f"{name}_mask must have {len(tokens)} sequences, got {len(masks)}")
     sequences = []
     for i, given in enumerate(tokens):
         ids = as_array(given, f"{name}_tokens[{i}]", ndim=1)
         if ids.dtype.kind not in "iu" or ids.min() < 0:
             raise ValueError(f"{name}_tokens[{i}] must hold token numbers from 0 up, got {ids[:5]}")
-        counted = (
-            np.ones(len(ids), bool)
-            if masks is None
-            else as_mask(masks[i], f"{name}_mask[{i}]", shape=ids.shape)
-        )
+        mask = np.ones(len(ids), bool) if masks is None else masks[i]
+        counted = as_mask(mask, f"{name}_mask[{i}]", shape=ids.shape)
         if not counted[1:].any():
             raise ValueError(f"{name}_tokens[{i}] must have a token to predict after its first")
         sequences.append((ids.astype(np.int64), counted))
@@ -70,41 +63,34 @@ def _sequences(tokens: Any, masks: Any, name: str) -> list[tuple[Array, Mask]]:
 
 
 def _log_probabilities(model: nn.Module, ids: Array, counted: Mask) -> Tensor:
-    tokens = torch.as_tensor(ids, device=next(model.parameters()).device)
+    tokens = to_torch(ids, first_weight(model))
     try:
-        output = model(tokens[None])
+        logits, kind = find_scores(model(tokens[None]))
     except IndexError as error:
         raise ValueError(
             f"train_tokens and test_tokens must fit the model's vocabulary and length, "
             f"got {len(ids)} tokens numbered up to {ids.max()}"
         ) from error
-    logits: Tensor = getattr(output, "logits", output)
-    if logits.shape[:-1] != (1, len(ids)):
-        raise ValueError(
-            f"model must return logits of shape (1, {len(ids)}, vocabulary), "
-            f"got {tuple(logits.shape)}"
-        )
+    shape = tuple(getattr(logits, "shape", ()))
+    if shape[:-1] != (1, len(ids)) or kind == "probabilities":
+        raise ValueError(f"model must return logits (1, {len(ids)}, vocabulary), got shape {shape}")
     places = torch.as_tensor(np.flatnonzero(counted[1:]), device=tokens.device)
-    chosen = logits[0, places].double().log_softmax(1).gather(1, tokens[places + 1, None])
+    table: Tensor = logits[0, places].double().log_softmax(1)
+    chosen = table.gather(1, tokens[places + 1, None])
     if not chosen.isfinite().all():
         raise ValueError("model gave NaN or infinite log-probabilities; try a lower learning_rate")
     return chosen
 
 
 def _step(model: nn.Module, sequence: tuple[Array, Mask], optimizer: str, rate: float) -> None:
-    kinds: dict[str, Any] = {
-        "sgd": torch.optim.SGD,
-        "adam": torch.optim.Adam,
-        "adamw": torch.optim.AdamW,
-    }
     model.zero_grad()
     with torch.enable_grad():
         torch.autograd.backward(-_log_probabilities(model, *sequence).mean())
-    kinds[optimizer](model.parameters(), lr=rate).step()
+    _OPTIMIZERS[optimizer](model.parameters(), lr=rate).step()
 
 # %% ../../nbs/tda/patching.ipynb #5c428990
 def tail_patch(
-    model: nn.Module,  # a causal language model
+    model: nn.Module | Model,  # a causal language model
     attributions: Matrix,  # test sequences by training sequences; larger means more support
     train_tokens: Sequence[ArrayLike],  # token numbers, one sequence per training row
     test_tokens: Sequence[ArrayLike],  # and per test row
@@ -120,39 +106,29 @@ def tail_patch(
     progress: bool = True,
 ) -> Score:
     """Mean rise in a test sequence's probability after one step on a top training sequence."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch module, got {type(model).__name__}")
-    train, test = (
-        _sequences(train_tokens, train_mask, "train"),
-        _sequences(test_tokens, test_mask, "test"),
-    )
+    train = _sequences(train_tokens, train_mask, "train")
+    test = _sequences(test_tokens, test_mask, "test")
     matrix, kept, log = as_matrix(attributions), kept_rows(keep, len(test)), check_flag(log, "log")
     check_layout(matrix, "test_tokens and train_tokens", rows=len(test), columns=len(train))
-    check_choice(optimizer, "optimizer", ("sgd", "adam", "adamw"))
-    k, rate = (
-        check_int(k, "k", high=len(train)),
-        check_number(learning_rate, "learning_rate", low=0, open_low=True),
-    )
-    priority = np.random.default_rng(check_seed(seed)).permutation(len(train))
-    tops = np.array(
-        [top_rows(row, k, priority) for _, block in blocks(matrix, None) for row in block]
-    )
-    patched, samples = copy.deepcopy(model).eval(), np.where(kept, 0.0, np.nan)
+    check_choice(optimizer, "optimizer", _OPTIMIZERS)
+    k = check_int(k, "k", high=len(train))
+    rate = check_number(learning_rate, "learning_rate", low=0, open_low=True)
+    tops = top_rows(matrix, k, seed)
+    patched, samples = working_copy(model), np.where(kept, 0.0, np.nan)
     with isolated_rng(seed), torch.no_grad():
-        before = {
-            t: float(_log_probabilities(patched, *test[t]).sum()) for t in np.flatnonzero(kept)
-        }
+        scored = np.flatnonzero(kept)
+        before = {t: float(_log_probabilities(patched, *test[t]).sum()) for t in scored}
         for i in progress_bar(np.unique(tops[kept]), description="tail-patch", enabled=progress):
-            patched.load_state_dict(model.state_dict())
+            patched.load_state_dict(bare_model(model).state_dict())
             _step(patched, train[i], optimizer, rate)
             for t in np.flatnonzero(kept & (tops == i).any(axis=1)):
                 after = float(_log_probabilities(patched, *test[t]).sum())
                 samples[t] += (after - before[t] if log else np.exp(after) - np.exp(before[t])) / k
-    return Score.of(
+    return row_score(
         "tail_patch_log" if log else "tail_patch",
         samples,
+        kept,
         higher_is_better=True,
         rows=fingerprint(train, test),
         record=make_record(k=k, learning_rate=rate, optimizer=optimizer, log=log, seed=seed),
-        notes=filter_notes(kept),
     )

@@ -12,97 +12,62 @@ __all__ = ['SubsetOutputs', 'train_subsets', 'leave_one_out']
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from xai_metrics.core.checks import (
-    as_array,
-    as_labels,
-    as_mask,
-    check_choice,
-    check_int,
-    check_number,
-    check_seed,
-)
+from ..core.checks import as_array, as_mask, check_choice, check_int, check_number
 from ..core.plots import get_axes
+from ..core.ranks import Floats, Mask
 from ..core.result import Result, make_record
-from ..core.rows import RowReader, count_rows, is_pair
-from ..core.state import isolated_rng
-from ..retrain import Job, Outcome, Recipe, run, seeds
+from ..core.rows import count_rows
+from ..retrain import Job, Outcome, run, seeds
 from ..retrain.jobs import is_estimator, unwrapped
+from ..retrain.outputs import ClassColumns
 from .datamodeling import margin
-from .matrix import Array, Floats, Mask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/tda/refitting.ipynb #b4c37e5e
+# %% ../../nbs/tda/refitting.ipynb #a0f9e025
 Store = str | os.PathLike[str] | None
 Output = str | Callable[[Any, Any], Any]
 
 
-def labels_of(data: Any, name: str) -> Array:
-    """The labels of a pair or a dataset."""
-    n = count_rows(data, name)
-    with isolated_rng():
-        found = (
-            data[1]
-            if is_pair(data)
-            else [RowReader(data).read(row)[1][0] for row in np.arange(n)[:, None]]
-        )
-    return as_labels(found, f"the labels of {name}")
-
-
-def logit_columns(learner: Any, train: Any, labels: Array, width: int | None = None) -> Array:
-    """The column of the logits that belongs to each label."""
-    if isinstance(unwrapped(learner), Recipe):
-        return labels
-    classes = np.unique(labels_of(train, "train"))
-    if width not in (None, 1, len(classes)) and labels.dtype.kind in "iu":
-        return labels
-    columns: Array = pd.Index(classes).get_indexer(pd.Index(labels))
-    if (columns < 0).any():
-        raise ValueError(
-            f"test has the label {labels[columns < 0].tolist()[0]!r}, which train lacks"
-        )
-    return columns
-
-
-def _job_output(learner: Any, train: Any, test: Any, output: Output) -> Output:
-    """What the jobs should compute. Labels that have no margin are refused before training."""
+def full_job(learner: Any, train: Any, test: Any, output: Output, seed: int) -> Job:
+    """The job on all training rows. Labels that have no margin are refused before training."""
+    job, learner = Job(learner, train, test, seed=seed, output="logits"), unwrapped(learner)
     if callable(output):
-        return output
+        return replace(job, output=output)
     if check_choice(output, "output", ("margin", "prediction")) == "prediction":
-        if hasattr(unwrapped(learner), "predict_proba"):
+        if hasattr(learner, "predict_proba"):
             raise ValueError("output='prediction' is for regressors; a classifier takes 'margin'")
-        return "raw"
-    if is_estimator(unwrapped(learner)):
-        if not any(hasattr(unwrapped(learner), m) for m in ("predict_proba", "decision_function")):
+        return replace(job, output="raw")
+    if is_estimator(learner):
+        if not (hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")):
             raise ValueError(
                 "output='margin' needs a classifier with scores; for a regressor pass "
                 "output='prediction'"
             )
-        logit_columns(learner, train, labels_of(test, "test"))
-    return "logits"
+        columns = ClassColumns(job)
+        columns.of_test(len(columns.classes[0]))
+    return job
 
 
-def measured(jobs: Sequence[Job], outcomes: Sequence[Outcome], output: Output) -> Floats:
+def job_outputs(outcomes: Sequence[Outcome], output: Output) -> Floats:
     """Jobs by test rows: what each job's model gave."""
-    job, n = jobs[0], count_rows(jobs[0].test, "test")
-    values = [np.asarray(outcome.output) for outcome in outcomes]
+    job, values = outcomes[0].job, [np.asarray(outcome.output) for outcome in outcomes]
+    n = count_rows(job.test, "test")
     if output == "margin":
         values = [logits.reshape(n, -1) for logits in values]
-        labels = logit_columns(
-            job.learner, job.train, labels_of(job.test, "test"), values[0].shape[1]
-        )
-        values = [margin(logits, labels) for logits in values]
+        columns = ClassColumns(job).of_test(values[0].shape[1])
+        values = [margin(logits, columns) for logits in values]
     if values[0].shape not in ((n,), (n, 1)):
         raise ValueError(f"output must give one number per test row ({n}), got {values[0].shape}")
-    return as_array(values, "output", dtype=float).reshape(len(jobs), n)
+    return as_array(values, "output", dtype=float).reshape(len(outcomes), n)
 
 # %% ../../nbs/tda/refitting.ipynb #6e0b1d5e
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,32 +98,13 @@ def draw_subset(n: int, fraction: float, seed: Sequence[int]) -> Mask:
     return np.random.default_rng(seed).permutation(n) < size
 
 
-def subset_jobs(
-    learner: Any,
-    train: Any,
-    test: Any,
-    *,
-    n_subsets: int,
-    fraction: float,
-    repeats: int,
-    output: Output,
-    seed: int,
-) -> tuple[Mask, list[Job]]:
-    """The subsets, and their jobs, repeat by repeat."""
+def subset_jobs(job: Job, n_subsets: int, fraction: float, repeats: int) -> tuple[Mask, list[Job]]:
+    """Random subsets of a job's training rows, and their jobs, repeat by repeat."""
     n_subsets, repeats = check_int(n_subsets, "n_subsets", low=2), check_int(repeats, "repeats")
-    n, starts = count_rows(train, "train"), seeds(seed, repeats)
-    masks = np.stack([draw_subset(n, fraction, (seed, 1, m)) for m in range(n_subsets)])
-    wanted = _job_output(learner, train, test, output)
+    n, starts = count_rows(job.train, "train"), seeds(job.seed, repeats)
+    masks = np.stack([draw_subset(n, fraction, (job.seed, 1, m)) for m in range(n_subsets)])
     return masks, [
-        Job(
-            learner,
-            train,
-            test,
-            seed=own,
-            rows=mask,
-            output=wanted,
-            name={"subset": m, "repeat": r},
-        )
+        replace(job, seed=own, rows=mask, name={"subset": m, "repeat": r})
         for r, start in enumerate(starts)
         for m, (mask, own) in enumerate(zip(masks, seeds(start, n_subsets), strict=True))
     ]
@@ -180,8 +126,8 @@ def train_subsets(
 ) -> SubsetOutputs:
     """Train from scratch on random subsets, and measure every model on every test row."""
     sizes: dict[str, Any] = {"n_subsets": n_subsets, "fraction": fraction, "repeats": repeats}
-    masks, jobs = subset_jobs(learner, train, test, **sizes, output=output, seed=check_seed(seed))
-    values = measured(jobs, run(jobs, store=store, executor=executor, progress=progress), output)
+    masks, jobs = subset_jobs(full_job(learner, train, test, output, seed), **sizes)
+    values = job_outputs(run(jobs, store=store, executor=executor, progress=progress), output)
     record = make_record(learner=learner, **sizes, output=output, seed=seed)
     return SubsetOutputs(masks, values.reshape(repeats, n_subsets, -1), record=record)
 
@@ -203,19 +149,8 @@ def leave_one_out(
     chosen = np.arange(n) if rows is None else np.flatnonzero(as_mask(rows, "rows", shape=(n,)))
     if not len(chosen):
         raise ValueError("rows must mark at least one training row, got none")
-    wanted = _job_output(learner, train, test, output)
-    jobs = [
-        Job(
-            learner,
-            train,
-            test,
-            seed=seed,
-            rows=np.arange(n) != i,
-            output=wanted,
-            name={"without": i},
-        )
-        for i in [-1, *chosen.tolist()]
-    ]
-    values = measured(jobs, run(jobs, store=store, executor=executor, progress=progress), output)
-    effects: Floats = (values[0] - values[1:]).T
-    return effects
+    job = full_job(learner, train, test, output, seed)
+    left_out = [-1, *chosen.tolist()]  # the first job keeps every row
+    jobs = [replace(job, rows=np.arange(n) != i, name={"without": i}) for i in left_out]
+    values = job_outputs(run(jobs, store=store, executor=executor, progress=progress), output)
+    return np.transpose(values[0] - values[1:])

@@ -17,28 +17,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..core.checks import as_array, check_int, check_number, check_seed
+from ..core.checks import as_array, check_int, check_number
 from ..core.hashing import fingerprint
 from ..core.result import make_record
 from ..core.rows import count_rows
 from ..core.scores import Score
 from ..retrain import Job, run
-from xai_metrics.tda.matrix import (
-    Floats,
-    Mask,
-    Matrix,
-    as_matrix,
-    blocks,
-    check_layout,
-    filter_notes,
-    kept_rows,
-    label_codes,
-    to_mask,
-)
-from .refitting import Store, labels_of
+from ..retrain.outputs import labels_of
+from .filters import kept_rows, label_codes, row_score, to_mask
+from .matrix import Matrix, as_matrix, check_layout
+from .refitting import Store
 from .retrieval import top_rows
 
-# %% ../../nbs/tda/removal.ipynb #1fddb387
+# %% ../../nbs/tda/removal.ipynb #be7fe45f
 def _removal_counts(counts: ArrayLike | None, n_train: int) -> list[int]:
     if counts is None:
         return list(range(0, min(200, n_train), 20))
@@ -47,27 +38,6 @@ def _removal_counts(counts: ArrayLike | None, n_train: int) -> list[int]:
     if numbers != sorted(set(numbers)):
         raise ValueError(f"counts must rise, got {numbers}")
     return numbers
-
-
-def _flip_score(
-    first: Floats, kept: Mask, counts: list[int], unflipped: float | None, **fields: Any
-) -> Score:
-    never, n = kept & np.isnan(first), int(kept.sum())
-    flipped = [np.sum(first <= count) / n if n else np.nan for count in counts]
-    fate = "undefined" if unflipped is None else f"scored {unflipped:g}"
-    note = (
-        f"{never.sum()} of {n} test rows did not flip within {counts[-1]} removals and are {fate}."
-    )
-    return Score.of(
-        "brittleness",
-        first if unflipped is None else np.where(never, unflipped, first),
-        higher_is_better=False,
-        bounds=(0, np.inf),
-        curve=pd.DataFrame({"removed": counts, "flipped": flipped}),
-        details={"never_flipped": int(never.sum())},
-        notes=filter_notes(kept) + ((note,) if never.any() else ()),
-        **fields,
-    )
 
 # %% ../../nbs/tda/removal.ipynb #bc9c9b08
 def brittleness(
@@ -90,8 +60,7 @@ def brittleness(
     steps, kept = _removal_counts(counts, n), kept_rows(keep, len(labels))
     if unflipped is not None:
         unflipped = check_number(unflipped, "unflipped", low=steps[-1], open_low=True)
-    priority, depth = np.random.default_rng(check_seed(seed)).permutation(n), max(1, steps[-1])
-    tops = [top_rows(row, depth, priority) for _, block in blocks(matrix, None) for row in block]
+    tops = top_rows(matrix, max(1, steps[-1]), seed)
     first = np.full(len(labels), np.nan)
     job = Job(learner, train, test, seed=seed, output="predictions")
     for count in steps:
@@ -104,13 +73,23 @@ def brittleness(
             for gone, t in dict(zip(removals, standing, strict=True)).items()
         }
         outcomes = run(list(jobs.values()), store=store, executor=executor, progress=progress)
-        outputs = {
-            gone: np.ravel(np.asarray(o.output)) for gone, o in zip(jobs, outcomes, strict=True)
-        }
+        outputs = dict(zip(jobs, (np.ravel(np.asarray(o.output)) for o in outcomes), strict=True))
         answers = [outputs[gone][t] for gone, t in zip(removals, standing, strict=True)]
         predicted, true = label_codes(predictions=answers, test=labels[standing])
         first[standing[predicted != true]] = count
-    record = make_record(learner=learner, counts=steps, unflipped=unflipped, seed=seed)
-    return _flip_score(
-        first, kept, steps, unflipped, rows=fingerprint(n, labels, steps), record=record
+    never, n_kept = kept & np.isnan(first), int(kept.sum())
+    flipped = [np.sum(first <= count) / n_kept if n_kept else np.nan for count in steps]
+    fate = "undefined" if unflipped is None else f"scored {unflipped:g}"
+    note = f"{never.sum()} of {n_kept} test rows did not flip within {steps[-1]} removals"
+    return row_score(
+        "brittleness",
+        first if unflipped is None else np.where(never, unflipped, first),
+        kept,
+        higher_is_better=False,
+        rows=fingerprint(n, labels, steps),
+        bounds=(0, np.inf),
+        record=make_record(learner=learner, counts=steps, unflipped=unflipped, seed=seed),
+        curve=pd.DataFrame({"removed": steps, "flipped": flipped}),
+        details={"never_flipped": int(never.sum())},
+        notes=(f"{note} and are {fate}.",) if never.any() else (),
     )

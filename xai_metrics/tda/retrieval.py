@@ -18,46 +18,23 @@ from scipy.stats import hypergeom
 
 from ..core.checks import check_int, check_seed, to_numpy
 from ..core.hashing import fingerprint
+from ..core.ranks import Array, Floats, Mask, expected_hits, top_k_counts
 from ..core.result import make_record
 from ..core.scores import Score
-from xai_metrics.tda.matrix import (
-    Array,
-    Floats,
-    Mask,
-    Matrix,
-    as_matrix,
-    blocks,
-    check_layout,
-    filter_notes,
-    kept_rows,
-    label_codes,
-    training_mask,
-)
+from .filters import kept_rows, label_codes, row_score, training_mask
+from .matrix import Matrix, as_matrix, blocks, check_layout
 from .uncertainty import Effects
 
-# %% ../../nbs/tda/retrieval.ipynb #4e0ebde7
-def _cut(block: Array, k: int) -> tuple[Mask, Mask]:
-    """The entries above each row's k-th largest value, and those equal to it."""
-    last = block.max(axis=1, keepdims=True) if k == 1 else np.partition(block, -k)[:, [-k]]
-    return block > last, block == last
-
-
-def _count(mask: Mask) -> Array:
-    return np.array([np.count_nonzero(row) for row in mask])
-
-
-def _expected_hits(block: Array, wanted: Mask, k: int) -> Floats:
-    above, tied = _cut(block, k)
-    hits: Floats = _count(above & wanted) + (k - _count(above)) * _count(tied & wanted) / _count(
-        tied
-    )
-    return hits
-
-
-def top_rows(row: Array, k: int, priority: Array) -> Array:
-    """The `k` largest entries of a row, best first; of equals, the lowest `priority` first."""
-    candidates = np.flatnonzero(row >= np.partition(row, -k)[-k])
-    return candidates[np.lexsort((priority[candidates], -row[candidates]))[:k]]
+# %% ../../nbs/tda/retrieval.ipynb #3114c889
+def top_rows(matrix: Array, k: int, seed: int, batch_size: int | None = None) -> Array:
+    """Each test row's top `k` training rows, best first. All break ties in one seeded order."""
+    priority = np.random.default_rng(check_seed(seed)).permutation(matrix.shape[1])
+    tops = np.empty((len(matrix), k), np.intp)
+    for rows, block in blocks(matrix, batch_size):
+        for number, row in enumerate(block, rows.start):
+            candidates = np.flatnonzero(row >= np.partition(row, -k)[-k])
+            tops[number] = candidates[np.lexsort((priority[candidates], -row[candidates]))[:k]]
+    return tops
 
 # %% ../../nbs/tda/retrieval.ipynb #204ac11f
 def _label_share(
@@ -76,17 +53,17 @@ def _label_share(
     k, kept = check_int(k, "k", high=len(train)), kept_rows(keep, len(test))
     samples = np.empty(len(test))
     for rows, block in blocks(matrix, batch_size):
-        samples[rows] = _expected_hits(block, test[rows, None] == train, k) / k
+        samples[rows] = expected_hits(block, test[rows, None] == train, k) / k
     shares = np.bincount(train, minlength=test.max() + 1)[test[kept]] / len(train)
-    return Score.of(
+    return row_score(
         name,
-        np.where(kept, samples, np.nan),
+        samples,
+        kept,
         higher_is_better=True,
         rows=fingerprint(train, test),
         bounds=(0, 1),
         record=make_record(k=k),
         details={"chance": float(shares.mean())} if kept.any() else {},
-        notes=filter_notes(kept),
     )
 
 # %% ../../nbs/tda/retrieval.ipynb #2c061272
@@ -144,14 +121,14 @@ def _retrieval(
         scored = wanted.any(axis=1) & kept[rows]
         if scored.any():
             samples[rows][scored] = measure(block[scored], wanted[scored])
-    return Score.of(
+    return row_score(
         name,
         samples,
+        kept,
         higher_is_better=True,
         rows=identity,
         bounds=(0, 1),
         record=make_record(**settings),
-        notes=filter_notes(kept),
     )
 
 
@@ -193,10 +170,9 @@ def hit_rate(
     k = check_int(k, "k", high=matrix.shape[1])
 
     def measure(block: Array, wanted: Mask) -> Floats:
-        above, tied = _cut(block, k)
-        miss = hypergeom.pmf(0, _count(tied), _count(tied & wanted), k - _count(above))
-        miss = np.where((tied & wanted).any(axis=1), miss, 1.0)
-        return np.where((above & wanted).any(axis=1), 1.0, 1 - miss)
+        found_above, places, tied, found_tied = top_k_counts(block, wanted, k)
+        miss = np.where(found_tied > 0, hypergeom.pmf(0, tied, found_tied, places), 1.0)
+        return np.where(found_above > 0, 1.0, 1 - miss)
 
     return _retrieval("hit_rate", measure, matrix, relevant, keep, batch_size, k=k)
 
@@ -214,8 +190,7 @@ def recall(
     k = check_int(k, "k", high=matrix.shape[1])
 
     def measure(block: Array, wanted: Mask) -> Floats:
-        share: Floats = _expected_hits(block, wanted, k) / _count(wanted)
-        return share
+        return np.asarray(expected_hits(block, wanted, k) / wanted.sum(axis=1))
 
     return _retrieval("recall", measure, matrix, relevant, keep, batch_size, k=k)
 
@@ -231,16 +206,11 @@ def top_k_cardinality(
     matrix = as_matrix(attributions)
     n_test, n_train = matrix.shape
     k, seed = check_int(k, "k", high=n_train), check_seed(seed)
-    priority = np.random.default_rng(seed).permutation(n_train)
-    named, owner = np.zeros(n_train, dtype=int), np.zeros(n_train, dtype=int)
-    for rows, block in blocks(matrix, batch_size):
-        for number, row in enumerate(block, rows.start):
-            top = top_rows(row, k, priority)
-            named[top] += 1
-            owner[top] = number
+    tops = top_rows(matrix, k, seed, batch_size)
+    named = np.bincount(tops.ravel(), minlength=n_train)
     slots = n_test * k
     value, ceiling = np.count_nonzero(named) / slots, min(1.0, n_train / slots)
-    alone = np.bincount(owner[named == 1], minlength=n_test)
+    alone = np.sum(named[tops] == 1, axis=1)
     effects = np.r_[alone - alone.mean(), 1.0] / slots
     return Score.of_set(
         "top_k_cardinality",

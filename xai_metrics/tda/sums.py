@@ -8,20 +8,14 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['ranked_sums']
 
-# %% ../../nbs/tda/sums.ipynb #8e965bff
+# %% ../../nbs/tda/sums.ipynb #8ddc6be8
 from collections.abc import Iterator
 
 import numpy as np
 
-from xai_metrics.tda.matrix import (
-    BLOCK_VALUES,
-    Array,
-    Floats,
-    Mask,
-    blocks,
-    check_finite,
-    working_type,
-)
+from ..core.checks import check_finite
+from ..core.ranks import Array, Floats, Mask
+from .matrix import BLOCK_VALUES, blocks, working_type
 
 # %% ../../nbs/tda/sums.ipynb #380fc40d
 def _careful_ranks(row: Array, sums: Array, noise: float, subsets: Mask, share: float) -> Floats:
@@ -58,8 +52,8 @@ def ranked_sums(
     for rows, block in blocks(matrix, batch_size, check=False, values=values):
         with np.errstate(all="ignore"):
             squares = np.vecdot(block, block)
-            if not np.isfinite(squares).all():
-                check_finite(block, rows.start)
+            if not np.isfinite(squares).all() and not np.isfinite(block).all():
+                check_finite(matrix, "attributions")
             sums = (weights @ block.T).T
             noise = np.where(squares > limits.tiny**0.5, 64 * limits.eps * squares**0.5, np.inf)
             clear = np.diff(np.sort(sums, axis=1)).min(axis=1) > noise

@@ -17,16 +17,26 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import check_choice, check_int, check_number, to_numpy
+from ..core.frames import in_form_of, take
+from ..core.ranks import Array, Mask
 from ..core.scores import Score
 from ..core.state import isolated_rng
-from ..retrain import Outcome
+from ..retrain import Job, Outcome
 from ..retrain.jobs import is_estimator, unwrapped
+from ..retrain.outputs import ClassColumns, hits
 from .correlation import model_randomization
 from .datamodeling import lds, margin
 from .detection import mislabeling_detection, mixed_datasets, shortcut_detection
-from .lab import Check, Experiment, Explanation, Lab, Pair, Scorer, join, take
-from .matrix import Array, Mask
-from .refitting import Output, logit_columns, measured, subset_jobs
+from xai_metrics.tda.experiments import (
+    EffectCheck,
+    Experiment,
+    ExplainerRun,
+    ModelCache,
+    Pair,
+    Scorer,
+    join,
+)
+from .refitting import Output, full_job, job_outputs, subset_jobs
 from .retrieval import class_detection, subclass_detection, top_k_cardinality
 
 # %% ../../nbs/tda/tasks.ipynb #7bb0ddf9
@@ -35,36 +45,40 @@ class Task:
 
     name: ClassVar[str]
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         raise NotImplementedError
 
 
-def _classes(lab: Lab) -> Array:
-    classes = np.unique(lab.train[1])
+def _classes(cache: ModelCache) -> Array:
+    classes = np.unique(cache.train[1])
     if len(classes) < 2 or (classes.dtype.kind == "f" and (classes != classes.round()).any()):
         raise ValueError(f"train must have two or more classes for this task, got {classes[:5]}")
     return classes
 
 
-def _label(lab: Lab, label: Any) -> Any:
-    classes = _classes(lab).tolist()
+def _label(cache: ModelCache, label: Any) -> Any:
+    classes = _classes(cache).tolist()
     if label is not None and label not in classes:
         raise ValueError(f"label must be one of train's classes {classes[:20]}, got {label!r}")
     return classes[0 if label is None else classes.index(label)]
 
 
-def _choose(among: Mask, fraction: float, rng: np.random.Generator) -> Mask:
-    fraction = check_number(fraction, "fraction", low=0, high=1, open_low=True)
+def _choose(among: Mask, fraction: float, rng: np.random.Generator, name: str = "fraction") -> Mask:
+    fraction = check_number(fraction, name, low=0, high=1, open_low=True)
     count, chosen = round(fraction * int(among.sum())), np.zeros(len(among), dtype=bool)
     if not 0 < count < len(among):
-        raise ValueError(f"fraction must choose some rows but not all, got {count} with {fraction}")
+        raise ValueError(f"{name} must choose some rows but not all, got {count} with {fraction}")
     chosen[rng.choice(np.flatnonzero(among), count, replace=False)] = True
     return chosen
 
 
-def _accuracy(lab: Lab, train: Pair, test: Pair) -> Check:
+def _where(x: Any, mask: Mask) -> Any:
+    return take(x, np.flatnonzero(mask))
+
+
+def _accuracy(cache: ModelCache, train: Pair, test: Pair) -> EffectCheck:
     largest = float(np.unique(test[1], return_counts=True)[1].max() / len(test[1]))
-    return Check.of("test accuracy", lab.output(train, test) == test[1], largest)
+    return EffectCheck.of("test accuracy", hits(cache.output(train, test), test[1]), largest)
 
 # %% ../../nbs/tda/tasks.ipynb #45a0a44b
 @dataclass(frozen=True, kw_only=True)
@@ -81,17 +95,15 @@ class Datamodeling(Task):
     output: Output = "margin"
     correlation: str = "spearman"
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         check_choice(self.correlation, "correlation", ("spearman", "kendall"))
-        options = {
-            key: getattr(self, key) for key in ("n_subsets", "fraction", "repeats", "output")
-        }
-        masks, jobs = subset_jobs(lab.learner, lab.train, lab.test, **options, seed=lab.seed)
+        job = full_job(cache.learner, cache.train, cache.test, self.output, cache.seed)
+        masks, jobs = subset_jobs(job, self.n_subsets, self.fraction, self.repeats)
 
-        def judge(outcomes: list[Outcome]) -> tuple[Check, Scorer]:
-            outputs = measured(jobs, outcomes, self.output).reshape(self.repeats, len(masks), -1)
+        def judge(outcomes: list[Outcome]) -> tuple[EffectCheck, Scorer]:
+            outputs = job_outputs(outcomes, self.output).reshape(self.repeats, len(masks), -1)
 
-            def score(view: Explanation) -> list[Score]:
+            def score(view: ExplainerRun) -> list[Score]:
                 both = lds(view.matrix(), masks, outputs, correlation=self.correlation)
                 if self.repeats == 1:
                     return [both]
@@ -101,9 +113,9 @@ class Datamodeling(Task):
 
             varies = np.ptp(outputs.mean(axis=0), axis=0) > 0
             share = float(varies.mean())
-            return Check("outputs that vary", share, 0.0, len(varies), share > 0), score
+            return EffectCheck("outputs that vary", share, 0.0, len(varies), share > 0), score
 
-        return Experiment(lab.train, lab.test, judge, jobs)
+        return Experiment(cache.train, cache.test, judge, jobs)
 
 # %% ../../nbs/tda/tasks.ipynb #a3f090e2
 @dataclass(frozen=True, kw_only=True)
@@ -113,17 +125,16 @@ class SameClass(Task):
     name: ClassVar[str] = "same_class"
     k: int = 1
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        _classes(lab)
-        k = check_int(self.k, "k", high=len(lab.train[1]))
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        _classes(cache)
+        train, test = cache.train, cache.test
+        k = check_int(self.k, "k", high=len(train[1]))
 
-        def score(view: Explanation) -> list[Score]:
-            found = class_detection(view.matrix(), lab.train[1], lab.test[1], k=k)
-            return [found, top_k_cardinality(view.matrix(), k=k, seed=lab.seed)]
+        def score(view: ExplainerRun) -> list[Score]:
+            found = class_detection(view.matrix(), train[1], test[1], k=k)
+            return [found, top_k_cardinality(view.matrix(), k=k, seed=cache.seed)]
 
-        return Experiment(
-            lab.train, lab.test, lambda _: (_accuracy(lab, lab.train, lab.test), score)
-        )
+        return Experiment(train, test, lambda _: (_accuracy(cache, train, test), score))
 
 # %% ../../nbs/tda/tasks.ipynb #2a8b5ca5
 @dataclass(frozen=True, kw_only=True)
@@ -133,57 +144,57 @@ class FlippedLabels(Task):
     name: ClassVar[str] = "flipped_labels"
     fraction: float = 0.1
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        (x, y), classes = lab.train, _classes(lab)
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        (x, y), classes = cache.train, _classes(cache)
         flipped = _choose(np.ones(len(y), dtype=bool), self.fraction, rng)
         shift = flipped * rng.integers(1, len(classes), len(y))
         train = x, classes[(np.searchsorted(classes, y) + shift) % len(classes)]
-        wrong = take(x, flipped), train[1][flipped]
+        wrong = _where(x, flipped), train[1][flipped]
 
         def margins(data: Pair) -> Array:
-            logits = lab.output(data, wrong, "logits").reshape(len(wrong[1]), -1)
-            return margin(logits, logit_columns(lab.learner, data, wrong[1], logits.shape[1]))
+            logits = cache.output(data, wrong, "logits").reshape(len(wrong[1]), -1)
+            columns = ClassColumns(Job(cache.learner, data, wrong))
+            return margin(logits, columns.of_test(logits.shape[1]))
 
-        def score(view: Explanation) -> list[Score]:
+        def score(view: ExplainerRun) -> list[Score]:
             values = view.self_influence()
             curve, roc = (mislabeling_detection(values, flipped, area=a) for a in ("curve", "roc"))
             return [curve, replace(roc, curve=None, notes=())]
 
-        def judge(_: list[Outcome]) -> tuple[Check, Scorer]:
-            gained = margins(train) > margins(lab.train)
-            return Check.of("wrong labels that gained margin", gained, 0.5), score
+        def judge(_: list[Outcome]) -> tuple[EffectCheck, Scorer]:
+            gained = margins(train) > margins(cache.train)
+            return EffectCheck.of("wrong labels that gained margin", gained, 0.5), score
 
-        return Experiment(train, lab.test, judge)
+        return Experiment(train, cache.test, judge)
 
-# %% ../../nbs/tda/tasks.ipynb #86580b4f
-def _lured(
-    lab: Lab, train: Pair, test: Pair, marked: Mask, metric: Callable[..., Score]
+# %% ../../nbs/tda/tasks.ipynb #fe257df9
+def _planted_label_experiment(
+    cache: ModelCache, train: Pair, test: Pair, marked: Mask, metric: Callable[..., Score]
 ) -> Experiment:
     """Explain the test rows that the model gives the marked rows' label, as that label."""
 
-    def judge(_: list[Outcome]) -> tuple[Check, Scorer]:
-        lured, anyway = (lab.output(data, test) == test[1] for data in (train, lab.train))
-        check = Check.of("test rows given the planted label", lured, anyway)
-        return check, lambda view: [metric(view.matrix(), marked, keep=lured)]
+    def judge(_: list[Outcome]) -> tuple[EffectCheck, Scorer]:
+        fooled, anyway = (hits(cache.output(data, test), test[1]) for data in (train, cache.train))
+        check = EffectCheck.of("test rows given the planted label", fooled, anyway)
+        return check, lambda view: [metric(view.matrix(), marked, keep=fooled)]
 
     return Experiment(train, test, judge)
 
 
-def _default_patch(train: Any) -> Callable[[Array], Array]:
-    if isinstance(train, pd.DataFrame) or train.ndim < 2 or train.dtype.kind not in "biuf":
-        raise ValueError(
-            "patch must be given unless inputs are a numeric array, as .to_numpy() gives"
-        )
-
-    def patch(x: Array) -> Array:
-        if x.ndim == 2:
-            x = x.astype(np.result_type(x, np.float32))
-            x[:, 0] = float(train[:, 0].max()) + (np.ptp(train[:, 0].astype(float)) or 1)
-        else:
-            x[..., : max(1, 3 * x.shape[-2] // 8), : max(1, 3 * x.shape[-1] // 8)] = train.max()
+def _default_patch(train: Any, rows: Any) -> Any:
+    known, x = to_numpy(train), np.array(to_numpy(rows))
+    if known.ndim < 2 or known.dtype.kind not in "biuf":
+        raise ValueError("patch must be given unless inputs are a table or images of numbers")
+    if x.ndim > 2:
+        height, width = (max(1, 3 * side // 8) for side in x.shape[-2:])
+        x[..., :height, :width] = np.nanmax(known)
         return x
-
-    return patch
+    column = known[np.isfinite(known[:, 0]), 0].astype(float)
+    if not len(column):
+        raise ValueError("patch must be given, since the first column of train has no value")
+    x = x.astype(np.result_type(x, np.float32))
+    x[:, 0] = column.max() + (np.ptp(column) or 1)
+    return in_form_of(rows, x)
 
 # %% ../../nbs/tda/tasks.ipynb #e2012dea
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +202,7 @@ class Shortcut(Task):
     """Patch `fraction` of the training rows of class `label`, by default the first class.
 
     `patch` takes a copy of some rows and returns them patched. The default is a bright square in
-    the corner of channels-first images, or a value beyond the range of an array's first column.
+    the corner of channels-first images, or a value beyond the range of a table's first column.
     """
 
     name: ClassVar[str] = "shortcut"
@@ -199,22 +210,23 @@ class Shortcut(Task):
     fraction: float = 0.5
     patch: Callable[[Any], Any] | None = None
 
-    def _patched(self, lab: Lab, x: Any) -> Any:
-        with isolated_rng(lab.seed):
-            patched = (self.patch or _default_patch(lab.train[0]))(x)
+    def _patched(self, cache: ModelCache, x: Any) -> Any:
+        with isolated_rng(cache.seed):
+            patched = self.patch(x) if self.patch else _default_patch(cache.train[0], x)
         if getattr(patched, "shape", None) != x.shape:
             raise ValueError(f"patch must return rows of shape {x.shape}, got {np.shape(patched)}")
-        return patched if isinstance(x, pd.DataFrame) else to_numpy(patched)
+        return to_numpy(patched) if isinstance(x, np.ndarray) else join(take(x, slice(0)), patched)
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        (x, y), label = lab.train, _label(lab, self.label)
-        marked, others = _choose(y == label, self.fraction, rng), lab.test[1] != label
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        (x, y), label = cache.train, _label(cache, self.label)
+        marked, others = _choose(y == label, self.fraction, rng), cache.test[1] != label
         if not others.any():
             raise ValueError(f"test must have rows of another class than the label {label!r}")
-        both = join(take(x, ~marked), self._patched(lab, take(x, marked)))
+        both = join(_where(x, ~marked), self._patched(cache, _where(x, marked)))
         train = take(both, np.argsort(np.argsort(marked, kind="stable"))), y
-        test = self._patched(lab, take(lab.test[0], others)), np.full(others.sum(), label, y.dtype)
-        return _lured(lab, train, test, marked, shortcut_detection)
+        patched = self._patched(cache, _where(cache.test[0], others))
+        test = patched, np.full(others.sum(), label, y.dtype)
+        return _planted_label_experiment(cache, train, test, marked, shortcut_detection)
 
 # %% ../../nbs/tda/tasks.ipynb #30027a1a
 @dataclass(frozen=True, eq=False)
@@ -227,21 +239,20 @@ class ForeignRows(Task):
     label: Any = None
     test_fraction: float = 0.3
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        (x, y), label = lab.train, _label(lab, self.label)
-        foreign = self.x if isinstance(x, pd.DataFrame) else to_numpy(self.x)
-        if isinstance(x, pd.DataFrame) and set(getattr(foreign, "columns", ())) != set(x.columns):
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        (x, y), label = cache.train, _label(cache, self.label)
+        foreign = to_numpy(self.x) if isinstance(x, np.ndarray) else self.x
+        if hasattr(x, "columns") and set(getattr(foreign, "columns", ())) != set(x.columns):
             raise ValueError(f"x must be a frame with train's columns {list(x.columns)}")
-        if foreign.shape[1:] != x.shape[1:]:
-            raise ValueError(f"x must have rows of shape {x.shape[1:]}, got {foreign.shape[1:]}")
-        check_number(
-            self.test_fraction, "test_fraction", low=0, high=1, open_low=True, open_high=True
-        )
-        held = _choose(np.ones(len(foreign), dtype=bool), self.test_fraction, rng)
-        foreign, labels = join(take(x, slice(0)), foreign), np.full(len(foreign), label, y.dtype)
-        train = join(x, take(foreign, ~held)), np.concatenate([y, labels[~held]])
+        if (shape := np.shape(foreign))[1:] != x.shape[1:]:
+            raise ValueError(f"x must have rows of shape {x.shape[1:]}, got {shape[1:]}")
+        labels = np.full(shape[0], label, y.dtype)
+        held = _choose(np.ones(len(labels), dtype=bool), self.test_fraction, rng, "test_fraction")
+        foreign = join(take(x, slice(0)), foreign)
+        train = join(x, _where(foreign, ~held)), np.concatenate([y, labels[~held]])
         marked = np.arange(len(train[1])) >= len(y)
-        return _lured(lab, train, (take(foreign, held), labels[held]), marked, mixed_datasets)
+        test = _where(foreign, held), labels[held]
+        return _planted_label_experiment(cache, train, test, marked, mixed_datasets)
 
 # %% ../../nbs/tda/tasks.ipynb #1a2f5811
 @dataclass(frozen=True, kw_only=True)
@@ -255,9 +266,9 @@ class MergedClasses(Task):
     groups: int | Mapping[Any, Any] = 2
     k: int = 1
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        _classes(lab)
-        classes = np.unique(np.concatenate([lab.train[1], lab.test[1]]))
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        _classes(cache)
+        classes = np.unique(np.concatenate([cache.train[1], cache.test[1]]))
         if isinstance(self.groups, Mapping):
             if missing := [c for c in classes.tolist() if c not in self.groups]:
                 raise ValueError(f"groups must have every class, but lacks {missing}")
@@ -269,13 +280,14 @@ class MergedClasses(Task):
                 f"groups must number at least 2 and fewer than the {len(classes)} classes, "
                 f"got {group.max() + 1}"
             )
-        k = check_int(self.k, "k", high=len(lab.train[1]))
-        train, test = ((x, group[np.searchsorted(classes, y)]) for x, y in (lab.train, lab.test))
+        k = check_int(self.k, "k", high=len(cache.train[1]))
+        pairs = cache.train, cache.test
+        train, test = ((x, group[np.searchsorted(classes, y)]) for x, y in pairs)
 
-        def score(view: Explanation) -> list[Score]:
-            return [subclass_detection(view.matrix(), lab.train[1], lab.test[1], k=k)]
+        def score(view: ExplainerRun) -> list[Score]:
+            return [subclass_detection(view.matrix(), cache.train[1], cache.test[1], k=k)]
 
-        return Experiment(train, test, lambda _: (_accuracy(lab, train, test), score))
+        return Experiment(train, test, lambda _: (_accuracy(cache, train, test), score))
 
 # %% ../../nbs/tda/tasks.ipynb #ee1e44e9
 @dataclass(frozen=True, kw_only=True)
@@ -285,19 +297,20 @@ class RandomWeights(Task):
     name: ClassVar[str] = "random_weights"
     correlation: str = "spearman"
 
-    def _plant(self, lab: Lab, rng: np.random.Generator) -> Experiment:
-        _classes(lab)
+    def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
+        _classes(cache)
         check_choice(self.correlation, "correlation", ("spearman", "kendall", "pearson"))
-        if is_estimator(unwrapped(lab.learner)):
+        if is_estimator(unwrapped(cache.learner)):
             raise TypeError("RandomWeights needs a learner of torch models, got an estimator")
 
-        def score(view: Explanation) -> list[Score]:
+        def score(view: ExplainerRun) -> list[Score]:
             pair = view.matrix(), view.matrix(random=True)
             return [model_randomization(*pair, correlation=self.correlation)]
 
-        def judge(_: list[Outcome]) -> tuple[Check, Scorer]:
-            models = None, lab.models_for(None, lab.train, random=True)
-            right = [lab.output(lab.train, lab.test, model=m) == lab.test[1] for m in models]
-            return Check.of("test accuracy", *right), score
+        def judge(_: list[Outcome]) -> tuple[EffectCheck, Scorer]:
+            data = cache.train, cache.test
+            models = None, cache.models_for(None, cache.train, random=True)
+            right = [hits(cache.output(*data, model=model), cache.test[1]) for model in models]
+            return EffectCheck.of("test accuracy", *right), score
 
-        return Experiment(lab.train, lab.test, judge)
+        return Experiment(cache.train, cache.test, judge)

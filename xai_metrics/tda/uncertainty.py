@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.ranks import Floats
 from ..core.scores import Resampler
-from .matrix import Floats
 
 # %% ../../nbs/tda/uncertainty.ipynb #8f25a859
 @dataclass(frozen=True, eq=False, repr=False)
