@@ -104,7 +104,7 @@ def test_data_travels_once_to_each_dask_worker(dask, monkeypatch):
         return run_there(function, *args, **options)
 
     def counting_submit(call, **options):
-        sent.append(len(call.task.units) + sum(map(len, call.task.pickles.values())))
+        sent.append(len(call.message.groups) + sum(map(len, call.message.pickles.values())))
         return submit(call, **options)
 
     monkeypatch.setattr(client, "run", counting_run)

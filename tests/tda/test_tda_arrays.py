@@ -99,7 +99,7 @@ def test_nan_is_refused_wherever_it_stands(metric):
         metric(np.full((T, N), np.nan))
     spoiled = A.copy()
     spoiled[-1, 7] = np.nan
-    with pytest.raises(ValueError, match=f"test row {T - 1}, training row 7"):
+    with pytest.raises(ValueError, match=rf"at position \[{T - 1}, 7\]"):
         metric(spoiled, batch_size=5)
 
 

@@ -22,9 +22,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
 from ..core.checks import check_flag, to_numpy
 from ..core.progress import progress_bar
+from ..core.result import make_record
 from ..core.rows import count_rows, is_pair
 from ..core.tensors import resolve_device
 from .executors import best_device, check_executor, execute
@@ -128,7 +128,7 @@ def _devices(jobs: list[Job], executor: Executor | None) -> list[str]:
 @functools.cache
 def _versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch")}
-    return {"xai_metrics": __version__, **libraries}
+    return {"xai_metrics": make_record()["versions"]["xai_metrics"], **libraries}
 
 
 def _error(work: _Work, failed: dict[int, Failure]) -> RetrainError:
