@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.naive_bayes import GaussianNB
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -300,3 +301,17 @@ def test_what_has_no_meaning_for_categories_or_missing_values_is_refused(form):
         tda.GradientDot()(nn.Linear(3, 2), mixed, mixed)
     with pytest.raises(ValueError, match="patch must be given"):
         tda.benchmark(TREES, mixed, mixed, {"s": tda.Similarity()}, tasks=[tda.Shortcut()])
+
+
+def test_a_benchmark_of_sparse_rows_finds_trainings_on_their_arrays_and_serves_any_estimator(
+    tmp_path,
+):
+    x, y = np.random.default_rng(0).normal(size=(30, 3)), np.arange(30) % 2
+    dense, thin = (x, y), (sparse.csr_array(x), y)
+    methods, options = {"s": tda.Similarity()}, {"tasks": [tda.Datamodeling(n_subsets=3)]}
+    tda.benchmark(LogisticRegression(), dense, dense, methods, store=tmp_path, **options)
+    plan = tda.plan_benchmark(LogisticRegression(), thin, thin, methods, store=tmp_path, **options)
+    assert plan.stored == plan.trainings > 0
+    a, b = (tda.benchmark(GaussianNB(), d, d, methods, **options) for d in (dense, thin))
+    name = options["tasks"][0].name
+    pd.testing.assert_frame_equal(a[name].to_frame(), b[name].to_frame())

@@ -137,7 +137,7 @@ def _per_class(logits: Array, classes: int = 2) -> Array:
 
 def _prefers_decision_function(model: Any) -> bool:
     last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
-    if is_instance(last, "sklearn.linear_model", "LogisticRegression", "LogisticRegressionCV"):
+    if type(last).__name__.startswith("LogisticRegression"):  # a subclass may score otherwise
         return True
     return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
 

@@ -13,6 +13,7 @@ import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.checks import check_seed, warn
+from ..core.checks import check_seed, to_numpy, warn
 from ..core.collection import Collection, Table
 from ..core.comparison import compare
+from ..core.frames import is_sparse
 from ..core.progress import progress_bar
 from ..core.ranks import Array
 from ..core.result import make_record
-from ..core.rows import check_columns
+from ..core.rows import check_columns, is_pair
 from ..core.scores import Scores
+from ..core.state import is_instance
 from ..core.storage import load
 from ..retrain import Job, Plan, Recipe, plan, run
 from ..retrain.keys import digest
@@ -60,7 +63,7 @@ def _check_names(explainers: Explainers, tasks: Sequence[Task]) -> None:
         raise ValueError(f"tasks must be one or more of different kinds, got {tasks!r}")
 
 
-def _prepare(
+def _build(
     learner: Any, train: Any, test: Any, explainers: Explainers, tasks: Sequence[Task], seed: int
 ) -> tuple[ModelCache, list[Experiment], list[Job]]:
     """Build every task's experiment, which checks its options, and list the trainings."""
@@ -81,6 +84,24 @@ def _prepare(
         models += [job for experiment in experiments for job in cache.jobs(experiment.train)]
         jobs = [*dict.fromkeys(models), *jobs]
     return cache, experiments, jobs
+
+# %% ../../nbs/tda/benchmarking.ipynb #9acc634a
+def _prepare(
+    learner: Any, train: Any, test: Any, *rest: Any, store: Store, executor: Executor | None
+) -> tuple[ModelCache, list[Experiment], list[Job]]:
+    x: Any = train[0] if is_pair(train) and is_pair(test) else None
+    dense_only = is_sparse(x) and hasattr(learner, "__sklearn_tags__")
+    dense_only = dense_only and not learner.__sklearn_tags__().input_tags.sparse
+    converted = is_sparse(x) or is_instance(x, "polars", "DataFrame")
+    if dense_only or (converted and store and os.path.exists(store) and np.prod(x.shape) < 2**28):
+        arrays = (to_numpy(x), train[1]), (to_numpy(test[0]), test[1])
+        if dense_only:
+            return _build(learner, *arrays, *rest)
+        with suppress(TypeError, ValueError):  # what cannot be built was never stored
+            built = _build(learner, *arrays, *rest)
+            if plan(built[2], store=store, executor=executor).stored:
+                return built
+    return _build(learner, train, test, *rest)
 
 # %% ../../nbs/tda/benchmarking.ipynb #7f77feee
 def _score_file(store: Store, view: ExplainerRun, task: Task) -> Path | None:
@@ -133,7 +154,9 @@ def benchmark(
     progress: bool = True,
 ) -> Collection:
     """A `Comparison` of the explainers under each task's name, and a table under "checks"."""
-    cache, experiments, jobs = _prepare(learner, train, test, explainers, tasks, seed)
+    cache, experiments, jobs = _prepare(
+        learner, train, test, explainers, tasks, seed, store=store, executor=executor
+    )
     outcomes = run(jobs, store=store, executor=executor, progress=progress) if jobs else []
     cache.outcomes = {id(job): outcome for job, outcome in zip(jobs, outcomes, strict=True)}
     judged = [e.judge([cache.outcomes[id(job)] for job in e.jobs]) for e in experiments]
@@ -178,5 +201,7 @@ def plan_benchmark(
     seed: int = 0,
 ) -> Plan:
     """How many trainings `benchmark` would need, and how many are stored. Trains nothing."""
-    jobs = _prepare(learner, train, test, explainers, tasks, seed)[2]
+    jobs = _prepare(learner, train, test, explainers, tasks, seed, store=store, executor=executor)[
+        2
+    ]
     return plan(jobs, store=store, executor=executor) if jobs else Plan(0, 0, 0)
