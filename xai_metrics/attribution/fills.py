@@ -181,6 +181,8 @@ def zero_fill_warnings(part: InputArray) -> list[str]:
     values = part.values
     if values.dtype == object:
         values = np.where(pd.isna(values), math.nan, values).astype(float)
+    if ((values[:64] <= 0).any(axis=0) & (values[:64] >= 0).any(axis=0)).all():
+        return []  # the first rows already show it
     low, high = (end.reduce(values).astype(float) for end in (np.fmin, np.fmax))
     far = (np.maximum(low, -high) > 10 * (high - low) / len(values)) & (high > low)
     if not far.any():

@@ -23,7 +23,7 @@ from .maps import check_word_counts, fit_map, on_tokens
 from .ranking import CONTROL_STREAM, keyed_uniform
 from .requests import Explainer, Request
 from .scenes import Scene, Setup
-from .text import TokenBatch, pad_rows, read_words, texts_of
+from .text import TokenBatch, pad_rows, split_words, texts_of
 from .units import present_units
 from ..core.state import derive_seed, isolated_rng
 
@@ -32,7 +32,7 @@ def _fitted(values: Any, scene: Scene, key: Hashable, name: str) -> tuple[NDArra
     """One input's attributions as an array, and whether they are per unit and not per position."""
     batch, units, groups = scene.batch, scene.units[key], scene.setup.grouped.get(key)
     if isinstance(values, list) and (texts := texts_of(batch)):
-        counts = [len(read_words(text, "inputs")[1]) for text in texts]
+        counts = [len(split_words(text)) for text in texts]
         check_word_counts(values, counts, batch.start, name)
         return pad_rows(values, 0, np.float64)[:, : units.count], True
     if isinstance(values, list) and isinstance(batch, TokenBatch):

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from .batches import Batch
-from .text import IDS, WordBatch, is_text, read_words
+from .text import IDS, WordBatch, is_text, split_words
 from .tokenizers import Encoder
 from ..core.frames import as_pandas
 from ..core.state import is_instance, is_tensor
@@ -110,7 +110,7 @@ class Reader:
             batches = self._loaded(inputs)
         elif is_text(inputs):
             texts = list(as_pandas(inputs))
-            counts = [len(read_words(text, f"inputs[{i}]")[1]) for i, text in enumerate(texts)]
+            counts = [len(split_words(text, f"inputs[{i}]")) for i, text in enumerate(texts)]
             total, batches = len(texts), self._texts(texts, 0)
         else:
             whole = self.read(inputs, 0)

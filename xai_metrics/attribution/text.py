@@ -6,12 +6,14 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['IDS', 'is_text', 'read_words', 'word_at', 'pad_rows', 'without_words', 'WordBatch', 'TokenBatch', 'texts_of']
+__all__ = ['IDS', 'is_text', 'split_words', 'read_words', 'word_at', 'pad_rows', 'without_words', 'WordBatch', 'TokenBatch',
+           'texts_of']
 
 # %% ../../nbs/attribution/text.ipynb #c8fe21dc
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -45,13 +47,21 @@ def is_text(inputs: Any) -> bool:
     return False
 
 
-def read_words(text: Any, name: str) -> tuple[str, NDArray[np.int64]]:
+def split_words(text: Any, name: str = "inputs") -> list[str]:
+    """A text's words."""
+    if isinstance(text, str):
+        return text.split()
+    if isinstance(text, list | tuple | np.ndarray) and all(isinstance(w, str) for w in text):
+        return list(text)
+    raise TypeError(f"{name} must be a string or a list of words, got {text!r}")
+
+
+def read_words(text: Any) -> tuple[str, NDArray[np.int64]]:
     """A text as one string, and the offset at which each of its words ends."""
     if isinstance(text, str):
         return text, np.array([word.end() for word in re.finditer(r"\S+", text)], np.int64)
-    if isinstance(text, list | tuple | np.ndarray) and all(isinstance(w, str) for w in text):
-        return " ".join(text), np.cumsum([len(word) + 1 for word in text], dtype=np.int64) - 1
-    raise TypeError(f"{name} must be a string or a list of words, got {text!r}")
+    words = split_words(text)
+    return " ".join(words), np.cumsum([len(word) + 1 for word in words], dtype=np.int64) - 1
 
 # %% ../../nbs/attribution/text.ipynb #6772ef2d
 def word_at(ends: NDArray[np.int64], offsets: Any) -> NDArray[np.int64]:
@@ -66,18 +76,17 @@ def pad_rows(rows: Sequence[Any], filler: Any, dtype: Any) -> NDArray[Any]:
         line[: len(row)] = row
     return table
 
-# %% ../../nbs/attribution/text.ipynb #6bd9e00d
-def without_words(text: Any, removed: NDArray[np.bool_]) -> str:
-    """A text with some of its words deleted."""
-    if not isinstance(text, str):
-        return " ".join(word for word, gone in zip(text, removed, strict=False) if not gone)
-    gap, *pieces = re.split(r"(\S+)", text)
+# %% ../../nbs/attribution/text.ipynb #8ec99dfd
+def without_words(text: Any, words: list[str], keep: Sequence[bool]) -> str:
+    """A text with only some of its words."""
+    if not isinstance(text, str) or text == " ".join(words):
+        return " ".join(compress(words, keep))
+    gap, *gaps = re.split(r"\S+", text)
     kept = []
-    for word, after, gone in zip(pieces[::2], pieces[1::2], removed, strict=False):
-        if not gone:
+    for word, after, stays in zip(words, gaps, keep, strict=False):
+        if stays:
             kept += [gap, word]
-            gap = after
-        elif gap == " ":
+        if stays or gap == " ":
             gap = after
         elif after != " ":
             gap += after
@@ -89,12 +98,14 @@ class WordBatch(Batch):
     """Texts for a model that reads strings, such as a scikit-learn pipeline."""
 
     texts: Sequence[Any] = ()  # as they were given
+    split: Sequence[list[str]] = ()  # into words
 
     @classmethod
     def of_texts(cls, texts: Sequence[Any], start: int) -> WordBatch:
         """Number the words of each text, with -1 past its end."""
-        words = [np.arange(len(read_words(text, "inputs")[1])) for text in texts]
-        return cls({0: InputArray(pad_rows(words, -1, np.int64), None)}, "single", start, {}, texts)
+        split = [split_words(text) for text in texts]
+        numbers = pad_rows([np.arange(len(words)) for words in split], -1, np.int64)
+        return cls({0: InputArray(numbers, None)}, "single", start, {}, texts, split)
 
     @property
     def words(self) -> NDArray[np.int64]:
@@ -105,8 +116,9 @@ class WordBatch(Batch):
         return self
 
     def pack(self, removed: Arrays | None = None, fills: Arrays | None = None) -> list[str]:
-        masks = removed[0] if removed else np.zeros(self.words.shape, bool)
-        return list(map(without_words, self.texts, masks))
+        if not removed:
+            return [text if isinstance(text, str) else " ".join(text) for text in self.texts]
+        return list(map(without_words, self.texts, self.split, (~removed[0]).tolist()))
 
     def identity(self) -> Iterator[tuple[Hashable, Any]]:
         yield 0, pd.util.hash_array(np.array(self.pack(), dtype=object)).data

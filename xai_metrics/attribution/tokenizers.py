@@ -144,7 +144,7 @@ class Encoder:
         """Tokenize texts, each after its query if there are any."""
         if not getattr(self.tokenizer, "is_fast", False):
             raise TypeError("tokenizer must be a fast Hugging Face tokenizer, which gives offsets")
-        strings, ends = zip(*(read_words(text, "inputs") for text in texts), strict=True)
+        strings, ends = zip(*(read_words(text) for text in texts), strict=True)
         segments = [list(strings)] if queries is None else [list(queries), list(strings)]
         encoded = whole = self.tokenizer(*segments, return_offsets_mapping=True, verbose=False)
         if self.limit and max(map(len, whole[IDS])) > self.limit:

@@ -81,8 +81,8 @@ def in_form_of(
         kinds = (original.head(0).to_pandas() if is_polars else original).dtypes
         if is_polars:  # polars itself restores categories, below
             kinds = kinds.map(lambda kind: np.dtype(object) if kind.kind == "O" else kind)
-        if (kinds == values.dtype).all():
-            values = pd.DataFrame(values, columns=kinds.index)
+        if all(kind == values.dtype for kind in kinds):
+            values = pd.DataFrame(values, columns=kinds.index, copy=False)
         else:
             columns = [in_dtype(values[:, i], kind) for i, kind in enumerate(kinds)]
             values = pd.concat(columns, axis=1).set_axis(kinds.index, axis=1)

@@ -43,8 +43,11 @@ def sums_to_one(scores: NDArray[Any]) -> bool:
 # %% ../../nbs/core/outputs.ipynb #64db8307
 def to_probabilities(scores: NDArray[np.float64], kind: str, separate: bool) -> NDArray[np.float64]:
     """Logits or probabilities as probabilities, column for column."""
-    if kind == "logits":
-        return np.asarray(special.expit(scores) if separate else special.softmax(scores, axis=1))
+    if kind == "logits" and separate:
+        return np.asarray(special.expit(scores))
+    if kind == "logits":  # SciPy's softmax costs more in overhead than a small batch does
+        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
     if not (in_unit_range(scores) and (separate or sums_to_one(scores))):
         raise ValueError(
             "model must return probabilities from 0 to 1 that sum to 1 over classes, got values "

@@ -21,7 +21,9 @@ import numpy as np
 def is_instance(value: object, module: str, *classes: str) -> bool:
     """`isinstance` for the classes of a library that may never have been imported."""
     library = sys.modules.get(module)
-    return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+    return library is not None and isinstance(
+        value, tuple(getattr(library, c, ()) for c in classes)
+    )
 
 
 def is_tensor(value: object) -> bool:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..attribution.maps import check_word_counts, ragged
-from ..attribution.text import is_text
+from ..attribution.text import is_text, split_words
 from ..core.checks import as_array, check_int, check_shape
 from ..core.plots import plain
 
@@ -56,7 +56,7 @@ def plot_words(
     max_words = check_int(max_words, "max_words")
     if not is_text(texts):
         raise TypeError("texts must be a list of strings or of lists of words, and not empty")
-    split = [text.split() if isinstance(text, str) else list(text) for text in texts]
+    split = [split_words(text, "texts") for text in texts]
     methods = {name: ragged(rows, "attributions") for name, rows in attributions.items()}
     for name, rows in methods.items():
         if len(rows) != len(split):

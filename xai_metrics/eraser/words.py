@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..attribution.alignment import read_queries
-from ..attribution.text import IDS, TokenBatch, is_text, read_words
+from ..attribution.text import IDS, TokenBatch, is_text, split_words
 from ..attribution.tokenizers import Encoder, tokenizer_warnings, with_tokenizer
 from ..core.checks import as_array, check_choice, check_flag, check_int, warn
 from ..core.predictors import Predictor, check_target, class_columns
@@ -96,7 +96,7 @@ def explain_words(
     texts, queries = list(texts), read_queries(queries)
     if queries is not None and len(queries) != len(texts):
         raise ValueError(f"queries must have {len(texts)} rows, got {len(queries)}")
-    counts = [len(read_words(text, f"texts[{i}]")[1]) for i, text in enumerate(texts)]
+    counts = [len(split_words(text, f"texts[{i}]")) for i, text in enumerate(texts)]
     encoder = Encoder(model, tokenizer)
     columns = None if target is None else class_columns(predictor, target)
     if columns is not None and columns.ndim and len(columns) != len(texts):

@@ -57,7 +57,7 @@ def read_lime(explanations: Sequence[Any], request: Request, name: str) -> Expla
             by_segment[list(weights)] = list(weights.values())
             rows.append(by_segment[explanation.segments])
         elif texts:
-            string, ends = read_words(texts[i], "inputs")
+            string, ends = read_words(texts[i])
             indexed = explanation.domain_mapper.indexed_string
             if indexed.raw_string() != string:
                 raise ValueError(f"{name} explains another text than {string[:50]!r}")
@@ -74,7 +74,7 @@ def read_lime(explanations: Sequence[Any], request: Request, name: str) -> Expla
 def _instances(explainer: Any, request: Request, name: str) -> tuple[Sequence[Any], Any]:
     """The rows as LIME takes them, and a function that gives its samples the inputs' form."""
     if texts := texts_of(request.batch):
-        return [read_words(text, "inputs")[0] for text in texts], list
+        return [read_words(text)[0] for text in texts], list
     part = request.batch.parts[0] if request.batch.layout == "single" else None
     if part is not None and is_instance(explainer, "lime.lime_image", "LimeImageExplainer"):
         axis = 3 if has_channels_last(part.shape[1:]) else 1

@@ -53,7 +53,7 @@ def _is_encoded(data: Any, own: NDArray[Any]) -> bool:
 
 
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
-    string, ends = read_words(text, "inputs")
+    string, ends = read_words(text)
     if "".join("".join(pieces).split()) != "".join(string.split()):
         raise ValueError(f"{name} explains another text than {string[:50]!r}")
     letters = np.flatnonzero([not letter.isspace() for letter in string])
@@ -102,7 +102,7 @@ def from_shap(explainer: Any, name: str) -> Explainer:
     def explain(request: Request) -> Explained:
         model, x = request.model, as_pandas(request.batch.pack())
         if texts := texts_of(request.batch):
-            x = [read_words(text, "inputs")[0] for text in texts]
+            x = [read_words(text)[0] for text in texts]
         elif is_instance(explainer, "shap", "DeepExplainer", "GradientExplainer"):
             x = to_torch(x, request.predictor.weight)
         else:
