@@ -25,7 +25,7 @@ from .checks import check_choice, check_level, check_seed
 from .plots import interval_plot, panels, plain
 from .result import Result, make_record
 from .scores import N_DRAWS, Score, Scores, direction, middle
-from .stats import holm, mean_interval, paired_p_value
+from .stats import holm, mean_interval, mean_variance, paired_p_value, satterthwaite
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -224,6 +224,12 @@ def _check_pairable(results: dict[str, Scores]) -> None:
                 raise ValueError(f"results disagree on the direction of {name}: {method!r}")
 
 # %% ../../nbs/core/comparison.ipynb #be8180dc
+def _repeats(a: Score, b: Score) -> list[NDArray[np.float64]]:
+    """How scores of retrained models vary between repeats; paired, if both have as many."""
+    means = [score.details["repeat_means"] for score in (a, b) if "repeat_means" in score.details]
+    return [means[0] - means[1]] if len(means) == 2 and len(means[0]) == len(means[1]) else means
+
+
 def _difference(
     a: Score, b: Score, draws: NDArray[np.float64] | None, level: float
 ) -> dict[str, Any]:
@@ -237,6 +243,10 @@ def _difference(
         both = both[~np.isnan(both)]
         difference, n = float(both.mean()) if len(both) else math.nan, len(both)
         ends, p_value = mean_interval(both, level), paired_p_value(both)
+        if repeats := _repeats(a, b):
+            variances = [mean_variance(source) for source in (both, *repeats)]
+            low, high, p_value = satterthwaite(difference, variances, level)
+            ends = low, high
         unlike = not np.array_equal(np.isnan(a.samples), np.isnan(b.samples))
     if draws is not None and np.isfinite(draws).sum() > 1 and not math.isnan(difference):
         by_rows, p_by_rows = ends, p_value

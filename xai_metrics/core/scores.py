@@ -23,7 +23,7 @@ from .checks import as_array, check_level, check_seed
 from .markup import show
 from .plots import get_axes, interval_plot, plain
 from .result import Result, make_record
-from .stats import mean_interval, wilson
+from .stats import mean_interval, mean_variance, satterthwaite, wilson
 from .storage import Stored
 
 if TYPE_CHECKING:
@@ -115,6 +115,9 @@ class Score(Result, kind="core.Score"):
             ends = middle(self.resampler.draws(N_DRAWS, seed), level)
         elif self.samples is None:
             return math.nan, math.nan
+        elif "repeat_means" in self.details:  # of retrained models: the mean of each repeat
+            sources = map(mean_variance, (self.samples, self.details["repeat_means"]))
+            ends = satterthwaite(self.value, list(sources), level)[:2]
         else:
             defined = self.samples[~np.isnan(self.samples)]
             if self.bounds == (0, 1) and np.isin(defined, (0, 1)).all():

@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['mean_interval', 'wilson', 'paired_p_value', 'holm']
+__all__ = ['mean_interval', 'wilson', 'paired_p_value', 'mean_variance', 'satterthwaite', 'holm']
 
 # %% ../../nbs/core/stats.ipynb #bdd41343
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -50,6 +51,26 @@ def paired_p_value(differences: NDArray[np.float64]) -> float:
         return min(1.0, 2 * float(special.bdtr(fewer, len(moved), 0.5)))
     t = differences.mean() / (differences.std(ddof=1) / math.sqrt(n))
     return 2 * float(special.stdtr(n - 1, -abs(t)))
+
+# %% ../../nbs/core/stats.ipynb #915afa28
+def mean_variance(samples: ArrayLike) -> tuple[float, int]:
+    """The variance of the mean of the samples, and its degrees of freedom."""
+    freedom = np.size(samples) - 1
+    return float(np.var(np.asarray(samples, dtype=float)) / max(freedom, 1)), freedom
+
+
+def satterthwaite(
+    value: float, variances: Sequence[tuple[float, int]], level: float
+) -> tuple[float, float, float]:
+    """Low, high and p of an estimate with these variances and their degrees of freedom."""
+    if any(freedom < 1 for _, freedom in variances):
+        return math.nan, math.nan, math.nan
+    total = sum(variance for variance, _ in variances)
+    if total < 1e-24:
+        return value, value, float(abs(value) < 1e-12)
+    pooled = total**2 / sum(variance**2 / freedom for variance, freedom in variances)
+    half = float(special.stdtrit(pooled, (1 + level) / 2)) * total**0.5
+    return value - half, value + half, 2 * float(special.stdtr(pooled, -abs(value) / total**0.5))
 
 # %% ../../nbs/core/stats.ipynb #e1adf89c
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
