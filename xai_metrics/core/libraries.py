@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'categorical_columns']
+__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'categorical_columns',
+           'declared_categories']
 
 # %% ../../nbs/core/libraries.ipynb #b54497e7
 import inspect
@@ -134,22 +135,32 @@ def fitted_columns(model: Any) -> list[str] | None:
     return None
 
 # %% ../../nbs/core/libraries.ipynb #e643d778
+def _is_encoder(step: Any) -> bool:
+    encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
+    return is_instance(step, "sklearn.preprocessing", *encoders)
+
+
+def _encodes(step: Any) -> bool:
+    return any(_is_encoder(inner) for _, inner in getattr(step, "steps", [("", step)]))
+
+
+def _places(chosen: Any, width: int, names: Any) -> list[int]:
+    """The positions of columns that were chosen by name, number, mask or slice."""
+    places = pd.Series(range(width), names)
+    named = not isinstance(chosen, slice) and np.asarray(chosen).dtype.kind in "OU"
+    return list(np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist())
+
+
 def categorical_columns(model: Any) -> list[int]:
     """The positions, among a model's fitted columns, of those that it reads as categories."""
     while is_instance(model, "sklearn.pipeline", "Pipeline"):
         model = model[0]
-    encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
-    if is_instance(model, "sklearn.preprocessing", *encoders):
+    if _is_encoder(model):
         return list(range(model.n_features_in_))
     if is_instance(model, "sklearn.compose", "ColumnTransformer"):
-        found: list[int] = []
-        for _, step, chosen in model.transformers_:
-            steps = [inner for _, inner in getattr(step, "steps", [("", step)])]
-            if any(is_instance(inner, "sklearn.preprocessing", *encoders) for inner in steps):
-                places = pd.Series(range(model.n_features_in_), fitted_columns(model))
-                named = not isinstance(chosen, slice) and np.asarray(chosen).dtype.kind in "OU"
-                found += np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist()
-        return found
+        chosen = [columns for _, step, columns in model.transformers_ if _encodes(step)]
+        names = fitted_columns(model)
+        return [i for columns in chosen for i in _places(columns, model.n_features_in_, names)]
     if is_instance(model, "catboost", "CatBoost"):
         return list(model.get_cat_feature_indices())
     if is_instance(booster := getattr(model, "booster_", model), "lightgbm", "Booster"):
@@ -159,3 +170,25 @@ def categorical_columns(model: Any) -> list[int]:
         return [i for i, kind in enumerate(model.feature_types or ()) if kind == "c"]
     flags = getattr(model, "is_categorical_", None)
     return [] if flags is None else list(np.flatnonzero(flags))
+
+# %% ../../nbs/core/libraries.ipynb #812c4419
+def declared_categories(learner: Any, table: pd.DataFrame) -> list[int]:
+    """The positions of the columns of `table` that an unfitted estimator is to read as codes."""
+    while is_instance(learner, "sklearn.pipeline", "Pipeline"):
+        learner = learner[0]
+    if _is_encoder(learner):
+        return list(range(table.shape[1]))
+    options = learner.get_params(deep=False) if hasattr(learner, "get_params") else {}
+    names = "categorical_features", "categorical_feature", "cat_features"
+    chosen = [list(options[name]) for name in names if np.ndim(options.get(name))]
+    if np.ndim(kinds := options.get("feature_types")):
+        chosen.append(np.asarray(kinds) == "c")
+    if is_instance(learner, "sklearn.compose", "ColumnTransformer"):
+        chosen = [columns for _, step, columns in learner.transformers if _encodes(step)]
+        chosen = [columns(table) if callable(columns) else columns for columns in chosen]
+    found = {i for columns in chosen for i in _places(columns, table.shape[1], table.columns)}
+    if _encodes(options.get("remainder")):
+        taken = [c(table) if callable(c) else c for _, _, c in learner.transformers]
+        used = {i for columns in taken for i in _places(columns, table.shape[1], table.columns)}
+        found |= set(range(table.shape[1])) - used
+    return sorted(found)
