@@ -23,6 +23,7 @@ from .adapters.captum import ClassScores
 from .explainers import explain
 from .requests import Explained, Request
 from ..core.checks import as_array, check_choice, check_flag, check_int, check_number
+from ..core.frames import has_channels_last
 from ..core.models import Model
 from ..core.state import is_tensor
 
@@ -79,11 +80,17 @@ _ENSEMBLES = {"": "none", "SG-": "smoothgrad", "SG-SQ-": "smoothgrad_squared", "
 # %% ../../nbs/attribution/estimators.ipynb #80d7bc2a
 def sobel(
     model: Any,  # not used
-    x: ArrayLike,  # (images, channels, height, width), or (images, height, width) if grey
+    x: ArrayLike,  # images with their channels first or last, or (images, height, width) if grey
     target: ArrayLike | None = None,  # not used
 ) -> NDArray[np.float64]:
     """The Sobel filter as an explainer."""
     images = as_array(x, "x (the Sobel control needs images)", ndim=(3, 4), dtype=np.float64)
+    if has_channels_last(images.shape[1:]):
+        return np.moveaxis(_edges(np.moveaxis(images, 3, 1)), 1, 3)
+    return _edges(images)
+
+
+def _edges(images: NDArray[np.float64]) -> NDArray[np.float64]:
     edges = ndimage.correlate1d(images.reshape(len(images), -1, *images.shape[-2:]), [-1, 0, 1], 2)
     for axis in (3, 1):
         edges = ndimage.correlate1d(edges, [1, 2, 1], axis)

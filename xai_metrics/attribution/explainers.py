@@ -131,7 +131,8 @@ def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None)
         return Values(ragged(value, name))
     if is_sparse(value):
         return Values(value.tocsr())
-    if isinstance(value, list) and value and getattr(value[0], "ndim", 0) == len(part.shape):
+    is_list = isinstance(value, list) and value and getattr(value[0], "ndim", 0) == len(part.shape)
+    if is_list and (len(value) != total or len(value[0]) == total):
         value = np.stack([to_numpy(each) for each in value], axis=-1)  # an array per class
     value = pd.Series(value) if isinstance(value, Mapping) else value
     array = as_array(value, name)
