@@ -40,7 +40,7 @@ def masking():
     from xai_metrics import retrain, roar
     from xai_metrics.data import load_images
     from xai_metrics.roar.masks import Rankings, Removal
-    from xai_metrics.roar.splits import Split
+    from xai_metrics.roar.splits import Split, mean_fill
 
     data = load_images("fashion-mnist", n_train=1024, n_test=1)
     split = Split(data.train.arrays(), "train")
@@ -49,7 +49,7 @@ def masking():
         rankings = Rankings(split, {}, "value", 0)
         rankings.locate(Path(folder), [0.5], None)
         rankings.compute(lambda: None, None, False)
-        view = Removal(rankings.files["random"], 392, fill=split.mean())
+        view = Removal(rankings.files["random"], 392, fill=mean_fill(split))
         x, y = split.data
         ready = replace(plain, train=(view(x, np.arange(len(x))), y))
         seconds = {plain: [], replace(plain, train_view=view): [], ready: []}

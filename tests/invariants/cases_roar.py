@@ -53,12 +53,12 @@ CASES = [
         "roar.roar",
         roar.roar,
         with_stored_maps,
-        finite=("train", "test", "attributions"),
+        finite=("attributions",),  # missing values in the rows are the learner's business
         aligned=("train", "test", "attributions"),
         bad_options=(
             *SHARED,
             *(("repeats", 0), ("unit", "pixels"), ("keep", "yes"), ("leak_fractions", [0.7])),
-            *(("fill", "zero"), ("fill", [1, 2]), ("fill", np.nan), ("learner", "svm")),
+            *(("fill", "noise"), ("fill", [1, 2]), ("fill", np.inf), ("learner", "svm")),
         ),
         same=({"batch_size": 1}, {"batch_size": 7}),
     ),

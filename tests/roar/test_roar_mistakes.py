@@ -56,7 +56,7 @@ def test_one_output_is_two_classes(last):
     assert maps["captum"].shape == images.shape
     assert seen[0].tolist() == (model[:2](torch.tensor(images))[:, 0] > 0).tolist()
     with pytest.raises(TypeError, match="pass Captum's class"):
-        roar.road(model, (IMAGES, [0, 1] * 3), {"m": Saliency(model)})
+        roar.roar(LogisticRegression(), (X, Y), (X, Y), {"m": Saliency(model)}, fractions=[0.5])
 
 
 @pytest.mark.parametrize("names", [("Train", "Test"), ("training", "testing")])

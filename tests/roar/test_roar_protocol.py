@@ -43,6 +43,11 @@ def by_hand(x, maps, count, fill, keep):
         ((4, 5), "pixel", None),
         ((3, 2, 4), "value", (0, 2, 3)),
         ((3, 2, 4), "pixel", (0, 2, 3)),
+        ((2, 2, 3, 2), "value", (0, 2, 3, 4)),
+        ((2, 2, 3, 2), "pixel", (0, 2, 3, 4)),
+        ((5, 6, 3), "value", (0, 1, 2)),
+        ((5, 6, 4), "pixel", (0, 1, 2)),
+        ((2, 5, 5, 3), "pixel", (0, 1, 2, 3)),
     ],
 )
 def test_against_the_protocol_written_out(shape, unit, axes, keep):
@@ -50,8 +55,8 @@ def test_against_the_protocol_written_out(shape, unit, axes, keep):
     options = {"fractions": (0, 0.3, 0.9, 1), "repeats": 1, "without_retraining": True}
     curves = roar.roar(RIDGE, train, test, methods, unit=unit, keep=keep, **options)
     maps, fill = methods["m"], train[0].mean(axes, keepdims=True)
-    if unit == "pixel" and len(shape) == 3:
-        maps = [part.sum(axis=1, keepdims=True) for part in maps]
+    if unit == "pixel" and len(shape) > 2:
+        maps = [part.sum(axis=-1 if 1 in axes else 1, keepdims=True) for part in maps]
     clean = RidgeClassifier(alpha=1e-8).fit(train[0].reshape(120, -1), train[1])
     for t in options["fractions"]:
         count = int(t * maps[0][0].size)
@@ -273,14 +278,17 @@ TRAIN, TEST, METHODS = problem()
     [
         ({"attributions": {"random": METHODS["m"]}}, "control's name"),
         ({"attributions": {"m": METHODS["m"][0]}}, "pair"),
-        ({"attributions": {"m": (TRAIN[0][:, :5], TEST[0])}}, "must have shape"),
+        ({"attributions": {"m": (TRAIN[0][:, :5], TEST[0])}}, "must have rows of the shape"),
         ({"attributions": {"edges": sobel}}, "needs images"),
         ({"attributions": paper_explainers(["IG"]), "learner": RIDGE}, "torch model"),
         ({"unit": "pixel"}, "needs images"),
         ({"test": (TEST[0][:, :5], TEST[1])}, "like train's"),
         ({"test": (TEST[0], TEST[1].astype(str))}, "test's labels"),
         ({"train": (pd.DataFrame(TRAIN[0]).assign(city="Oslo"), TRAIN[1])}, "train"),
-        ({"train": (np.zeros((120, 8, 8, 3)), TRAIN[1])}, "channels first"),
+        ({"train": (np.zeros((120, 8, 3, 3)), TRAIN[1])}, "channels first"),
+        ({"train": (np.full((120, 6), np.inf), TRAIN[1])}, "train must be finite"),
+        ({"test": (np.full((120, 6), -np.inf), TEST[1])}, "test must be finite"),
+        ({"attributions": {"m": lambda inputs, target: inputs}}, r"\['m'\] is tied to one model"),
         ({"train": Jittered(*map(torch.tensor, TRAIN))}, "random transforms"),
         ({"learner": LinearRegression()}, "needs a classifier"),
     ],

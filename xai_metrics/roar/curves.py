@@ -6,22 +6,24 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['tabulate', 'row_variances', 'LeakWarning', 'Curves', 'thumbnails']
+__all__ = ['tabulate', 'row_areas', 'row_variances', 'LeakWarning', 'Curves', 'gather', 'thumbnails']
 
 # %% ../../nbs/roar/curves.ipynb #2c76bca3
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
 
+from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
+from ..core.frames import has_channels_last
 from ..core.plots import get_axes, plain
 from ..core.result import Result
-from ..core.stats import holm, mean_interval, wilson
+from ..core.scores import Score, Scores
+from ..core.stats import holm, mean_interval, mean_variance, satterthwaite, wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +36,7 @@ _PROTOCOLS = {  # whether higher accuracy is better, and what the fraction count
     "ROAD, most relevant first": (False, "removed"),
     "ROAD, least relevant first": (True, "removed"),
 }
-_CONTROL = "random"
+_NOT_COMPARED = ("test", "explainers", "repeats", "leak_fractions", "example")
 _EXPLAINED = 0.75  # the share of a method's accuracy above chance that its masks must reach alone
 
 
@@ -44,20 +46,6 @@ def _weights(fractions: Sequence[float]) -> NDArray[np.float64]:
         return np.ones(1)
     gaps = np.diff(fractions)
     return np.asarray((np.r_[gaps, 0] + np.r_[0, gaps]) / (2 * gaps.sum()))
-
-
-def _t_test(
-    value: float, variances: Sequence[tuple[float, int]], level: float
-) -> tuple[float, float, float]:
-    """Low, high and p of an estimate with these variances and their degrees of freedom."""
-    if any(freedom < 1 for _, freedom in variances):
-        return np.nan, np.nan, np.nan
-    total = sum(variance for variance, _ in variances)
-    if total < 1e-24:
-        return value, value, float(abs(value) < 1e-12)
-    t = stats.t(total**2 / sum(variance**2 / freedom for variance, freedom in variances))
-    half = t.ppf((1 + level) / 2) * total**0.5
-    return value - half, value + half, 2 * t.sf(abs(value) / total**0.5)
 
 # %% ../../nbs/roar/curves.ipynb #0ab8c1ef
 def tabulate(
@@ -73,13 +61,19 @@ def tabulate(
     return pd.DataFrame(rows, columns=["method", "fraction", "repeat", "accuracy"])
 
 
+def row_areas(
+    correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
+) -> NDArray[np.float64]:
+    """Methods by test rows: the area under each row's own curve, averaged over repeats."""
+    return np.array([_weights(fractions) @ hits.mean(axis=1) for hits in correct.values()])
+
+
 def row_variances(
     correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
 ) -> list[float]:
     """For each method, the variance of its area that comes from sampling the test rows."""
-    areas = {method: _weights(fractions) @ hits.mean(axis=1) for method, hits in correct.items()}
-    n = len(areas[_CONTROL])
-    return [float(np.var(area - areas[_CONTROL]) / max(n - 1, 1)) for area in areas.values()]
+    areas = row_areas(correct, fractions)
+    return [mean_variance(area - areas[list(correct).index(CONTROL)])[0] for area in areas]
 
 # %% ../../nbs/roar/curves.ipynb #f7fb3585
 class LeakWarning(UserWarning):
@@ -92,7 +86,8 @@ class Curves(Result, kind="roar.Curves"):
 
     `runs`, `not_retrained` and `masks_alone` have the columns method, fraction, repeat and
     accuracy; the last two are None if they were not computed. `chance` is the share of the
-    commonest among the `n_test` labels. `examples` holds one image per method and fraction.
+    commonest among the `n_test` labels. `examples` holds one image per method and fraction,
+    and `row_areas` the area under each method's curve for each test row.
     """
 
     protocol: str
@@ -103,6 +98,7 @@ class Curves(Result, kind="roar.Curves"):
     not_retrained: pd.DataFrame | None = None
     masks_alone: pd.DataFrame | None = None
     examples: NDArray[np.uint8] | None = None
+    row_areas: NDArray[np.float64] | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -137,22 +133,52 @@ class Curves(Result, kind="roar.Curves"):
         """Mean accuracy, with its spread and interval over repeats (ROAD: over test rows)."""
         return self._means(self.runs, check_level(level), self._retrained)
 
+    def _repeat_areas(self) -> pd.Series:
+        wide = self.runs.pivot(index=["method", "repeat"], columns="fraction", values="accuracy")
+        return wide @ _weights(list(wide.columns))
+
     def areas(self, level: float = 0.95) -> pd.DataFrame:
         """Each method's area against random, best first, with an interval and a Holm p-value."""
         level, rows = check_level(level), []
-        wide = self.runs.pivot(index=["method", "repeat"], columns="fraction", values="accuracy")
-        heights = wide @ _weights(list(wide.columns)) * (1 if self.higher_is_better else -1)
+        heights = self._repeat_areas() * (1 if self.higher_is_better else -1)
         for method, by_rows in zip(self._methods, self.row_variance, strict=True):
-            gaps = heights.loc[method] - heights.loc[_CONTROL]
+            gaps = heights.loc[method] - heights.loc[CONTROL]
             variances = [(by_rows, self.n_test - 1)]
             if self._retrained:
-                variances.append((gaps.var() / len(gaps), len(gaps) - 1))
-            if method != _CONTROL:
-                rows.append((method, gaps.mean(), *_t_test(gaps.mean(), variances, level)))
+                variances.append(mean_variance(gaps))
+            if method != CONTROL:
+                rows.append((method, gaps.mean(), *satterthwaite(gaps.mean(), variances, level)))
         frame = pd.DataFrame(rows, columns=["method", "area", "low", "high", "p_value"])
         if frame["p_value"].notna().all():
             frame["p_value"] = holm(frame["p_value"].to_numpy())
         return frame.sort_values("area", ascending=False, kind="stable", ignore_index=True)
+
+    def scores(self) -> dict[str, Scores]:
+        """For each method and the control, the "accuracy_area" under its curve, for `compare`."""
+        settings = self.record.get("settings", {})
+        asked = {name: settings[name] for name in settings if name not in _NOT_COMPARED}
+        record = self.record | {"settings": asked | {"protocol": self.protocol}}
+        notes = (*self.record.get("notes", ()), *self.leak_findings())
+        areas, scores = self._repeat_areas(), {}
+        for i, method in enumerate(self._methods):
+            repeats = areas.loc[method].to_numpy()
+            score = Score(
+                "accuracy_area",
+                float(repeats.mean()),
+                self.higher_is_better,
+                n=self.n_test,
+                n_undefined=0,
+                samples=None if self.row_areas is None else self.row_areas[i],
+                rows=settings.get("test", ""),
+                bounds=(0, 1),
+                details={"repeat_means": repeats} if self._retrained else {},
+                notes=notes,
+                record=record,
+            )
+            scores[method] = Scores.of([score], record=record)
+        return scores
+
+    _methods_scores = scores
 
     def leaks(self, level: float = 0.95) -> pd.DataFrame:
         """Accuracy from the masks alone beside the retrained accuracy, and what follows."""
@@ -199,7 +225,7 @@ class Curves(Result, kind="roar.Curves"):
             lines += self.leak_findings() or ["No method's masks alone explain its result."]
         elif self._retrained:
             lines.append("The masks were not checked for leaking the class.")
-        return lines
+        return [*lines, *self.record.get("notes", ())]
 
     def _wide(self, runs: pd.DataFrame) -> pd.DataFrame:
         cells = self._means(runs, 0.95, over_repeats=True)
@@ -273,6 +299,20 @@ class Curves(Result, kind="roar.Curves"):
             ax.set_title(f"{100 * fraction:g}%\n{_PROTOCOLS[self.protocol][1]}", fontsize=8)
         return figure
 
+# %% ../../nbs/roar/curves.ipynb #52bbd1a8
+def gather(
+    protocol: str,
+    correct: Mapping[str, NDArray[np.bool_]],  # per method: fractions by repeats by test rows
+    fractions: Sequence[float],
+    labels: NDArray[Any],  # of the test rows
+    **fields: Any,
+) -> Curves:
+    """The curves of a run."""
+    runs, variances = tabulate(correct, fractions), row_variances(correct, fractions)
+    chance = float(pd.Series(labels).value_counts().max() / len(labels))
+    areas = row_areas(correct, fractions)
+    return Curves(protocol, runs, len(labels), chance, variances, row_areas=areas, **fields)
+
 # %% ../../nbs/roar/curves.ipynb #dcf7b755
 def _colour(index: int) -> Any:
     """Black for the control, then twenty distinct colours."""
@@ -281,16 +321,25 @@ def _colour(index: int) -> Any:
     turn, place = divmod((index - 1) % 20, 10)
     return colormaps["tab20"](2 * place + turn) if index else "black"
 
-# %% ../../nbs/roar/curves.ipynb #0524a625
+# %% ../../nbs/roar/curves.ipynb #4c6ee007
+def _picture(row: NDArray[Any]) -> NDArray[np.float64]:
+    """At most 112 pixels a side, with any colour last. A volume shows its middle slice."""
+    image = row.astype(float)
+    if row.ndim > 2:
+        image = image if has_channels_last(row.shape) else np.moveaxis(image, 0, -1)
+        image = image[len(image) // 2] if row.ndim == 4 else image
+        image = image if image.shape[-1] == 3 else image.mean(axis=-1)
+    step = -(-max(image.shape[:2]) // 112)
+    return image[::step, ::step]
+
+
 def thumbnails(
-    original: NDArray[Any],  # one image; its range sets black and white
-    altered: Sequence[Sequence[NDArray[Any]]],  # that image by method and fraction
+    x: NDArray[Any],  # a batch of one image; its range sets black and white
+    row: int,
+    views: Iterable[Sequence[Callable[..., NDArray[Any]]]],  # by method and fraction
 ) -> NDArray[np.uint8]:
-    """Pictures of at most 112 pixels a side, with colour last."""
-    step = -(-max(original.shape[-2:]) // 112)
-    small = np.array([[image[..., ::step, ::step] for image in row] for row in altered], float)
-    if original.ndim == 3:
-        small = np.moveaxis(small, 2, -1) if len(original) == 3 else small.mean(axis=2)
-    low, high = float(original.min()), float(original.max())
-    scaled = np.clip((small - low) / (high - low or 1), 0, 1)
+    """Pictures of one test row through each view. A missing value is black."""
+    small = np.array([[_picture(view(x, np.array([row]))[0]) for view in line] for line in views])
+    low, high = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
+    scaled = np.clip(np.nan_to_num((small - low) / (high - low or 1)), 0, 1)
     return np.asarray(np.rint(255 * scaled), np.uint8)

@@ -11,6 +11,7 @@ __all__ = ['road']
 # %% ../../nbs/roar/debiased.ipynb #fa9bf32c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +21,33 @@ from numpy.typing import NDArray
 from ..attribution.estimators import check_explainable
 from xai_metrics.core.checks import (
     check_choice,
+    check_finite,
     check_flag,
     check_fractions,
     check_int,
     check_number,
     check_seed,
-    to_numpy,
 )
-from ..core.legacy import Classifier, unwrap
+from ..core.frames import has_channels_last
+from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.result import make_record
-from ..core.state import evaluating, isolated_rng
+from ..core.state import isolated_rng
 from ..core.versions import raised
+from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
-from ..retrain.outputs import as_rows
-from .curves import Curves, row_variances, tabulate, thumbnails
+from ..retrain.outputs import hits
+from . import masks
+from .curves import Curves, gather, thumbnails
 from .imputation import fill_holes
-from xai_metrics.roar.masks import (
-    RankFile,
-    Rankings,
-    check_counts,
-    check_methods,
-    count_of,
-    ranks_folder,
-)
-from .splits import Split, check_example, hits, remembered
+from .splits import Split, check_model
 
-# %% ../../nbs/roar/debiased.ipynb #f2f344b6
+# %% ../../nbs/roar/debiased.ipynb #4dda9b9f
 @dataclass(frozen=True)
 class _Imputed:
     """A view of the images with `count` pixels of each imputed."""
 
-    ranks: RankFile
+    ranks: masks.RankFile
     count: int
     order: str
     noise: float
@@ -62,7 +58,9 @@ class _Imputed:
             removed = self.ranks.top(rows, self.count)
         else:
             removed = ~self.ranks.top(rows, self.ranks.units - self.count)
-        return fill_holes(x, removed.reshape(len(x), *x.shape[-2:]), self.noise, self.seed, rows)
+        if x.ndim == 4:
+            removed = removed.squeeze(-1 if has_channels_last(x.shape[1:]) else 1)
+        return fill_holes(x, removed, self.noise, self.seed, rows)
 
     def cache_key(self) -> tuple[Any, ...]:
         if not self.count:
@@ -70,58 +68,42 @@ class _Imputed:
         fields = self.ranks.key, self.count, self.order, self.noise, self.seed
         return *fields, *raised("roar.impute_linear")
 
-
-@dataclass(frozen=True)
-class _Scorer:
-    """Finds which imputed images the model gets right, and keeps the answer in the store."""
-
-    model: Any
-    model_key: str | None
-    test: Split
-    batch_size: int | None
-
-    def __call__(self, view: _Imputed) -> NDArray[np.bool_]:
-        key = digest(self.model_key, self.test.key, view, *raised("core.Model"))
-        return remembered(view.ranks.folder, key, lambda: self._hits(view))
-
-    def _hits(self, view: _Imputed) -> NDArray[np.bool_]:
-        classifier, predicted = Classifier(self.model), []
-        with evaluating(self.model), isolated_rng(view.seed):
-            for rows in self.test.batches(self.batch_size):
-                x = view(self.test.read(rows), rows)
-                flatten = hasattr(self.model, "n_features_in_")
-                predicted.append(classifier.labels(as_rows(x) if flatten else x))
-        return hits(np.concatenate(predicted), self.test.labels)
+# %% ../../nbs/roar/debiased.ipynb #c0fa1c4f
+def _hits(predictor: Predictor, test: Split, view: _Imputed, size: int | None) -> NDArray[np.bool_]:
+    """Which imputed images the model gets right."""
+    with isolated_rng(view.seed):
+        predicted = [predictor.labels(view(test.read(rows), rows)) for rows in test.batches(size)]
+    return hits(np.concatenate(predicted), test.labels)
 
 
-def _check_labels(model: Any, test: Split) -> None:
+def _check_images(test: Split, methods: Mapping[str, Any], model: Any) -> None:
+    if len(test.shape) == 4:
+        raise ValueError("road imputes flat images, but test holds volumes: use roar")
+    if not isinstance(test.data, ImageSet):
+        for rows in test.batches():
+            check_finite(test.read(rows), f"test, from row {rows[0]} on,")
+    for name, how in methods.items():
+        check_explainable(model, f"attributions[{name!r}]", how)
+        if isinstance(how, tuple) and len(how) == 2 != test.n:
+            raise TypeError(f"attributions[{name!r}] must be the maps for test alone; got a pair")
+
+
+def _check_labels(predictor: Predictor, test: Split) -> None:
     """Refuse labels that the model can never predict."""
-    classifier = Classifier(model)
-    classes = classifier.classes
-    if classes is None and not hasattr(model, "predict"):
-        with isolated_rng():
-            scores = to_numpy(unwrap(classifier.raw(test.read(np.arange(1))))[0])
-        classes = np.arange(max(2, scores.size)) if scores.ndim == 2 else None
+    classes = predictor.classes
+    if classes is None and predictor.kind != "labels":
+        classes = np.arange(max(2, predictor.width))
     if classes is not None and (odd := set(test.labels.tolist()) - set(classes.tolist())):
         raise ValueError(
             f"test's labels must be among the model's classes, {classes[0]} to {classes[-1]}; "
             f"got {sorted(odd)[:10]}"
         )
 
-
-def _pictures(
-    test: Split, example: int | None, views: Mapping[str, list[_Imputed]]
-) -> NDArray[np.uint8] | None:
-    if example is None:
-        return None
-    x = test.read(row := np.array([example]))
-    return thumbnails(x[0], [[view(x, row)[0] for view in line] for line in views.values()])
-
-# %% ../../nbs/roar/debiased.ipynb #4adfa579
+# %% ../../nbs/roar/debiased.ipynb #d4dd57a0
 def road(
-    model: Any,  # a trained classifier
+    model: Any,  # a trained classifier, or an `xm.Model` of one
     test: Any,  # (images, labels) or a torch dataset
-    attributions: Mapping[str, Any],  # by method: maps with or without channels, or an explainer
+    attributions: Mapping[str, Any],  # by method: an explainer, or attributions for test
     *,
     fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),  # each below 1
     order: str = "most",  # which pixels go first: the "most" or the "least" relevant
@@ -134,28 +116,37 @@ def road(
 ) -> Curves:
     """Accuracy after imputing each method's pixels, beside a random control."""
     fractions, seed = sorted(set(check_fractions(fractions))), check_seed(seed)
-    order, progress = (
-        check_choice(order, "order", ("most", "least")),
-        check_flag(progress, "progress"),
-    )
-    noise = check_number(noise, "noise", low=0, high=np.inf, open_high=True)
+    check_choice(order, "order", ("most", "least"))
+    check_flag(progress, "progress")
+    noise = check_number(noise, "noise", low=0)
     batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
-    split, methods = Split(test, "test"), check_methods(attributions)
-    pixels, example = int(np.prod(split.unit_shape("pixel"))), check_example(example, split)
-    counts = [count_of(fraction, pixels) for fraction in fractions]
+    split, methods, predictor = (
+        Split(test, "test"),
+        masks.check_methods(attributions),
+        Predictor(model),
+    )
+    pixels = int(np.prod(split.unit_shape("pixel")))
+    if example is not None:
+        example = check_int(example, "example", low=0, high=split.n - 1)
+    counts = [masks.count_of(fraction, pixels) for fraction in fractions]
     if counts[-1] == pixels:
         raise ValueError(f"fractions must leave a pixel to impute from; got {fractions[-1]}")
-    for name, how in methods.items():
-        check_explainable(model, name, how)
-        if isinstance(how, tuple) and len(how) == 2 != split.n:
-            raise TypeError(f"attributions[{name!r}] must be the maps for test alone; got a pair")
-    check_counts(fractions, pixels)
-    _check_labels(model, split)
-    rankings = Rankings(split, methods, "pixel", seed)
-    score = _Scorer(model, digest(model) if store else None, split, batch_size)
-    with ranks_folder(store) as folder:
-        rankings.locate(folder, fractions, score.model_key)
-        rankings.compute(lambda: model, batch_size, progress)
+    _check_images(split, methods, model)
+    masks.check_counts(fractions, pixels)
+    model_key = digest(model) if store else None
+    about_model = check_model(predictor, split, batch_size)
+    _check_labels(predictor, split)
+    rankings = masks.Rankings(split, methods, "pixel", seed, predictor)
+    with masks.ranks_folder(store) as folder:
+        rankings.locate(folder, fractions, model_key)
+        rankings.compute(lambda: predictor, batch_size, progress)
+
+        def score(view: _Imputed) -> NDArray[np.bool_]:
+            key = digest(model_key, split.key, view, *raised("core.Model"))
+            return masks.cached_array(
+                folder, key, partial(_hits, predictor, split, view, batch_size)
+            )
+
         views = {
             method: [_Imputed(ranks, count, order, noise, seed) for count in counts]
             for method, ranks in rankings.files.items()
@@ -164,14 +155,10 @@ def road(
             method: np.array([[score(view)] for view in views[method]])
             for method in progress_bar(list(views), description="Imputing", enabled=progress)
         }
-        pictures = _pictures(split, example, views)
+        pictures = None
+        if example is not None:
+            pictures = thumbnails(split.read(np.array([example])), example, views.values())
     settings = {"fractions": fractions, "order": order, "noise": noise, "seed": seed}
-    return Curves(
-        f"ROAD, {order} relevant first",
-        tabulate(correct, fractions),
-        split.n,
-        split.chance,
-        row_variances(correct, fractions),
-        examples=pictures,
-        record=make_record(**settings, test=split.key, explainers=rankings.described()),
-    )
+    record = make_record(**settings, test=split.key, explainers=rankings.described()) | about_model
+    protocol = f"ROAD, {order} relevant first"
+    return gather(protocol, correct, fractions, split.labels, examples=pictures, record=record)

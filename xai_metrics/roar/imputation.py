@@ -20,6 +20,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csgraph
 
 from ..core.checks import as_array, as_mask, check_number, check_seed
+from ..core.frames import has_channels_last
 
 # %% ../../nbs/roar/imputation.ipynb #17476acc
 _Floats = NDArray[np.float64]
@@ -149,6 +150,8 @@ def fill_holes(
     images: NDArray[Any], removed: NDArray[np.bool_], noise: float, seed: int, rows: NDArray[Any]
 ) -> NDArray[np.floating[Any]]:
     """`impute_linear` of checked arrays. An image's noise follows from the seed and its row."""
+    last = has_channels_last(images.shape[1:])
+    images = np.moveaxis(images, 3, 1) if last else images
     filled = np.array(images, dtype=np.result_type(images, np.float32), order="C")
     planes = filled.reshape(len(filled), -1, *removed.shape[1:])
     for image, mask, row in zip(planes, removed, rows.tolist(), strict=True):
@@ -159,11 +162,11 @@ def fill_holes(
                     values.shape
                 )
             image.reshape(len(image), -1)[:, holes] = values
-    return filled
+    return np.ascontiguousarray(np.moveaxis(filled, 1, 3)) if last else filled
 
 # %% ../../nbs/roar/imputation.ipynb #26b040fd
 def impute_linear(
-    images: ArrayLike,  # (images, channels, height, width), or (images, height, width) if grey
+    images: ArrayLike,  # with their channels first or last, or (images, height, width) if grey
     removed: ArrayLike,  # (images, height, width); true where a pixel is removed
     *,
     noise: float = 0.01,  # standard deviation, in the images' own units
@@ -171,7 +174,8 @@ def impute_linear(
 ) -> NDArray[np.floating[Any]]:
     """A copy of the images with each removed pixel filled from its neighbours."""
     pixels = as_array(images, "images", ndim=(3, 4))
-    mask = as_mask(removed, "removed", shape=(len(pixels), *pixels.shape[-2:]))
+    sides = pixels.shape[1:3] if has_channels_last(pixels.shape[1:]) else pixels.shape[-2:]
+    mask = as_mask(removed, "removed", shape=(len(pixels), *sides))
     noise, seed = check_number(noise, "noise", low=0, high=np.inf, open_high=True), check_seed(seed)
     if (blank := np.flatnonzero(mask.all(axis=(1, 2)))).size:
         raise ValueError(

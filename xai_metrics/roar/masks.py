@@ -6,35 +6,51 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['CONTROL', 'count_of', 'check_counts', 'RankFile', 'Removal', 'check_methods', 'ranks_folder', 'Rankings']
+__all__ = ['count_of', 'check_counts', 'RankFile', 'ranks_folder', 'cached_array', 'Removal', 'StoredMaps', 'check_methods',
+           'adapted', 'Rankings']
 
 # %% ../../nbs/roar/masks.ipynb #8d89beac
+import io
 import math
 import os
-import warnings
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import FileIO
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from ..attribution.batches import fill_where
+from ..attribution.batches import Batch, InputArray, fill_where
 from ..attribution.estimators import Estimator, sobel
-from ..attribution.explainers import explain
-from ..attribution.ranking import keyed_uniform, rank_rows, removal_count
+from ..attribution.explainers import as_explainer, attributions_of, explain, read_values
+from ..attribution.maps import fit_map
+from xai_metrics.attribution.ranking import (
+    CONTROL,
+    CONTROL_STREAM,
+    keyed_uniform,
+    rank_rows,
+    removal_count,
+)
+from ..attribution.requests import Explainer, Request
+from ..core.checks import as_array, check_index, to_numpy, warn
+from ..core.files import write_atomic
+from ..core.frames import is_sparse
+from ..core.predictors import Predictor
 from ..core.progress import progress_bar
-from ..core.state import derive_seed
+from ..core.state import derive_seed, is_instance, isolated_rng
 from ..core.versions import raised
+from ..retrain.jobs import unwrapped
 from ..retrain.keys import digest
-from .splits import Split, StoredMaps, unit_scores
+from .splits import Split
 
 # %% ../../nbs/roar/masks.ipynb #6fe0a4fd
 def count_of(fraction: float, n: int) -> int:
@@ -45,10 +61,10 @@ def count_of(fraction: float, n: int) -> int:
 def check_counts(fractions: Sequence[float], n: int) -> None:
     """Warn of fractions that round down to nothing."""
     if idle := [t for t in fractions if t and not count_of(t, n)]:
-        warnings.warn(f"fractions {idle} take none of the {n} units of a row", stacklevel=3)
+        warn(f"fractions {idle} take none of the {n} units of a row")
 
 
-def _read_at(file: FileIO, buffer: memoryview, place: int) -> int:
+def _read_at(file: io.FileIO, buffer: memoryview, place: int) -> int:
     if hasattr(os, "preadv"):  # one system call a row in place of two
         return os.preadv(file.fileno(), [buffer], place)
     file.seek(place)
@@ -123,7 +139,7 @@ class RankFile:
         if rows.max() >= self.rows_written():
             return False
         if len(bad := rows[~self._good(rows)]):
-            warnings.warn(f"{self.path} is damaged at row {bad[0]}; redoing it", stacklevel=2)
+            warn(f"{self.path} is damaged at row {bad[0]}; redoing it")
         return not len(bad)
 
     def write(self, rows: NDArray[np.int64], ranks: NDArray[np.integer[Any]]) -> None:
@@ -149,61 +165,7 @@ class RankFile:
         level = self.cuts.index(count) + 1 if self.cuts else count
         return np.asarray(self._records(rows)["levels"] < level)
 
-# %% ../../nbs/roar/masks.ipynb #af42981b
-@dataclass(frozen=True, eq=False)
-class Removal:
-    """A view of the data that fills the top `count` units of each row, or all the others."""
-
-    ranks: RankFile
-    count: int
-    keep: bool = False  # keep the top units and fill the rest
-    fill: NDArray[np.float64] | None = None  # None shows only the mask: 1 where filled
-    fill_key: str = ""  # identifies `fill`, which may be unknown when a run is only planned
-
-    def removed(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Marks what is filled."""
-        return self.ranks.top(rows, self.count) ^ self.keep
-
-    def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
-        x = x.astype(np.float64) if x.dtype.hasobject else x
-        kind = np.result_type(x, np.float32)
-        if self.fill is None:
-            return np.broadcast_to(self.removed(rows), x.shape).astype(kind)
-        return fill_where(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
-
-    def cache_key(self) -> tuple[Any, ...]:
-        """What decides the view. With all or nothing removed, the ranking does not."""
-        ranking = self.ranks.key if 0 < self.count < self.ranks.units else ""
-        return ranking, self.ranks.shape, self.count, self.keep, self.fill_key
-
-# %% ../../nbs/roar/masks.ipynb #f331cd23
-CONTROL = "random"
-
-
-def check_methods(attributions: Any) -> dict[str, Any]:
-    """The user's methods by name."""
-    if not isinstance(attributions, Mapping):
-        kind = type(attributions).__name__
-        raise TypeError(
-            f"attributions must be a dict from method name to maps or explainer; got {kind}"
-        )
-    if not attributions:
-        raise ValueError("attributions must hold at least one method; it is empty")
-    for name, how in attributions.items():
-        if hasattr(getattr(how, "__self__", how), "forward_func"):
-            raise TypeError(
-                f"attributions[{name!r}] is bound to one model: pass Captum's class, or a "
-                "function (model, x, target)"
-            )
-        if not isinstance(name, str):
-            raise TypeError(f"attributions must have strings as names; got {name!r}")
-        if name == CONTROL:
-            raise ValueError(
-                f"attributions has a method {CONTROL!r}, the control's name; rename it"
-            )
-    return dict(attributions)
-
-
+# %% ../../nbs/roar/masks.ipynb #eedd041f
 @contextmanager
 def ranks_folder(store: str | Path | None) -> Iterator[Path]:
     """The folder for rankings: in the store, or temporary without one."""
@@ -213,77 +175,212 @@ def ranks_folder(store: str | Path | None) -> Iterator[Path]:
         with TemporaryDirectory(prefix="xai-metrics-") as folder:
             yield Path(folder)
 
-# %% ../../nbs/roar/masks.ipynb #f5fe73ca
+
+def cached_array(folder: Path, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """The array kept under `key`, computed if it is absent or damaged."""
+    path = folder / f"{key[:40]}.v1.npz"
+    if path.exists():
+        try:
+            with np.load(io.BytesIO(path.read_bytes())) as stored:
+                return np.asarray(stored["correct"])
+        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError):
+            warn(f"{path} is damaged; redoing it")
+    np.savez_compressed(content := io.BytesIO(), correct=(correct := compute()))
+    write_atomic(path, content.getvalue())
+    return correct
+
+# %% ../../nbs/roar/masks.ipynb #af42981b
+@dataclass(frozen=True, eq=False)
+class Removal:
+    """A view of the data that fills the top `count` units of each row, or all the others."""
+
+    ranks: RankFile
+    count: int
+    keep: bool = False  # keep the top units and fill the rest
+    fill: NDArray[Any] | None = None  # None shows only the mask: 1 where filled
+    fill_key: str = ""  # identifies `fill`, which may be unknown when a run is only planned
+
+    def removed(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Marks what is filled."""
+        return self.ranks.top(rows, self.count) ^ self.keep
+
+    def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        if self.fill is None:
+            kind = np.float64 if x.dtype == object else np.result_type(x, np.float32)
+            return np.broadcast_to(self.removed(rows), x.shape).astype(kind)
+        if x.dtype == object and self.fill.dtype != object:
+            x = np.where(pd.isna(x), np.nan, x).astype(np.float64)
+        kind = object if self.fill.dtype == object else np.result_type(x, np.float32)
+        filled = fill_where(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
+        return np.asarray(filled)
+
+    def cache_key(self) -> tuple[Any, ...]:
+        """What decides the view. With all or nothing removed, the ranking does not."""
+        ranking = self.ranks.key if 0 < self.count < self.ranks.units else ""
+        return ranking, self.ranks.shape, self.count, self.keep, self.fill_key
+
+# %% ../../nbs/roar/masks.ipynb #08ea56bd
+def _unit_scores(maps: Any, split: Split, n: int, unit: str, name: str) -> NDArray[Any]:
+    """A batch of `n` maps as rows by units."""
+    given, axis = as_array(maps, name), split.channels
+    values = fit_map(given, (n, *split.shape), name)
+    if unit == "pixel" and axis is not None:
+        if given.ndim < values.ndim or given.shape[axis] == 1:
+            values = values.take([0], axis)
+        values = values.sum(axis, np.float64)
+    return values.reshape(n, -1)
+
+# %% ../../nbs/roar/masks.ipynb #b3ee76d4
+@dataclass
+class StoredMaps:
+    """Attributions computed elsewhere. They may be memory-mapped, and are read in batches."""
+
+    given: Any
+    split: Split
+    unit: str
+    name: str
+    predictor: Predictor | None
+    classes: NDArray[Any]  # the label of each class position, for when there is no model
+
+    def __post_init__(self) -> None:
+        split, shape = self.split, tuple(getattr(self.given, "shape", ()))
+        check_index(split.x, self.given if len(shape) > 1 else None, self.name)
+        # Plain maps of images are read without the images, which may be slow to decode.
+        plain = len(split.shape) > 1 and shape[:1] == (split.n,) and shape[1:-1] != split.shape
+        self.values = None
+        if not plain or is_instance(self.given, "shap", "Explanation"):
+            first = self._request(np.arange(1)).batch
+            self.values = read_values(self.given, first, self.name, split.n)
+        self.key = ""
+        for rows in split.batches():
+            self.key = digest(self.key, self.scores(rows))
+
+    def _request(self, rows: NDArray[np.int64]) -> Request:
+        x = self.split.for_model(rows, self.predictor and self.predictor.model)
+        batch = Batch({0: InputArray.of(x, self.split.name)}, "single", int(rows[0]))
+        if self.predictor is not None:
+            return Request(self.predictor, batch)
+        # This stands in for the model, and says only how many classes there are.
+        even = np.full((len(rows), len(self.classes)), 1 / len(self.classes))
+        columns = pd.Index(self.classes).get_indexer(pd.Index(self.split.labels[rows]))
+        return Request(Predictor(lambda x: even, output="probabilities"), batch, columns.clip(0))
+
+    def scores(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Consecutive rows by units."""
+        if self.values is None:
+            maps = self.given[rows[0] : rows[-1] + 1]
+        else:
+            explainer, request = as_explainer(self.given, self.name), self._request(rows)
+            with isolated_rng(0):
+                maps = attributions_of(explainer, request, self.name, stored=self.values)[0][0]
+        return _unit_scores(maps, self.split, len(rows), self.unit, self.name)
+
+# %% ../../nbs/roar/masks.ipynb #267192d2
+def check_methods(attributions: Any) -> dict[str, Any]:
+    """The user's methods by name."""
+    if not isinstance(attributions, Mapping):
+        kind = type(attributions).__name__
+        raise TypeError(
+            f"attributions must be a dict from method name to maps or explainer; got {kind}"
+        )
+    if not attributions:
+        raise ValueError("attributions must hold at least one method; it is empty")
+    if odd := [name for name in attributions if not isinstance(name, str)]:
+        raise TypeError(f"attributions must have strings as names; got {odd[0]!r}")
+    if CONTROL in attributions:
+        raise ValueError(f"attributions has a method {CONTROL!r}, the control's name; rename it")
+    return dict(attributions)
+
+
+def adapted(how: Any, name: str) -> Explainer:
+    """One of the user's methods as an explainer, whose `stored` holds any attributions."""
+    return as_explainer(unwrapped(how), f"attributions[{name!r}]")
+
+
+def _on_dense(function: Any, model: Any, x: Any, target: Any) -> Any:
+    return function(model, to_numpy(x), target)
+
+# %% ../../nbs/roar/masks.ipynb #233d8204
 @dataclass
 class Rankings:
     """Every method's ranking of one split, the control's first."""
 
     split: Split
-    methods: Mapping[str, Any]  # stored maps or an explainer, by name
+    methods: Mapping[str, Any]  # stored attributions or an explainer, by name
     unit: str
     seed: int
+    predictor: Predictor | None = None  # of the user's own model
+    classes: NDArray[Any] | None = None  # for `StoredMaps`; by default the split's own
     files: dict[str, RankFile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.seed = derive_seed(self.seed, self.split.name == "test")
-        self.methods = {CONTROL: None} | {
-            name: how if callable(how) else StoredMaps(how, self.split, self.unit, name)
-            for name, how in self.methods.items()
-        }
+        split, self.stored = self.split, {}
+        self.seed = derive_seed(self.seed, split.name == "test")
+        classes = np.unique(split.labels) if self.classes is None else self.classes
+        for name, how in self.methods.items():
+            if how is sobel and len(split.shape) not in (2, 3):
+                raise ValueError(f"attributions[{name!r}] is the Sobel control, which needs images")
+            if adapted(how, name).stored is not None:
+                label = f"the attributions of {name!r} for {split.name}"
+                self.stored[name] = StoredMaps(
+                    how, split, self.unit, label, self.predictor, classes
+                )
 
     def locate(self, folder: Path, fractions: Sequence[float], model_key: str | None) -> None:
         """Name the files. `model_key` is None if they will not outlive the call."""
         shape = self.split.unit_shape(self.unit)
         cuts = _cuts(math.prod(shape), fractions)
-        for name, how in self.methods.items():
+        for name, how in {CONTROL: None, **self.methods}.items():
+            explains = name != CONTROL and name not in self.stored
             if model_key is None:
                 origin: Any = name
-            elif how is None or isinstance(how, StoredMaps):
-                origin = how and how.key
+            elif how is sobel:
+                origin = how, "channels last" if self.split.channels == -1 else None
+            elif explains:
+                origin = how, model_key
             else:
-                origin = how, None if how is sobel else model_key
-            algorithms = raised("attribution.rank_rows", "attribution.explain" * callable(how))
+                origin = None if name == CONTROL else self.stored[name].key
+            algorithms = raised("attribution.rank_rows", "attribution.explain" * explains)
             key = digest(origin, self.split.key, shape, self.seed, *algorithms)
             self.files[name] = RankFile(folder, key, self.split.n, shape, cuts)
 
     def described(self) -> dict[str, str]:
         """How each of the user's methods was made, for the record."""
+        made = {name: self.stored.get(name, how) for name, how in self.methods.items()}
         return {
             name: repr(how)
             if isinstance(how, Estimator)
             else getattr(how, "__name__", type(how).__name__)
-            for name, how in self.methods.items()
-            if name != CONTROL
+            for name, how in made.items()
         }
 
-    def bytes_missing(self) -> int:
-        """The disk space that the pass still needs."""
-        return sum((f.n - f.rows_written()) * f.record.itemsize for f in set(self.files.values()))
-
     def compute(self, model: Callable[[], Any], batch_size: int | None, progress: bool) -> None:
-        """Rank whatever is not stored. `model` is called only if an explainer needs it."""
-        folder = self.files[CONTROL].folder
-        folder.mkdir(parents=True, exist_ok=True)
+        """Rank whatever is not stored. `model` gives a `Predictor`, if an explainer needs one."""
+        self.files[CONTROL].folder.mkdir(parents=True, exist_ok=True)
         batches = list(self.split.batches(batch_size))
         description = f"Explaining {self.split.name}"
         for rows in progress_bar(batches, description=description, enabled=progress):
             missing = {file: name for name, file in self.files.items() if not file.holds(rows)}
-            for name, scores in self._scores(list(missing.values()), rows, model):
-                self.files[name].write(rows, rank_rows(scores, seed=self.seed, rows=rows))
+            maps = self._explain(set(missing.values()) - {CONTROL, *self.stored}, rows, model)
+            for file, name in missing.items():
+                if name == CONTROL:
+                    scores = keyed_uniform(rows, file.units, seed=self.seed, stream=CONTROL_STREAM)
+                elif name in self.stored:
+                    scores = self.stored[name].scores(rows)
+                else:
+                    label = f"the attributions of {name!r}"
+                    scores = _unit_scores(maps.pop(name), self.split, len(rows), self.unit, label)
+                file.write(rows, rank_rows(scores, seed=self.seed, rows=rows))
 
-    def _scores(
-        self, names: list[str], rows: NDArray[np.int64], model: Callable[[], Any]
-    ) -> Iterator[tuple[str, NDArray[Any]]]:
-        explainers = {name: self.methods[name] for name in names if callable(self.methods[name])}
-        maps = {}
-        if explainers:
-            explained = None if all(how is sobel for how in explainers.values()) else model()
-            x = self.split.for_model(rows)
-            maps = explain(explained, x, explainers, rows=rows, seed=self.seed)
-        for name in names:
-            if name == CONTROL:
-                yield name, keyed_uniform(rows, self.files[name].units, seed=self.seed, stream=1)
-            else:
-                batch = maps.pop(name) if name in maps else self.methods[name][rows]
-                label = f"the attributions of {name!r}"
-                yield name, unit_scores(batch, self.split, len(rows), self.unit, label)
+    def _explain(
+        self, names: set[str], rows: NDArray[np.int64], model: Callable[[], Any]
+    ) -> dict[str, NDArray[Any]]:
+        explainers = {name: unwrapped(how) for name, how in self.methods.items() if name in names}
+        if not explainers:
+            return {}
+        predictor = None if all(how is sobel for how in explainers.values()) else model()
+        x = self.split.for_model(rows, predictor and predictor.model)
+        for name, how in explainers.items():
+            if is_sparse(x) and callable(how) and adapted(how, name).rebindable:
+                explainers[name] = partial(_on_dense, how)
+        return explain(predictor, x, explainers, rows=rows, seed=self.seed)

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,13 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
 
 from .. import retrain
 from ..attribution.estimators import Estimator, check_explainable, sobel
-from ..core.checks import as_array, check_flag, check_fractions, check_int, check_seed
+from ..core.checks import check_choice, check_flag, check_fractions, check_int, check_seed
+from ..core.libraries import declared_categories, estimator_type
+from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
@@ -36,18 +39,11 @@ from ..core.versions import raised
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unwrapped
-from ..retrain.keys import digest
-from ..retrain.outputs import compute_output
-from .curves import Curves, LeakWarning, row_variances, tabulate, thumbnails
-from xai_metrics.roar.masks import (
-    Rankings,
-    Removal,
-    check_counts,
-    check_methods,
-    count_of,
-    ranks_folder,
-)
-from .splits import Split, check_example, hits, remembered
+from ..retrain.keys import Hasher, digest
+from ..retrain.outputs import compute_output, hits
+from . import masks
+from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
+from .splits import Split, check_alike, check_model, given_fill, mean_fill
 
 # %% ../../nbs/roar/protocol.ipynb #1b568211
 def _clean_job(learner: Any, train: Split, seed: int) -> Job:
@@ -77,10 +73,10 @@ def explained_model(
     """The model that `roar` trains and explains, given the same arguments."""
     return _fitted(_clean_job(learner, Split(train, "train"), seed), store, executor)
 
-# %% ../../nbs/roar/protocol.ipynb #fa606ad2
+# %% ../../nbs/roar/protocol.ipynb #e5e6910e
 @dataclass
-class _Experiment:
-    """The checked arguments of `roar`, and the jobs that follow from them."""
+class _Arguments:
+    """The arguments of `roar`, with its options checked."""
 
     learner: Any
     train: Any
@@ -102,214 +98,226 @@ class _Experiment:
     seed: int
 
     def __post_init__(self) -> None:
-        self._check_options()
-        self.train, self.test = Split(self.train, "train"), Split(self.test, "test")
-        self.train.check_matches(self.test)
-        self.units = math.prod(self.train.unit_shape(self.unit))
-        check_counts(self.fractions, self.units)
-        if any(count_of(t, self.units) in (0, self.units) for t in self.leak_fractions):
-            raise ValueError(
-                f"leak_fractions must take some of the {self.units} units, and not all; "
-                f"got {self.leak_fractions}"
-            )
-        self.example = check_example(self.example, self.test)
-        self._check_fill()
-        self.seeds = retrain.seeds(self.seed, self.repeats + 1)[1:]
-        self.clean = _clean_job(self.learner, self.train, self.seed)
-        self.base = Job(self.learner, self.train.data, self.test.data, output="predictions")
-        methods = self._check_methods()
-        self.rankings = [
-            Rankings(split, {name: pair[i] for name, pair in methods.items()}, self.unit, self.seed)
-            for i, split in enumerate((self.train, self.test))
-        ]
-        explained = any(callable(how) and how is not sobel for how, _ in methods.values())
-        self.trains_model = self.model is None and (explained or self.without_retraining)
-
-    def _check_options(self) -> None:
         self.fractions = sorted(set(check_fractions(self.fractions)))
         leaks = self.leak_fractions
         self.leak_fractions = (
-            sorted(set(check_fractions(leaks, "leak_fractions"))) if np.size(leaks) else []
+            sorted(check_fractions(leaks, "leak_fractions")) if np.size(leaks) else []
         )
         if not set(self.leak_fractions) <= set(self.fractions):
-            raise ValueError(
-                f"leak_fractions must be among fractions {self.fractions}; got {leaks}"
-            )
+            raise ValueError(f"leak_fractions must be among {self.fractions}; got {leaks}")
         self.repeats, self.seed = check_int(self.repeats, "repeats"), check_seed(self.seed)
         for name in ("keep", "without_retraining", "progress"):
             check_flag(getattr(self, name), name)
         if self.batch_size is not None:
             check_int(self.batch_size, "batch_size")
         check_executor(self.executor)
+        if (
+            isinstance(self.fill, str)
+            and check_choice(self.fill, "fill", ("mean", "zero")) == "zero"
+        ):
+            self.fill = 0
+        self.train, self.test = Split(self.train, "train"), Split(self.test, "test")
+        check_alike(self.train, self.test)
+        self.units = math.prod(self.train.unit_shape(self.unit))
+        masks.check_counts(self.fractions, self.units)
+        if any(masks.count_of(t, self.units) in (0, self.units) for t in self.leak_fractions):
+            raise ValueError(f"leak_fractions must take some of the {self.units} units, not all")
+        if self.example is not None:
+            self.example = check_int(self.example, "example", low=0, high=self.test.n - 1)
 
-    def _check_fill(self) -> None:
-        if isinstance(self.fill, str):
-            if self.fill != "mean":
-                raise ValueError(f"fill must be 'mean' or numbers; got {self.fill!r}")
-            self.values, self.fill_key = np.zeros(1), f"mean of {self.train.key}"
-            return
-        x = self.train.for_model(np.arange(1))
-        if isinstance(self.fill, pd.Series) and isinstance(x, pd.DataFrame):
-            if set(self.fill.index) == set(x.columns):
-                self.fill = self.fill[x.columns]
-            elif not isinstance(self.fill.index, pd.RangeIndex):
-                raise ValueError(f"fill must name {list(x)}; got {list(self.fill.index)}")
-        values, shape = (
-            as_array(np.atleast_1d(self.fill), "fill", dtype=np.float64),
-            self.train.shape,
+# %% ../../nbs/roar/protocol.ipynb #824402bc
+def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
+    """One method's explainer or attributions for train, and for test."""
+    if isinstance(how, tuple | list) and len(how) == 2 and not np.isscalar(how[0]):
+        return how
+    is_explainer = masks.adapted(how, name).stored is None
+    if is_explainer or isinstance(how, Mapping | pd.Series) or np.shape(how) == train.shape:
+        return how, how
+    raise TypeError(
+        f"attributions[{name!r}] must be an explainer, a pair (for train, for test) or one global "
+        f"vector; got {type(how).__name__} of shape {np.shape(how)}"
+    )
+
+
+def _check_explainer(how: Any, name: str, learner: Any, model: Any) -> bool:
+    """Refuse an explainer that cannot explain the model. Returns whether it needs the model."""
+    label, explainer = f"attributions[{name!r}]", masks.adapted(how, name)
+    if explainer.stored is not None or how is sobel:
+        return False
+    if model is None and not explainer.rebindable:
+        raise TypeError(
+            f"{label} is tied to one model: give that as model=, or pass Captum's class or a "
+            "function (model, x, target)"
         )
-        size = 1 if len(shape) == 2 else shape[0]
-        if values.shape not in ((1,), (size,)):
-            raise ValueError(
-                f"fill must be one number or one per column or channel ({size}); got {values.size}"
-            )
-        self.values, self.fill_key = values.reshape(-1, *[1] * (len(shape) - 1)), digest(values)
+    if model is not None or is_estimator(learner):
+        check_explainable(learner if model is None else model, label, how)
+    elif isinstance(learner, Recipe) and isinstance(how, Estimator):
+        check_explainable(learner.build(), label, how)
+    return True
 
-    def _check_methods(self) -> dict[str, Sequence[Any]]:
-        methods = {}
-        for name, how in check_methods(self.attributions).items():
-            if not callable(how) and not (isinstance(how, tuple | list) and len(how) == 2):
-                raise TypeError(
-                    f"attributions[{name!r}] must be an explainer or a pair (for train, for test); "
-                    f"got {type(how).__name__}"
-                )
-            if how is sobel and len(self.train.shape) == 1:
-                raise ValueError(f"attributions[{name!r}] is the Sobel control, which needs images")
-            if isinstance(how, Estimator) and self._untrained is not None:
-                check_explainable(self._untrained, name, how)
-            methods[name] = (how, how) if callable(how) else how
-        return methods
 
-    @cached_property
-    def _untrained(self) -> Any:
-        """Something of the explained model's kind, if that is known before training."""
-        if self.model is not None:
-            return self.model
-        if isinstance(self.learner, Recipe):
-            return self.learner.build()
-        return unwrapped(self.learner) if is_estimator(unwrapped(self.learner)) else None
+def _categorical(train: Split, learner: Any, predictor: Predictor | None) -> list[int]:
+    """The columns of a table that hold categories or their codes."""
+    if len(train.shape) > 1:
+        return []
+    table = pd.DataFrame(train.read(np.arange(1))) if train.frame is None else train.frame
+    codes = predictor.categorical(getattr(train.x, "columns", None)) if predictor else []
+    return sorted({*train.text, *declared_categories(learner, table), *map(int, codes)})
 
-    def locate(self, folder: Path) -> None:
+# %% ../../nbs/roar/protocol.ipynb #dc573112
+class _Experiment(_Arguments):
+    """The rankings, the fill and the explained model that follow from the arguments."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        train, learner, needs_model = self.train, unwrapped(self.learner), self.without_retraining
+        self.clean = _clean_job(self.learner, train, self.seed)
+        self.base = Job(self.learner, train.data, self.test.data, output="predictions")
+        if estimator_type(learner) == "regressor":
+            raise ValueError("learner is a regressor, and accuracy needs a classifier")
+        self.own = None if self.model is None else Predictor(self.model)
+        self.categorical = _categorical(train, learner, self.own)
+        self.dtypes_key = f" as categories: {train.text}" if train.text else ""
+        if isinstance(self.fill, str):
+            self.values, self.fill_key = np.zeros(1), f"mean of {train.key}"
+            if self.categorical or train.channels == -1:
+                self.fill_key += f" by axis {train.channels}, mode of {self.categorical}"
+        else:
+            values = given_fill(self.fill, train)
+            after = len(train.shape) - 1 if train.channels == 1 else 0
+            self.values, self.fill_key = values.reshape(-1, *[1] * after), digest(values)
+        methods = masks.check_methods(self.attributions)
+        pairs = {name: _pair(how, name, train) for name, how in methods.items()}
+        for name, pair in pairs.items():
+            for how in pair:
+                needs_model |= _check_explainer(how, name, learner, self.model)
+        self.trains_model = self.model is None and needs_model
         self.model_key = None
-        if self.store:
-            own = self.model is None
-            self.model_key = (
-                retrain.job_key(self.clean, executor=self.executor) if own else digest(self.model)
+        if self.store and self.own:
+            self.model_key = digest(self.model)
+        elif self.store:
+            self.model_key = retrain.job_key(self.clean, executor=self.executor)
+        self.about_model = check_model(self.own, self.test, self.batch_size) if self.own else {}
+        classes = np.unique(train.labels)
+        if isinstance(learner, Recipe):  # its labels are the numbers of its columns
+            classes = np.arange(int(classes[-1]) + 1)
+        self.rankings = []
+        for i, split in enumerate((train, self.test)):
+            own = {name: pair[i] for name, pair in pairs.items()}
+            self.rankings.append(
+                masks.Rankings(split, own, self.unit, self.seed, self.own, classes)
             )
-        for rankings in self.rankings:
-            rankings.locate(folder, self.fractions, self.model_key)
 
     @cached_property
-    def explained(self) -> Any:
-        if self.model is not None:
-            return self.model
-        return _fitted(self.clean, self.store, self.executor)
+    def explained(self) -> tuple[Any, Predictor]:
+        """The explained model, and how to call it."""
+        if self.own:
+            return self.model, self.own
+        model = _fitted(self.clean, self.store, self.executor)
+        return model, Predictor(model, trained_on_classes=True)
 
-    def job(self, method: str, fraction: float, alone: bool) -> Job:
+    def job(self, method: str, fraction: float, alone: bool = False) -> Job:
         """The job of one point of a curve, before it is given a repeat's seed."""
-        count = count_of(fraction, self.units)
+        count = masks.count_of(fraction, self.units)
         if not alone and count == (self.units if self.keep else 0):
             return self.base
-        fill = (None, "") if alone else (self.values, self.fill_key)
-        train, test = (Removal(r.files[method], count, self.keep, *fill) for r in self.rankings)
+        values, key = (None, "") if alone else (self.values, self.fill_key)
+        train, test = (
+            masks.Removal(rankings.files[method], count, self.keep, values, key + self.dtypes_key)
+            for rankings in self.rankings
+        )
         return replace(self.base, train_view=train, test_view=test)
 
-    def jobs(self) -> tuple[list[Job], dict[tuple[bool, str], NDArray[np.intp]]]:
-        """The distinct trainings, and for each curve their positions by fraction and repeat."""
-        jobs, known, places = list[Job](), dict[Any, range](), {}
-        for alone, fractions in ((False, self.fractions), (True, self.leak_fractions)):
-            for method in self.rankings[0].files:
-                curve = []
-                for fraction in fractions:
-                    job = self.job(method, fraction, alone)
-                    same = digest(job.train_view, job.test_view)
-                    if same not in known:
-                        known[same] = range(len(jobs), len(jobs) + self.repeats)
-                        name = {"method": method, "fraction": fraction, "masks_alone": alone}
-                        jobs += [
-                            replace(job, seed=seed, name=name | {"repeat": repeat})
-                            for repeat, seed in enumerate(self.seeds)
-                        ]
-                    curve.append(known[same])
-                places[alone, method] = np.array(curve, dtype=np.intp)
-        return jobs, places
+# %% ../../nbs/roar/protocol.ipynb #4f19fa6f
+def _jobs(run: _Experiment) -> tuple[list[Job], dict[tuple[bool, str], NDArray[np.intp]]]:
+    """The distinct trainings, and for each curve their positions by fraction and repeat."""
+    jobs, known, places = list[Job](), dict[Any, range](), {}
+    seeds = retrain.seeds(run.seed, run.repeats + 1)[1:]
+    for alone, fractions in ((False, run.fractions), (True, run.leak_fractions)):
+        for method in run.rankings[0].files:
+            curve = []
+            for fraction in fractions:
+                job = run.job(method, fraction, alone)
+                same = digest(job.train_view, job.test_view)
+                if same not in known:
+                    known[same] = range(len(jobs), len(jobs) + run.repeats)
+                    name = {"method": method, "fraction": fraction, "masks_alone": alone}
+                    for repeat, seed in enumerate(seeds):
+                        jobs.append(replace(job, seed=seed, name=name | {"repeat": repeat}))
+                curve.append(known[same])
+            places[alone, method] = np.array(curve, dtype=np.intp)
+    return jobs, places
 
-    def _fixed_hits(self, method: str, fraction: float, folder: Path) -> NDArray[np.bool_]:
-        """Which masked test rows the explained model gets right; kept in the store."""
-        job = self.job(method, fraction, alone=False)
 
-        def compute() -> NDArray[np.bool_]:
-            with isolated_rng(self.seed):
-                return hits(compute_output(job, self.explained), self.test.labels)
+def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
+    """The explained model's accuracy on the masked test rows."""
 
-        key = digest(self.model_key, self.test.key, job.test_view, *raised("core.Model"))
-        return remembered(folder, key, compute)
+    def compute(job: Job) -> NDArray[np.bool_]:
+        with isolated_rng(run.seed):
+            return hits(compute_output(job, run.explained[0]), run.test.labels)
 
-    def not_retrained(self, folder: Path) -> pd.DataFrame:
-        methods = list(self.rankings[1].files)
-        correct = {
-            method: np.array([[self._fixed_hits(method, t, folder)] for t in self.fractions])
-            for method in progress_bar(methods, description="Not retrained", enabled=self.progress)
-        }
-        return tabulate(correct, self.fractions)
+    def score(job: Job) -> NDArray[np.bool_]:
+        key = digest(run.model_key, run.test.key, job.test_view, *raised("core.Model"))
+        return masks.cached_array(folder, key, partial(compute, job))
 
-    def pictures(self) -> NDArray[np.uint8] | None:
-        if self.example is None:
-            return None
-        row = np.array([self.example])
-        x, counts = self.test.read(row), [count_of(t, self.units) for t in self.fractions]
-        views = [
-            [Removal(ranks, count, self.keep, self.values) for count in counts]
-            for ranks in self.rankings[1].files.values()
-        ]
-        return thumbnails(x[0], [[view(x, row)[0] for view in line] for line in views])
+    methods = list(run.rankings[1].files)
+    correct = {
+        method: np.array([[score(run.job(method, t))] for t in run.fractions])
+        for method in progress_bar(methods, description="Not retrained", enabled=run.progress)
+    }
+    return tabulate(correct, run.fractions)
 
-    def run(self, folder: Path) -> Curves:
-        self.locate(folder)
-        if isinstance(self.fill, str):
-            self.values = self.train.mean()
-        for rankings in self.rankings:
-            rankings.compute(lambda: self.explained, self.batch_size, self.progress)
-        fixed = self.not_retrained(folder) if self.without_retraining else None
-        vars(self).pop("explained", None)  # frees its device for the trainings
-        jobs, places = self.jobs()
-        outcomes = retrain.run(
-            jobs, store=self.store, executor=self.executor, progress=self.progress
-        )
-        every = np.array([hits(outcome.output, self.test.labels) for outcome in outcomes])
-        correct, alone = (
-            {method: every[place] for (kind, method), place in places.items() if kind == wanted}
-            for wanted in (False, True)
-        )
-        names = ("fractions", "repeats", "unit", "keep", "leak_fractions", "example", "seed")
-        settings = {name: getattr(self, name) for name in names}
-        settings |= {"fill": self.values.ravel().tolist(), "train": self.train.key}
-        return Curves(
-            "KAR" if self.keep else "ROAR",
-            tabulate(correct, self.fractions),
-            self.test.n,
-            self.test.chance,
-            row_variances(correct, self.fractions),
-            fixed,
-            tabulate(alone, self.leak_fractions) if self.leak_fractions else None,
-            self.pictures(),
-            record=make_record(
-                **settings, test=self.test.key, explainers=self.rankings[0].described()
-            ),
-        )
+# %% ../../nbs/roar/protocol.ipynb #53842904
+def _record(run: _Experiment) -> dict[str, Any]:
+    names = ("fractions", "repeats", "unit", "keep", "leak_fractions", "example", "seed")
+    settings = {name: getattr(run, name) for name in names}
+    learner = clone(run.learner) if is_estimator(run.learner) else run.learner
+    with suppress(RecursionError):  # without a store, a learner need not have a key
+        settings["learner"] = Hasher(lenient=True)(learner)
+    settings |= {"fill": run.values.ravel().tolist(), "train": run.train.key, "test": run.test.key}
+    return make_record(**settings, explainers=run.rankings[0].described()) | run.about_model
+
+
+def _curves(run: _Experiment, folder: Path) -> Curves:
+    if isinstance(run.fill, str):
+        run.values = mean_fill(run.train, run.categorical)
+    fields: dict[str, Any] = {"record": _record(run)}
+    for rankings in run.rankings:
+        rankings.locate(folder, run.fractions, run.model_key)
+    for rankings in run.rankings:
+        rankings.compute(lambda: run.explained[1], run.batch_size, run.progress)
+    if run.without_retraining:
+        fields["not_retrained"] = _not_retrained(run, folder)
+    vars(run).pop("explained", None)  # frees its device for the trainings
+    jobs, places = _jobs(run)
+    outcomes = retrain.run(jobs, store=run.store, executor=run.executor, progress=run.progress)
+    every = np.array([hits(outcome.output, run.test.labels) for outcome in outcomes])
+    methods = list(run.rankings[1].files)
+    if run.leak_fractions:
+        alone = {method: every[places[True, method]] for method in methods}
+        fields["masks_alone"] = tabulate(alone, run.leak_fractions)
+    if run.example is not None and len(run.test.shape) > 1:
+        counts = [masks.count_of(t, run.units) for t in run.fractions]
+        files = run.rankings[1].files.values()
+        views = [[masks.Removal(f, count, run.keep, run.values) for count in counts] for f in files]
+        fields["examples"] = thumbnails(run.test.read(np.array([run.example])), run.example, views)
+    correct = {method: every[places[False, method]] for method in methods}
+    return gather("KAR" if run.keep else "ROAR", correct, run.fractions, run.test.labels, **fields)
 
 # %% ../../nbs/roar/protocol.ipynb #e0623489
 def roar(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
     train: Any,  # (x, y) or a torch dataset
     test: Any,  # (x, y) or a torch dataset
-    attributions: Mapping[str, Any],  # by method: (for train, for test), or an explainer
+    attributions: Mapping[
+        str, Any
+    ],  # by method: an explainer, (for train, for test) or a global vector
     *,
     fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),
     repeats: int = 5,  # trainings per method and fraction
     unit: str = "value",  # rank each "value", as the paper's code does, or each whole "pixel"
     keep: bool = False,  # KAR: keep the top fraction and fill the rest
-    fill: str | ArrayLike = "mean",  # or a number, or one per column or channel
+    fill: str | ArrayLike = "mean",  # or "zero", a number, or a value per column or channel
     leak_fractions: Sequence[float] = (),  # fractions at which to train on the masks alone too
     without_retraining: bool = False,  # also score the explained model on the masked test rows
     model: Any = None,  # a trained model to explain; by default the learner trains one
@@ -321,9 +329,28 @@ def roar(
     seed: int = 0,
 ) -> Curves:
     """Accuracy after removing each method's top features and retraining, beside a control."""
-    experiment = _Experiment(**locals())
-    with ranks_folder(store) as folder:
-        curves = experiment.run(folder)
+    experiment = _Experiment(
+        learner,
+        train,
+        test,
+        attributions,
+        fractions=fractions,
+        repeats=repeats,
+        unit=unit,
+        keep=keep,
+        fill=fill,
+        leak_fractions=leak_fractions,
+        without_retraining=without_retraining,
+        model=model,
+        example=example,
+        batch_size=batch_size,
+        store=store,
+        executor=executor,
+        progress=progress,
+        seed=seed,
+    )
+    with masks.ranks_folder(store) as folder:
+        curves = _curves(experiment, folder)
     for finding in curves.leak_findings():
         warnings.warn(finding, LeakWarning, stacklevel=2)
     return curves
@@ -340,10 +367,12 @@ def plan(
     arguments = inspect.signature(roar).bind(learner, train, test, attributions, **options)
     arguments.apply_defaults()
     experiment = _Experiment(**arguments.arguments)
-    with ranks_folder(experiment.store) as folder:
-        experiment.locate(folder)
-        ranks = sum(rankings.bytes_missing() for rankings in experiment.rankings)
-    jobs = experiment.jobs()[0]
+    with masks.ranks_folder(experiment.store) as folder:
+        for rankings in experiment.rankings:
+            rankings.locate(folder, experiment.fractions, experiment.model_key)
+        files = {file for rankings in experiment.rankings for file in rankings.files.values()}
+        ranks = sum((file.n - file.rows_written()) * file.record.itemsize for file in files)
+    jobs = _jobs(experiment)[0]
     kept = experiment.trains_model and isinstance(learner, Recipe)  # other models cannot be stored
     jobs += [experiment.clean] * kept
     planned = retrain.plan(jobs, store=experiment.store, executor=experiment.executor)

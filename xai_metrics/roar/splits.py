@@ -6,34 +6,27 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Split', 'check_example', 'hits', 'remembered', 'unit_scores', 'StoredMaps']
+__all__ = ['Split', 'check_alike', 'mean_fill', 'given_fill', 'check_model']
 
-# %% ../../nbs/roar/splits.ipynb #c91bfa53
-import io
+# %% ../../nbs/roar/splits.ipynb #5fdd9c47
 import math
-import warnings
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from xai_metrics.core.checks import (
-    as_array,
-    as_labels,
-    check_choice,
-    check_index,
-    check_int,
-    to_numpy,
-)
-from ..core.files import write_atomic
+from ..attribution.batches import InputArray
+from ..attribution.fills import read_baseline, statistic, text_columns
+from ..core.checks import as_array, as_labels, check_choice, to_numpy, warn
+from ..core.frames import as_pandas, has_channels_last, is_sparse, take
+from ..core.predictors import Predictor
+from ..core.result import model_signature
 from ..core.rows import RowReader, check_columns, count_rows, is_pair
-from ..core.state import isolated_rng
+from ..core.state import is_tensor, is_torch_module, isolated_rng
+from ..core.tensors import to_torch
 from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
 
@@ -43,45 +36,42 @@ class Split:
 
     def __init__(self, data: Any, name: str) -> None:
         self.name, self.n = name, count_rows(data, name)
-        if is_pair(data):
-            x, y = data
-            data = (x if hasattr(x, "shape") else as_array(x, name)), y
-        self.data = data
-        self.shape: tuple[int, ...] = self.read(np.arange(1)).shape[1:]
-        if not 1 <= len(self.shape) <= 3:
-            raise ValueError(
-                f"{name} must hold table rows or images; got rows of shape {self.shape}"
-            )
-        if len(self.shape) == 3 and self.shape[2] in (1, 3) and self.shape[0] > 4:
-            raise ValueError(f"{name} must have channels first, (C, H, W); got {self.shape}")
+        if is_pair(data) and not hasattr(data[0], "shape"):
+            data = as_array(data[0], name, finite=False), data[1]
+        self.data, self.x = data, data[0] if is_pair(data) else None
+        self.frame = as_pandas(self.x).infer_objects() if hasattr(self.x, "columns") else None
+        self.text = [] if self.frame is None else text_columns(InputArray.of(self.frame[:1], name))
+        shape = self.shape = self.read(np.arange(1)).shape[1:]
+        # The axis of a batch that holds the channels; None for a table, a grey image or a series.
+        self.channels = -1 if has_channels_last(shape) else 1 if len(shape) > 2 else None
+        if not 1 <= len(shape) <= 4:
+            raise ValueError(f"{name} must hold a table, series, images or volumes; got {shape}")
+        if len(shape) == 3 and self.channels == 1 and shape[2] in (1, 3) and shape[0] > 4:
+            raise ValueError(f"{name}'s rows of {shape} are ambiguous: put the channels first")
         if not is_pair(data) and not isinstance(data, ImageSet):
-            self._check_repeatable()
-
-    def _check_repeatable(self) -> None:
-        rows = np.arange(min(self.n, 16))
-        with isolated_rng():
-            first, second = (RowReader(self.data).read(rows, seed)[0] for seed in (0, 1))
-        if not np.array_equal(first, second, equal_nan=True):
-            raise ValueError(
-                f"{self.name} gives a different item each time it is read, so masks would not fit. "
-                "Move random transforms into the learner (Recipe's augment)"
-            )
+            _check_repeatable(self)
 
     def _read(self, rows: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
         with isolated_rng():
             x, y = RowReader(self.data).read(rows, None)
-        if is_pair(self.data) and isinstance(self.data[0], pd.DataFrame):
-            x = self.data[0].iloc[rows]
-        return as_array(x, self.name), y
+        if not (self.text and x.dtype == object):
+            x = as_array(x, self.name, finite=False)
+            if np.isinf(x).any():
+                raise ValueError(f"{self.name} must be finite or missing (NaN); got infinity")
+        return x, y
 
     def read(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """These rows' features, which must be finite numbers."""
+        """These rows' features as an array."""
         return self.data.read(rows) if isinstance(self.data, ImageSet) else self._read(rows)[0]
 
-    def for_model(self, rows: NDArray[np.int64]) -> Any:
-        """The same rows, as a frame if the data is one."""
-        is_frame = is_pair(self.data) and isinstance(self.data[0], pd.DataFrame)
-        return self.data[0].iloc[rows] if is_frame else self.read(rows)
+    def for_model(self, rows: NDArray[np.int64], model: Any) -> Any:
+        """The same rows: floats for a torch module; else a frame or sparse matrix stays one."""
+        if is_torch_module(model):
+            x = self.read(rows)
+            x = x if x.dtype.kind == "f" else as_array(x, self.name, dtype=float, finite=False)
+            return to_torch(x, None) if self.x is None or is_tensor(self.x) else x
+        keeps_form = self.frame is not None or is_sparse(self.x)
+        return take(self.x, rows) if keeps_form else self.read(rows)
 
     def batches(self, size: int | None = None) -> Iterator[NDArray[np.int64]]:
         """Row numbers in order; by default 256 at a time, or fewer if rows are large."""
@@ -113,121 +103,89 @@ class Split:
         """A hash of the features and labels."""
         return self._scan[1]
 
-    @property
-    def chance(self) -> float:
-        """The accuracy of always guessing the commonest label."""
-        return float(pd.Series(self.labels).value_counts().max() / self.n)
-
-    def check_matches(self, other: Split) -> None:
-        """Refuse a split whose rows are of another kind."""
-        if other.shape != self.shape:
-            raise ValueError(
-                f"{other.name}'s rows must be {self.shape}, like {self.name}'s; got {other.shape}"
-            )
-        check_columns(self.data, other.data)
-        known, asked = set(self.labels.tolist()), set(other.labels.tolist())
-        if not known & asked:
-            raise ValueError(
-                f"{other.name}'s labels, such as {other.labels[0]!r}, must be among {self.name}'s, "
-                f"such as {self.labels[0]!r}"
-            )
-        if unseen := sorted(asked - known):
-            message = f"{other.name} has the labels {unseen[:10]}, which {self.name} lacks"
-            warnings.warn(f"{message}, so no model can get those rows right", stacklevel=5)
-
-    def mean(self) -> NDArray[np.float64]:
-        """The mean of each column or channel, shaped to fill a row."""
-        axes = (0,) if len(self.shape) == 1 else (0, -2, -1)
-        sums = (self.read(r).mean(axes, np.float64, keepdims=True) * len(r) for r in self.batches())
-        return np.asarray(sum(sums, np.zeros(1))[0] / self.n)
-
     def unit_shape(self, unit: str) -> tuple[int, ...]:
         """The shape of one row's ranking."""
-        if check_choice(unit, "unit", ("value", "pixel")) == "value":
+        if check_choice(unit, "unit", ("value", "pixel")) == "value" or len(self.shape) == 2:
             return self.shape
-        if len(self.shape) == 1:
+        if self.channels is None:
             raise ValueError(f"ranking pixels needs images, but {self.name} is a table")
-        return (1, *self.shape[1:]) if len(self.shape) == 3 else self.shape
+        return (1, *self.shape[1:]) if self.channels == 1 else (*self.shape[:-1], 1)
 
-# %% ../../nbs/roar/splits.ipynb #9022987e
-def check_example(example: int | None, test: Split) -> int | None:
-    """The test row to picture; None for a table."""
-    if example is not None:
-        example = check_int(example, "example", low=0, high=test.n - 1)
-    return example if len(test.shape) > 1 else None
-
-
-def hits(predicted: Any, labels: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which predictions are right."""
-    guesses = np.ravel(predicted)
-    if guesses.shape != labels.shape:
+# %% ../../nbs/roar/splits.ipynb #c7daea44
+def _check_repeatable(split: Split) -> None:
+    rows = np.arange(min(split.n, 16))
+    with isolated_rng():
+        first, second = (RowReader(split.data).read(rows, seed)[0] for seed in (0, 1))
+    if not np.array_equal(first, second, equal_nan=True):
         raise ValueError(
-            f"the model must predict one label per row; got shape {np.shape(predicted)}"
+            f"{split.name} gives a different item each time it is read, so masks would not fit. "
+            "Move random transforms into the learner (Recipe's augment)"
         )
-    if guesses.dtype.kind == "f" and not np.array_equal(guesses, guesses.round()):
-        raise ValueError("accuracy needs a classifier, but the model predicts fractions or NaN")
-    if isinstance(guesses[0], str) != isinstance(labels[0], str):
+
+
+def check_alike(train: Split, test: Split) -> None:
+    """Refuse test rows of another kind."""
+    if test.shape != train.shape:
+        raise ValueError(f"test's rows must be {train.shape}, like train's; got {test.shape}")
+    check_columns(train.data, test.data)
+    known, asked = set(train.labels.tolist()), set(test.labels.tolist())
+    if not known & asked:
         raise ValueError(
-            f"the model predicts labels like {guesses[0]!r}, but test has {labels[0]!r}"
+            f"test's labels, such as {test.labels[0]!r}, must be among train's, "
+            f"such as {train.labels[0]!r}"
         )
-    return np.asarray(guesses == labels)
+    if unseen := sorted(asked - known)[:10]:
+        warn(f"test has the labels {unseen}, which train lacks, so no model can get them right")
 
-
-def remembered(
-    folder: Path, key: str, compute: Callable[[], NDArray[np.bool_]]
-) -> NDArray[np.bool_]:
-    """The array kept under `key`, computed if it is absent or damaged."""
-    path = folder / f"{key[:40]}.v1.npz"
-    if path.exists():
+# %% ../../nbs/roar/splits.ipynb #70f27174
+def mean_fill(train: Split, categorical: Sequence[int] = ()) -> NDArray[Any]:
+    """The mean of each column or channel, shaped to fill a row."""
+    if categorical:
+        table = train.read(np.arange(train.n)) if train.frame is None else train.frame
         try:
-            with np.load(io.BytesIO(path.read_bytes())) as stored:
-                return np.asarray(stored["correct"])
-        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError):
-            warnings.warn(f"{path} is damaged; redoing it", stacklevel=2)
-    np.savez_compressed(content := io.BytesIO(), correct=(correct := compute()))
-    write_atomic(path, content.getvalue())
-    return correct
+            return statistic(InputArray.of(table, "train"), categorical)
+        except ValueError as error:
+            raise ValueError("fill='mean' needs a value in each of train's columns") from error
+    apart = 1 if len(train.shape) == 1 else train.channels
+    axes = tuple(np.delete(np.arange(len(train.shape) + 1), apart or []))
+    total = count = np.zeros(1)
+    for rows in train.batches():
+        known = ~np.isnan(x := train.read(rows))
+        total = total + np.where(known, x, 0).mean(axes, np.float64, keepdims=True) * len(rows)
+        count = count + known.mean(axes, keepdims=True) * len(rows)
+    return np.asarray(total / np.where(count, count, np.nan))[0]
 
-# %% ../../nbs/roar/splits.ipynb #e82d4dc4
-def unit_scores(maps: Any, split: Split, n: int, unit: str, name: str) -> NDArray[Any]:
-    """A batch of `n` maps as rows by units."""
-    values, shape, wanted = as_array(maps, name), split.shape, split.unit_shape(unit)
-    allowed = [shape] if len(shape) == 1 else [shape, shape[-2:], (1, *shape[-2:])]
-    if values.shape[1:] not in allowed or len(values) != n:
-        options = " or ".join(str((n, *option)) for option in dict.fromkeys(allowed))
-        raise ValueError(f"{name} must have shape {options}; got {values.shape}")
-    if len(shape) == 3:
-        values = values.reshape(n, -1, *shape[1:])
-        if unit == "pixel":
-            values = values.sum(axis=1, dtype=np.float64, keepdims=True)
-        values = np.broadcast_to(values, (n, *wanted))
-    return values.reshape(n, -1)
+# %% ../../nbs/roar/splits.ipynb #83b09d90
+def given_fill(fill: Any, train: Split) -> NDArray[Any]:
+    """The user's fill, as one value or one per column or channel."""
+    first = train.read(np.arange(1)) if train.frame is None else train.frame[:1]
+    part = InputArray.of(first, "train")
+    if train.text and np.isscalar(fill):
+        if part.values.dtype == object and not pd.isna(fill):
+            names = list(train.frame.columns[train.text])
+            raise ValueError(f"fill must be 'mean' or one value per column: {names} are categories")
+        fill = [fill] * train.shape[0]
+    values = np.atleast_1d(read_baseline(fill, part))
+    if not train.text and np.isinf(values := values.astype(np.float64)).any():
+        raise ValueError("fill must be finite or missing (NaN); got infinity")
+    size = train.shape[0 if train.channels == 1 else -1]
+    if values.shape not in ((1,), (size,)):
+        raise ValueError(
+            f"fill must be one number or one per column or channel ({size}); got {values.size}"
+        )
+    return values
 
-# %% ../../nbs/roar/splits.ipynb #712027f5
-class StoredMaps:
-    """Attributions computed elsewhere. They may be memory-mapped, and are read in batches."""
-
-    def __init__(self, maps: Any, split: Split, unit: str, name: str) -> None:
-        self.name = f"the attributions of {name!r} for {split.name}"
-        if isinstance(maps, pd.DataFrame):
-            check_index(split.data[0] if is_pair(split.data) else None, maps, self.name)
-            maps = as_array(self._matched(maps, split), self.name)
-        self.maps = maps if hasattr(maps, "shape") else as_array(maps, self.name)
-        if tuple(self.maps.shape[:1]) != (split.n,):
-            raise ValueError(f"{self.name} must have {split.n} rows; got {tuple(self.maps.shape)}")
-        self.key = ""
-        for rows in split.batches():
-            self.key = digest(self.key, unit_scores(self[rows], split, len(rows), unit, self.name))
-
-    def _matched(self, maps: pd.DataFrame, split: Split) -> pd.DataFrame:
-        x = split.for_model(np.arange(1))
-        if not isinstance(x, pd.DataFrame) or maps.columns.equals(x.columns):
-            return maps
-        if set(maps.columns) == set(x.columns):
-            return maps[x.columns]
-        if isinstance(maps.columns, pd.RangeIndex):
-            return maps
-        raise ValueError(f"{self.name} must have the columns {list(x)}; got {list(maps)}")
-
-    def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        return to_numpy(self.maps[rows[0] : rows[-1] + 1])
+# %% ../../nbs/roar/splits.ipynb #abf1b53b
+def check_model(predictor: Predictor, test: Split, batch_size: int | None) -> dict[str, Any]:
+    """Refuse a model that does not classify `test`. Otherwise, its part of the record."""
+    spread, outputs, labels = np.unique(np.linspace(0, test.n - 1, 64).astype(np.int64)), [], []
+    with isolated_rng(0):
+        for rows in np.array_split(spread, math.ceil(len(spread) / (batch_size or 16))):
+            labels.append(predictor.labels(x := test.for_model(rows, predictor.model)))
+            table = to_numpy(predictor.raw(x))
+            outputs.append(np.zeros(len(rows)) if predictor.kind == "labels" else table.max(axis=1))
+        for rows in test.batches(batch_size) if predictor.guess else ():
+            predictor.labels(test.for_model(rows, predictor.model))
+    decided = np.unique(np.concatenate(labels), return_inverse=True)[1]
+    signature = model_signature(np.concatenate(outputs) + decided)
+    return {"model": signature, "notes": predictor.finish(test.n)}
