@@ -56,9 +56,10 @@ def _polars_like(original: Any, frame: pd.DataFrame) -> Any:
         has_nan = own.dtype.is_float() and own.is_nan().any()  # polars tells NaN from null
         column = polars.from_pandas(values, nan_to_null=not has_nan)
         fractional = column.dtype.is_float() and (column % 1 != 0).any()
-        columns.append(
-            column if fractional and not own.dtype.is_float() else column.cast(own.dtype)
-        )
+        is_text = own.dtype in (polars.String, polars.Categorical, polars.Enum)
+        numbers_for_text = is_text and column.dtype.is_float() and values.notna().any()
+        unfit = numbers_for_text or (fractional and not own.dtype.is_float())
+        columns.append(column if unfit else column.cast(own.dtype))
     return polars.DataFrame(columns)
 
 # %% ../../nbs/core/frames.ipynb #6ffb8ee5
