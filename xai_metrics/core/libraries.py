@@ -188,8 +188,8 @@ def declared_categories(learner: Any, table: pd.DataFrame) -> list[int]:
         return list(range(table.shape[1]))
     options = learner.get_params(deep=False) if hasattr(learner, "get_params") else {}
     names = "categorical_features", "categorical_feature", "cat_features"
-    chosen = [list(options[name]) for name in names if np.ndim(options.get(name))]
-    if np.ndim(kinds := options.get("feature_types")):
+    chosen = [list(options[name]) for name in names if np.ndim(options.get(name, 0))]
+    if np.ndim(kinds := options.get("feature_types", 0)):
         chosen.append(np.asarray(kinds) == "c")
     if is_instance(learner, "sklearn.compose", "ColumnTransformer"):
         chosen = [columns for _, step, columns in learner.transformers if _encodes(step)]
