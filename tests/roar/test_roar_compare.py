@@ -80,7 +80,7 @@ def test_the_score_is_the_area_under_the_curve(tmp_path):
     curves = xm.load(retrained(fractions=[0, 0.25, 0.75]).save(tmp_path / "curves.json"))
     assert list(curves.scores()) == ["random", "m"]
     for method, scores in curves.scores().items():
-        (score,), curve = scores.values(), curves.means().query("method == @method")
+        (score,), curve = scores.values(), curves.means().query(f"method == {method!r}")
         area = np.trapezoid(curve["accuracy"], curve["fraction"]) / 0.75
         assert (score.value, score.samples.mean()) == pytest.approx((area, area))
         assert not score.higher_is_better and score.interval()[0] < area < score.interval()[1]

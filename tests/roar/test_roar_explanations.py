@@ -20,7 +20,6 @@ from torch import nn
 import xai_metrics as xm
 from xai_metrics import roar
 from xai_metrics.core.state import isolated_rng
-from xai_metrics.retrain import Recipe
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 4))

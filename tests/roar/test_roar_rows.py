@@ -156,6 +156,12 @@ def test_zero_fill_in_every_form(form):
     assert np.where(top(MAPS, 2), 0, x).tolist() == np.asarray(values).tolist()
 
 
+def test_a_function_gets_polars_numbers_as_an_array():
+    seen, x = [], pl.DataFrame(MAPS)
+    run(LogisticRegression(), x, lambda model, x, target: seen.append(x) or x)
+    assert seen[0].tolist() == MAPS.tolist()
+
+
 def test_a_function_gets_sparse_rows_as_an_array_and_the_class_of_the_sparse_ones():
     x = sparse.csr_matrix(np.where(MAPS > 0, MAPS, 0) * [-1, 1, 1, 1])
     y, seen = 1 * (MAPS[:, 0] > 0), []

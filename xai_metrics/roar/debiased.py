@@ -72,7 +72,8 @@ class _Imputed:
 def _hits(predictor: Predictor, test: Split, view: _Imputed, size: int | None) -> NDArray[np.bool_]:
     """Which imputed images the model gets right."""
     with isolated_rng(view.seed):
-        predicted = [predictor.labels(view(test.read(rows), rows)) for rows in test.batches(size)]
+        batches = (view(test.read(rows), rows) for rows in test.batches(size))
+        predicted = [predictor.labels(test.as_given(x, predictor.model)) for x in batches]
     return hits(np.concatenate(predicted), test.labels)
 
 

@@ -206,7 +206,7 @@ class Removal:
 
     def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         if self.fill is None:
-            kind = np.float64 if x.dtype == object else np.result_type(x, np.float32)
+            kind: Any = np.float64 if x.dtype == object else np.result_type(x, np.float32)
             return np.broadcast_to(self.removed(rows), x.shape).astype(kind)
         if x.dtype == object and self.fill.dtype != object:
             x = np.where(pd.isna(x), np.nan, x).astype(np.float64)
@@ -297,7 +297,7 @@ def adapted(how: Any, name: str) -> Explainer:
     return as_explainer(unwrapped(how), f"attributions[{name!r}]")
 
 
-def _on_dense(function: Any, model: Any, x: Any, target: Any) -> Any:
+def _on_array(function: Any, model: Any, x: Any, target: Any) -> Any:
     return function(model, to_numpy(x), target)
 
 # %% ../../nbs/roar/masks.ipynb #233d8204
@@ -380,7 +380,8 @@ class Rankings:
             return {}
         predictor = None if all(how is sobel for how in explainers.values()) else model()
         x = self.split.for_model(rows, predictor and predictor.model)
+        unwrap = is_sparse(x) or (is_instance(x, "polars", "DataFrame") and not self.split.text)
         for name, how in explainers.items():
-            if is_sparse(x) and callable(how) and adapted(how, name).rebindable:
-                explainers[name] = partial(_on_dense, how)
+            if unwrap and callable(how) and adapted(how, name).rebindable:
+                explainers[name] = partial(_on_array, how)
         return explain(predictor, x, explainers, rows=rows, seed=self.seed)

@@ -38,8 +38,9 @@ class Split:
         self.name, self.n = name, count_rows(data, name)
         if is_pair(data) and not hasattr(data[0], "shape"):
             data = as_array(data[0], name, finite=False), data[1]
-        self.data, self.x = data, data[0] if is_pair(data) else None
-        self.frame = as_pandas(self.x).infer_objects() if hasattr(self.x, "columns") else None
+        self.data = data
+        self.x: Any = data[0] if is_pair(data) else None
+        self.frame: Any = as_pandas(self.x).infer_objects() if hasattr(self.x, "columns") else None
         self.text = [] if self.frame is None else text_columns(InputArray.of(self.frame[:1], name))
         shape = self.shape = self.read(np.arange(1)).shape[1:]
         # The axis of a batch that holds the channels; None for a table, a grey image or a series.
@@ -65,13 +66,19 @@ class Split:
         return self.data.read(rows) if isinstance(self.data, ImageSet) else self._read(rows)[0]
 
     def for_model(self, rows: NDArray[np.int64], model: Any) -> Any:
-        """The same rows: floats for a torch module; else a frame or sparse matrix stays one."""
-        if is_torch_module(model):
-            x = self.read(rows)
-            x = x if x.dtype.kind == "f" else as_array(x, self.name, dtype=float, finite=False)
-            return to_torch(x, None) if self.x is None or is_tensor(self.x) else x
-        keeps_form = self.frame is not None or is_sparse(self.x)
-        return take(self.x, rows) if keeps_form else self.read(rows)
+        """The same rows in their own form, and as floats for a torch module."""
+        if not is_torch_module(model) and (self.frame is not None or is_sparse(self.x)):
+            return take(self.x, rows)
+        x = self.read(rows)
+        if is_torch_module(model) and x.dtype.kind != "f":
+            x = as_array(x, self.name, dtype=float, finite=False)
+        return self.as_given(x, model)
+
+    def as_given(self, x: NDArray[Any], model: Any) -> Any:
+        """An array of rows as a tensor, if they came as one and the model is no estimator."""
+        if is_tensor(self.x) and callable(model):
+            return to_torch(x, None).to(self.x.device)
+        return to_torch(x, None) if self.x is None and is_torch_module(model) else x
 
     def batches(self, size: int | None = None) -> Iterator[NDArray[np.int64]]:
         """Row numbers in order; by default 256 at a time, or fewer if rows are large."""
@@ -153,7 +160,7 @@ def mean_fill(train: Split, categorical: Sequence[int] = ()) -> NDArray[Any]:
         known = ~np.isnan(x := train.read(rows))
         total = total + np.where(known, x, 0).mean(axes, np.float64, keepdims=True) * len(rows)
         count = count + known.mean(axes, keepdims=True) * len(rows)
-    return np.asarray(total / np.where(count, count, np.nan))[0]
+    return np.asarray((total / np.where(count, count, np.nan))[0])
 
 # %% ../../nbs/roar/splits.ipynb #83b09d90
 def given_fill(fill: Any, train: Split) -> NDArray[Any]:
