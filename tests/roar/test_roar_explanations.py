@@ -156,10 +156,9 @@ def test_a_bare_column_is_a_guess_unless_it_is_stated_or_was_trained_here():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         stated = roar.road(xm.Model(model, output="logits"), test, methods, **options)
-        recipe = Recipe(
-            lambda: nn.Sequential(nn.Flatten(), nn.Linear(72, 1)), epochs=1, device="cpu"
+        trained = roar.roar(
+            lambda data, seed: network(1), test, test, methods, repeats=1, **options
         )
-        trained = roar.roar(recipe, test, test, methods, repeats=1, **options)
     assert stated.runs.equals(guessed.runs)
     assert "guess" not in " ".join(stated.summary() + trained.summary())
 
