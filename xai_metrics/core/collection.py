@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .files import PathLike, with_index_as_columns, write_atomic
-from .markup import record_html, show
-from .plots import get_axes, plain, to_png
+from .markup import format_cell, record_html
+from .plots import escape_label, get_axes, to_png
 from .result import Result
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Table(Result, kind="core.Table"):
         flat = with_index_as_columns(self.frame)
         cells = [flat.columns, *flat.itertuples(index=False)]
         ax = get_axes(ax, (8, 0.3 * len(cells)))
-        ax.table([[plain(show(cell)) for cell in row] for row in cells], loc="center")
+        ax.table([[escape_label(format_cell(cell)) for cell in row] for row in cells], loc="center")
         ax.set_axis_off()
         return ax
 

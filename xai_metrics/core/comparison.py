@@ -22,9 +22,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .checks import check_choice, check_level, check_seed
-from .plots import interval_plot, panels, plain
+from .plots import escape_label, interval_plot, panels
 from .result import Result, make_record
-from .scores import N_DRAWS, Score, Scores, direction, middle
+from .scores import N_DRAWS, Score, Scores, direction, percentile_interval
 from .stats import holm, mean_interval, mean_variance, paired_p_value, satterthwaite
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ class Comparison(Result, kind="core.Comparison"):
             else:
                 first = table.iloc[0]
                 title = f"{first['metric']} ({direction(first['higher_is_better'])})"
-                panel.set_title(plain(title), fontsize=10)
+                panel.set_title(escape_label(title), fontsize=10)
             interval_plot(panel, labels, table["value"], table["low"], table["high"], colors=colors)
         axes[-1].set_xlabel(f"value, with {self.level * 100:g}% interval")
         return axes[0]
@@ -251,7 +251,7 @@ def _difference(
     if draws is not None and np.isfinite(draws).sum() > 1 and not math.isnan(difference):
         by_rows, p_by_rows = ends, p_value
         draws = draws + (difference - (a.value - b.value) if unlike else 0)
-        ends, error = middle(draws, level), float(np.nanstd(draws, ddof=1))
+        ends, error = percentile_interval(draws, level), float(np.nanstd(draws, ddof=1))
         if error > 1e-12 * max(abs(a.value), abs(b.value)):
             p_value = math.erfc(abs(difference) / error / math.sqrt(2))
         elif a.samples is None:

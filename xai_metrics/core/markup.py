@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['show', 'table_html', 'body_html', 'image_html', 'record_html']
+__all__ = ['format_cell', 'table_html', 'body_html', 'image_html', 'record_html']
 
 # %% ../../nbs/core/markup.ipynb #f13f28f1
 import base64
@@ -21,7 +21,7 @@ import pandas as pd
 from .files import with_index_as_columns
 
 # %% ../../nbs/core/markup.ipynb #9fb29051
-def show(value: Any) -> str:
+def format_cell(value: Any) -> str:
     """A cell as people read it: four significant digits, and NaN as "undefined"."""
     if isinstance(value, float | np.floating):
         if np.isnan(value):
@@ -31,7 +31,7 @@ def show(value: Any) -> str:
 
 # %% ../../nbs/core/markup.ipynb #26b7f8a9
 def _cell(value: Any) -> str:
-    text = escape(show(value))
+    text = escape(format_cell(value))
     if isinstance(value, float | np.floating) and "-" in text:
         return f"<td nowrap>{text}</td>"  # 1e-20 must not break at its minus sign
     return f"<td>{text}</td>"

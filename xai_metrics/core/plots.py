@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['get_axes', 'plain', 'interval_plot', 'panels', 'to_png']
+__all__ = ['get_axes', 'escape_label', 'interval_plot', 'panels', 'to_png']
 
 # %% ../../nbs/core/plots.ipynb #e7010194
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ def get_axes(ax: Axes | None, figsize: tuple[float, float] = (6.4, 4.0)) -> Axes
     return plt.subplots(figsize=figsize, layout="constrained")[1]
 
 # %% ../../nbs/core/plots.ipynb #68c46e84
-def plain(text: Any) -> str:
+def escape_label(text: Any) -> str:
     """Users' text as a label: never read as a formula, never hidden from a legend."""
     label = str(text).replace("$", r"\$")
     return f" {label}" if label.startswith("_") else label
@@ -52,7 +52,7 @@ def interval_plot(
     ax.scatter(points, rows, color=colors, zorder=3)
     for row in rows[np.isnan(points)]:
         ax.text(0.02, row, "undefined", transform=ax.get_yaxis_transform(), va="center")
-    ax.set_yticks(rows, [plain(label) for label in labels])
+    ax.set_yticks(rows, [escape_label(label) for label in labels])
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="x", alpha=0.3)
     ax.spines[["top", "right"]].set_visible(False)

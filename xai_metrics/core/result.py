@@ -24,7 +24,7 @@ from . import storage
 from .files import PathLike, write_csv
 from .frames import as_pandas, is_sparse
 from .hashing import fingerprint
-from .markup import body_html, image_html, record_html, show
+from .markup import body_html, format_cell, image_html, record_html
 from .plots import to_png
 from .storage import Stored
 
@@ -118,7 +118,7 @@ class Result(Stored):
 
     def __repr__(self) -> str:
         tables = [
-            f"{caption}\n{frame.to_string(float_format=show, max_rows=60)}".lstrip("\n")
+            f"{caption}\n{frame.to_string(float_format=format_cell, max_rows=60)}".lstrip("\n")
             for caption, frame in self.tables().items()
         ]
         return "\n".join(tables + self.summary())

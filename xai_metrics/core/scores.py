@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['N_DRAWS', 'Resampler', 'middle', 'direction', 'Score', 'Scores']
+__all__ = ['N_DRAWS', 'Resampler', 'percentile_interval', 'direction', 'Score', 'Scores']
 
 # %% ../../nbs/core/scores.ipynb #f106d981
 import math
@@ -20,8 +20,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .checks import as_array, check_level, check_seed
-from .markup import show
-from .plots import get_axes, interval_plot, plain
+from .markup import format_cell
+from .plots import escape_label, get_axes, interval_plot
 from .result import Result, make_record
 from .stats import mean_interval, mean_variance, satterthwaite, wilson
 from .storage import Stored
@@ -41,7 +41,7 @@ class Resampler(Stored):
         raise NotImplementedError
 
 
-def middle(draws: NDArray[np.float64], level: float) -> tuple[float, float]:
+def percentile_interval(draws: NDArray[np.float64], level: float) -> tuple[float, float]:
     """The interval that holds `level` of the defined draws."""
     draws = draws[~np.isnan(draws)]
     if len(draws) < 2:
@@ -112,7 +112,7 @@ class Score(Result, kind="core.Score"):
         if math.isnan(self.value):
             return math.nan, math.nan
         if self.resampler is not None:
-            ends = middle(self.resampler.draws(N_DRAWS, seed), level)
+            ends = percentile_interval(self.resampler.draws(N_DRAWS, seed), level)
         elif self.samples is None:
             return math.nan, math.nan
         elif "repeat_means" in self.details:  # of retrained models: the mean of each repeat
@@ -144,19 +144,23 @@ class Score(Result, kind="core.Score"):
         if self.curve is not None:
             (x_name, x), *lines = self.curve.items()
             for label, y in lines:
-                ax.plot(x, y, marker="o" if len(x) <= 30 else None, label=plain(label))
-            ax.set_xlabel(plain(x_name))
+                ax.plot(x, y, marker="o" if len(x) <= 30 else None, label=escape_label(label))
+            ax.set_xlabel(escape_label(x_name))
             ax.legend()
         elif self.samples is not None and self.n_undefined < self.n:
             pad = 0.01 * max(1, abs(self.value))
             span = float(np.nanmin(self.samples)) - pad, float(np.nanmax(self.samples)) + pad
             ax.hist(self.samples[~np.isnan(self.samples)], bins=20, range=span, color="C0")
             ax.axvline(self.value, color="black")
-            ax.set(xlabel=plain(self.name), ylabel="rows")
+            ax.set(xlabel=escape_label(self.name), ylabel="rows")
         else:
             low, high = self.interval()
             interval_plot(ax, [self.name], [self.value], [low], [high])
-        ax.set_title(plain(f"{self.name}: {show(self.value)} ({direction(self.higher_is_better)})"))
+        ax.set_title(
+            escape_label(
+                f"{self.name}: {format_cell(self.value)} ({direction(self.higher_is_better)})"
+            )
+        )
         return ax
 
     def __float__(self) -> float:

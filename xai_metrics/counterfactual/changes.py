@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.checks import check_int
-from ..core.plots import get_axes, plain
+from ..core.plots import escape_label, get_axes
 from .columns import Category, Floats, Names
 from .proposals import pair
 from .space import Space
@@ -34,7 +34,7 @@ def _text(space: Space, j: int, value: float, beside: float | None = None) -> st
         return "(missing)"
     if isinstance(column, Category):
         text = str(column.levels[int(value)])
-        return plain(text if len(text) <= 22 else text[:21] + "…")
+        return escape_label(text if len(text) <= 22 else text[:21] + "…")
     if value == round(value) and abs(value) < 1e9:
         return str(round(value))
     apart = (n for n in range(4, 12) if beside is None or f"{value:.{n}g}" != f"{beside:.{n}g}")
@@ -83,8 +83,8 @@ def plot_changes(
             if space.categorical[j] or np.isnan(values[j] - start[j]):
                 kind = "switch"
             _cell(ax, x, j, _text(space, j, values[j], start[j]), kind)
-    ax.set_xticks(range(len(panels) + 1), ["factual", *(plain(name) for name, _ in panels)])
-    ax.set_yticks(range(len(start)), [plain(str(name)) for name in space.names])
+    ax.set_xticks(range(len(panels) + 1), ["factual", *(escape_label(name) for name, _ in panels)])
+    ax.set_yticks(range(len(start)), [escape_label(str(name)) for name in space.names])
     ax.set(xlim=(-0.5, len(panels) + 0.5), ylim=(len(start) - 0.5, -0.5), frame_on=False)
     ax.tick_params(length=0, labelsize=9, labeltop=True, labelbottom=False)
     return ax

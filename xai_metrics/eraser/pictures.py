@@ -17,7 +17,7 @@ import numpy as np
 from ..attribution.maps import check_word_counts, ragged
 from ..attribution.text import is_text, split_words
 from ..core.checks import as_array, check_int, check_shape
-from ..core.plots import plain
+from ..core.plots import escape_label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,10 +70,10 @@ def plot_words(
         places = _layout(shown)
         for name, rows in methods.items():
             shades = np.append(rows[i][:max_words] / (np.abs(rows[i]).max(initial=0) or 1), 0)
-            ax.text(-2, top, plain(name), ha="right", color="0.3", **font)
+            ax.text(-2, top, escape_label(name), ha="right", color="0.3", **font)
             for word, (line, column), shade in zip(shown, places, shades, strict=False):
                 box = {"facecolor": colours(0.5 + 0.3 * shade), "edgecolor": "none", "pad": 1.5}
-                ax.text(column, top + line, plain(word), bbox=box, **font)
+                ax.text(column, top + line, escape_label(word), bbox=box, **font)
             top += 1.15 + (places[-1][0] if places else 0)
         top += 0.8
     margin = max(len(str(name)) for name in methods) + 3
@@ -111,6 +111,6 @@ def plot_heatmaps(
             limit = np.quantile(np.abs(heat[i]), 0.99) or np.abs(heat[i]).max() or 1
             ax.imshow(heat[i], cmap="RdBu_r", vmin=-limit, vmax=limit)
     for ax, title in zip(grid[0], ["image", *maps], strict=True):
-        ax.set_title(plain(title), fontsize=10)
+        ax.set_title(escape_label(title), fontsize=10)
     plt.setp(grid, xticks=[], yticks=[])
     return figure

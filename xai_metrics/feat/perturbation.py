@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from ..core.checks import as_array, check_number, check_seed
 from ..core.frames import in_form_of
 from ..core.models import Model
-from ..core.plots import get_axes, plain
+from ..core.plots import escape_label, get_axes
 from .groups import MOST_NUMBERS, Grouping, as_frame, group_rows
 from xai_metrics.feat.predictions import (
     METHODS,
@@ -273,8 +273,8 @@ class Perturbation:
             bars = _error_bars(self.metric, values, sizes[side], alpha)
             ax.bar(places + (side - 0.5) / 4, values, 0.25, yerr=bars, label=column)
         title = f"{_TITLES[self.metric]} across {self.attr} subgroups"
-        ax.set_xticks(places, [plain(key) for key in self.result.index])
-        ax.set(title=plain(title), ylim=(0, None))
+        ax.set_xticks(places, [escape_label(key) for key in self.result.index])
+        ax.set(title=escape_label(title), ylim=(0, None))
         ax.legend()
         if save_plots:
             svg = StringIO()

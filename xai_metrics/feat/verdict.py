@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..core.plots import get_axes, plain
+from ..core.plots import escape_label, get_axes
 from ..core.result import Result
 from .predictions import METRICS, RATES
 
@@ -154,7 +154,7 @@ class Audit(Result, kind="feat.Audit"):
             ax.text(
                 1.02, place, word, color=colour, va="center", transform=ax.get_yaxis_transform()
             )
-            labels.append(plain(f"{check.group}: {check.check}"))
+            labels.append(escape_label(f"{check.group}: {check.check}"))
         ax.set_yticks(range(len(labels)), labels)
         ax.set(xlim=(left - margin, right + margin), ylim=(len(labels) - 0.5, -0.5))
         form = "ratio" if ratio else "difference"

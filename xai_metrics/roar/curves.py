@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
 from ..core.frames import has_channels_last
-from ..core.plots import get_axes, plain
+from ..core.plots import escape_label, get_axes
 from ..core.result import Result
 from ..core.scores import Score, Scores
 from ..core.stats import holm, mean_interval, mean_variance, satterthwaite, wilson
@@ -271,7 +271,7 @@ class Curves(Result, kind="roar.Curves"):
                 (line,) = ax.plot(x, y["accuracy"], color=_colour(i), **style)
                 if layer == 0:
                     ax.fill_between(x, y["low"], y["high"], color=_colour(i), alpha=0.15, lw=0)
-                    keys[line] = plain(method)
+                    keys[line] = escape_label(method)
             if label:
                 keys[ax.plot([], [], color="gray", **style)[0]] = label
         ax.legend(keys.keys(), keys.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
@@ -294,7 +294,7 @@ class Curves(Result, kind="roar.Curves"):
             ax.imshow(self.examples[index], cmap="gray", vmin=0, vmax=255, interpolation="nearest")
             ax.set(xticks=[], yticks=[])
         for ax, method in zip(axes[:, 0], self._methods, strict=True):
-            ax.set_ylabel(plain(method), rotation=0, ha="right", va="center", fontsize=8)
+            ax.set_ylabel(escape_label(method), rotation=0, ha="right", va="center", fontsize=8)
         for ax, fraction in zip(axes[0], self.runs["fraction"].unique(), strict=True):
             ax.set_title(f"{100 * fraction:g}%\n{_PROTOCOLS[self.protocol][1]}", fontsize=8)
         return figure
