@@ -14,6 +14,7 @@ from xai_metrics.cli.main import _parser
 from xai_metrics.cli.parameters import FAMILIES, declared
 
 RECORD = Path(__file__).with_name("surface.json")
+HANDED_OUT = {"xm.attribution.Case"}  # users get these, and never make one
 
 
 def default(value):
@@ -42,7 +43,7 @@ def members(name, value):
     elif inspect.isclass(value):
         yield name, "class"
         ours = [base for base in value.__mro__ if base.__module__.startswith("xai_metrics")]
-        if any("__init__" in vars(base) for base in ours):
+        if name not in HANDED_OUT and any("__init__" in vars(base) for base in ours):
             yield from parameters(f"{name}.__init__", value.__init__)
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
         for member in {m for base in ours for m in vars(base)} | {f.name for f in fields}:

@@ -344,3 +344,12 @@ def test_a_classifier_that_does_not_name_its_three_classes():
     low = X[X["income"] < 0][:3]
     scores = evaluate(Bands(), low, low.assign(income=[-1, 0.5, 2]), reference=X, target=2)
     assert scores["success_rate"].samples.tolist() == [0, 0, 1]
+
+
+def test_a_model_that_takes_no_missing_values_is_told_apart():
+    x = pd.DataFrame({"a": [-1.0, -2, 1, 2], "b": [0.0, 1, 0, 1]})
+    for model in (LogisticRegression().fit(x, x["a"] > 0), lambda rows: rows.to_numpy()):
+        with pytest.raises(
+            ValueError, match=r"factuals.*have missing values, which model does not"
+        ):
+            generate(model, x.assign(b=np.nan), reference=x)

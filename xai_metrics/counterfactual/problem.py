@@ -68,7 +68,15 @@ class Problem:
     def ask(self, question: Callable[[Any], Any], rows: Floats) -> NDArray[Any]:
         """The answers to `question`, which gets the rows in batches as the model takes them."""
         parts = (rows[start : start + self.batch] for start in range(0, len(rows), self.batch))
-        return np.concatenate([question(self._model_input(part)) for part in parts])
+        try:
+            return np.concatenate([question(self._model_input(part)) for part in parts])
+        except ValueError as error:
+            if "nan" not in str(error).lower() or not np.isnan(rows).any():
+                raise
+            raise ValueError(
+                "factuals, counterfactuals or reference have missing values, which model does not "
+                f"take: fill them in. It said: {error}"
+            ) from error
 
     def labels(self, rows: Floats) -> NDArray[Any]:
         """The model's class for each row."""
