@@ -45,7 +45,7 @@ def per_input(value: Any, batch: Batch, name: str) -> dict[Hashable, Any]:
         return dict.fromkeys(keys, value)
     raise ValueError(
         f"{name} must be a {batch.layout} like inputs, with the entries {keys}, "
-        f"got {type(value).__name__}"
+        f"got {type(value).__name__}; inputs holds the model's arguments, and no labels"
     )
 
 # %% ../../nbs/attribution/alignment.ipynb #6ad112f3
@@ -78,7 +78,8 @@ class RowOption:
         if values.ndim > len(shape) or any(own not in (1, side) for own, side in sides):
             raise ValueError(
                 f"{self.name} must broadcast to a row of inputs, of shape {shape[1:]}, or have one "
-                f"such entry per row, got shape {self.values.shape}"
+                f"such entry per row, got shape {self.values.shape}. It has a value for each column "
+                "or position; one for each channel of an image has shape (channels, 1, 1)"
             )
         return np.asarray(values)
 

@@ -19,12 +19,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .batches import Batch
 from .methods import Method
 from .ranking import METRIC_NOISE, keyed_normal
 from .scenes import Scene
 from .text import texts_of
 from .units import Cut, Ranking
 from ..core.checks import check_choice, check_flag, check_fractions, check_int
+from ..core.frames import by_name, in_form_of
 from ..core.state import is_tensor
 
 # %% ../../nbs/attribution/cases.ipynb #48e9c5a1
@@ -94,10 +96,10 @@ class Case:
             array = array.astype(np.float32)
         return sys.modules["torch"].tensor(np.array(array), device=original.device)
 
-    def _in_layout(self, fitted: Mapping[Hashable, tuple[NDArray[Any], bool]]) -> Any:
-        batch, found = self._scene.batch, {}
+    def _in_layout(self, fitted: Mapping[Hashable, tuple[NDArray[Any], bool]], scene: Scene) -> Any:
+        batch, found = scene.batch, {}
         for key, (values, per_unit) in fitted.items():
-            units = self._scene.units[key]
+            units = scene.units[key]
             if texts_of(batch):
                 return np.array(values if per_unit else units.pool(values))
             found[key] = self._converted(units.share(values) if per_unit else values)
@@ -113,7 +115,7 @@ class Case:
     @property
     def attributions(self) -> Any:
         """Support for each row's target, shaped like the inputs; for texts, rows by words."""
-        return self._in_layout(self._removals.fitted)
+        return self._in_layout(self._removals.fitted, self._scene)
 
     @property
     def target(self) -> Any:
@@ -129,7 +131,11 @@ class Case:
         """The model's output for each row's target."""
         check_choice(scale, "scale", ("output", "probability"))
         scene = self._scene
-        table = scene.outputs(scale) if inputs is None else scene.request.outputs(inputs, scale)
+        table = (
+            scene.outputs(scale)
+            if inputs is None
+            else scene.request.outputs(self._arranged(inputs), scale)
+        )
         self._check_rows(len(table))
         return self._converted(scene.followed(table))
 
@@ -155,11 +161,14 @@ class Case:
                 f"{method.name} must be an explainer, not stored attributions: the metric "
                 f"{self._metric} explains altered rows"
             )
-        batch = scene.request.read(inputs, scene.batch.start)
+        batch = scene.request.read(self._arranged(inputs), scene.batch.start)
         self._check_rows(len(batch))
         request = replace(scene.request, batch=batch, wanted=scene.target, shared={})
+        if type(batch) is not Batch:  # another text has other words and tokens
+            scene = Scene(scene.setup, batch)
+            scene.request = request
         self._draws += 1
-        return self._in_layout(method.attributions(scene, request, self._draws))
+        return self._in_layout(method.attributions(scene, request, self._draws), scene)
 
     def noise(self, draw: int = 0) -> Any:
         """Standard normal numbers shaped like the inputs, the same for any method and batch."""
@@ -175,6 +184,13 @@ class Case:
             kind = part.values.dtype if part.values.dtype.kind == "f" else np.float64
             found[key] = self._converted(noise.astype(kind))
         return batch.in_layout(found)
+
+    def _arranged(self, inputs: Any) -> Any:
+        """Altered rows as a frame with the inputs' columns, if those are one."""
+        part = self._scene.batch.parts.get(0)
+        if part is None or part.columns is None or self._scene.batch.layout != "single":
+            return inputs
+        return in_form_of(part.original, by_name(inputs, part.columns, "the altered rows"))
 
     def _check_rows(self, rows: int) -> None:
         if rows != len(self._scene.batch):

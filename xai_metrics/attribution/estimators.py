@@ -62,6 +62,8 @@ class Estimator:
     def _adapted(self, name: str, request: Request) -> Explained:
         check_explainable(request.model, name, self)
         scores, x = ClassScores(request, name), request.inputs()
+        if isinstance(x, dict) and len(request.batch.parts) == 1:
+            (x,) = (x[key] for key in request.batch.parts)
         if not (is_tensor(x) and x.is_floating_point()):
             raise TypeError(f"{name} needs gradients, so one input of floating-point numbers")
         target, power = request.for_model(request.target), 2 if self.squared else 1

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['read_method', 'entries', 'set_up', 'run', 'evaluate']
+__all__ = ['read_method', 'entries', 'run', 'evaluate']
 
 # %% ../../nbs/attribution/evaluation.ipynb #12255cc6
 from collections.abc import Mapping, Sequence
@@ -40,14 +40,14 @@ from ..core.result import described, make_record
 from ..core.scores import Scores
 from ..core.state import evaluating, isolated_rng
 
-# %% ../../nbs/attribution/evaluation.ipynb #637bcd1c
-def read_method(given: Any, name: str, *, prefer_model: bool = True) -> Method:
-    """An explanation of any kind, or "random"."""
+# %% ../../nbs/attribution/evaluation.ipynb #23a290a7
+def read_method(given: Any, name: str, *, alone: bool = False) -> Method:
+    """An explanation of any kind, or "random". `alone` keeps the conventions of `faithfulness`."""
     if given is None:
         raise TypeError(f"{name} must be numbers, an explainer or 'random', got None")
     if is_random(given, name):
-        return Method(name, None, given)
-    return Method(name, as_explainer(given, name, prefer_model=prefer_model), given)
+        return Method(name, None, given, turns_with_binary=alone)
+    return Method(name, as_explainer(given, name, prefer_model=not alone), given)
 
 # %% ../../nbs/attribution/evaluation.ipynb #7a99b4f1
 def entries(option: Any) -> list[Any]:
@@ -57,7 +57,7 @@ def entries(option: Any) -> list[Any]:
     return list(option) if isinstance(option, tuple) else [option]
 
 
-def set_up(
+def _set_up(
     model: Any,
     inputs: Any,
     methods: Sequence[Method],
@@ -89,36 +89,41 @@ def set_up(
     encoder = Encoder(model and model.model, tokenizer, batch_size, options["mask"] is not None)
     explained = any(m.explainer and m.explainer.stored is None for m in methods)
     reader = Reader(encoder, explained, read_queries(queries))
-    with isolated_rng(check_seed(options["seed"])):
-        stream = reader.open(inputs)
+    stream = reader.open(inputs)
     setup = Setup(predictor=predictor, reader=reader, stream=stream, target=columns, **options)
     for method in methods:
         method.open(setup)
     return setup
 
-# %% ../../nbs/attribution/evaluation.ipynb #eb2f9222
+# %% ../../nbs/attribution/evaluation.ipynb #e14ce9ec
 def run(
-    setup: Setup,
+    model: Any,
+    inputs: Any,
     methods: Mapping[str, Method],
     metrics: Mapping[str, Metric],
-    settings: dict[str, Any],  # for the record
+    settings: dict[str, Any],  # for the record, beside those of the options
+    *,
     progress: bool,
+    **options: Any,  # those of `evaluate`, and the other fields of `Setup`
 ) -> dict[str, Scores]:
     """Every method's scores."""
-    rows, predictor = RowTally(setup), setup.predictor
     tallies = {name: MethodTally(method, metrics) for name, method in methods.items()}
     shown = check_flag(progress, "progress")
-    with (
-        evaluating(predictor and predictor.model),
-        isolated_rng(setup.seed),
-        progress_bar(total=setup.stream.total, description="evaluating", enabled=shown) as bar,
-    ):
-        for batch in setup.stream.batches:
-            scene = Scene(setup, batch)
-            for tally in tallies.values():
-                tally.add(scene)
-            rows.add(scene)
-            bar.update(len(batch))
+    with isolated_rng(check_seed(options["seed"])):
+        setup = _set_up(model, inputs, list(methods.values()), **options)
+        rows = RowTally(setup)
+        bar = progress_bar(total=setup.stream.total, description="evaluating", enabled=shown)
+        with evaluating(setup.predictor and setup.predictor.model), bar:
+            for batch in setup.stream.batches:
+                scene = Scene(setup, batch)
+                for tally in tallies.values():
+                    tally.add(scene)
+                rows.add(scene)
+                bar.update(len(batch))
+    fill = setup.fill
+    if isinstance(fill, str) and "mean" in map(setup.fill_name, setup.stream.first.parts):
+        fill = "mean"
+    settings = settings | {"fill": described(fill), "target": described(options["target"])}
     setup.check_rows(rows.n)
     for method in methods.values():
         method.close(rows.n)
@@ -187,17 +192,14 @@ def evaluate(
     chosen = read_metrics(list(BUILT_IN) if metrics is None else metrics)
     if inputs is None and model is not None:
         raise ValueError("inputs is needed to call the model; pass None for both, or for neither")
-    fill = "auto" if fill is None else fill
-    setup = set_up(
-        model, _blank_inputs(methods) if inputs is None else inputs, list(methods.values()),
+    results = run(
+        model, _blank_inputs(methods) if inputs is None else inputs, methods, chosen, {},
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
         tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
-        seed=seed, mean_for_tables=True, reseed=True, has_inputs=inputs is not None,
+        seed=seed, progress=progress, mean_for_tables=True, reseed=True,
+        has_inputs=inputs is not None,
     )  # fmt: skip
-    if isinstance(fill, str) and "mean" in map(setup.fill_name, setup.stream.first.parts):
-        fill = "mean"
-    settings = {"fill": described(fill), "target": described(target)}
-    return compare(run(setup, methods, chosen, settings, progress), control=CONTROL, seed=seed)
+    return compare(results, control=CONTROL, seed=seed)
 
 # %% ../../nbs/attribution/evaluation.ipynb #861da70f
 def _blank_inputs(methods: Mapping[str, Method]) -> Any:

@@ -10,9 +10,7 @@ __all__ = ['as_explainer', 'Values', 'read_values', 'check_length', 'attribution
 
 # %% ../../nbs/attribution/explainers.ipynb #e3c79bd7
 import inspect
-import sys
 from collections.abc import Hashable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,9 +32,10 @@ from xai_metrics.attribution.requests import (
     negate_class_0,
     pick_class,
 )
-from .text import IDS, TokenBatch, texts_of
-from ..core.checks import as_array, check_seed, to_numpy
+from .text import IDS, TokenBatch, is_text, texts_of
+from ..core.checks import as_array, check_seed, to_numpy, warn
 from ..core.frames import as_pandas, is_sparse
+from ..core.outputs import as_scores
 from ..core.predictors import Predictor, check_target
 from xai_metrics.core.state import (
     evaluating,
@@ -44,25 +43,27 @@ from xai_metrics.core.state import (
     is_tensor,
     is_torch_module,
     isolated_rng,
+    with_gradients,
 )
 from ..core.tensors import to_torch
 
 # %% ../../nbs/attribution/explainers.ipynb #9b77cae5
 def _takes(function: Any, *args: Any, **kwargs: Any) -> bool:
     try:
-        inspect.signature(function).bind(*args, **kwargs)
+        inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
     except (TypeError, ValueError):
         return False
     return True
 
 
-def _call_with_model(function: Any, request: Request) -> Explained:
+def _call_with_model(function: Any, request: Request, by_keyword: bool = False) -> Explained:
     target = None
     if request.wanted is not None or request.given is not None:
         target = request.for_model(request.target.copy())
     if request.given is not None and request.given.kind == "values" and request.called.width == 1:
         target = None
-    return Explained(function(request.model, request.inputs(), target), "unknown")
+    function = partial(function, request.model, request.inputs())
+    return Explained(function(target=target) if by_keyword else function(target), "unknown")
 
 
 def _call_without_model(function: Any, request: Request) -> Explained:
@@ -83,10 +84,13 @@ def _from_function(function: Any, name: str, prefer_model: bool) -> Explainer:
     if with_model and without:
         second = list(inspect.signature(function).parameters)[1:2]
         with_model = prefer_model and second != ["target"]
-    elif not (with_model or without):
-        raise TypeError(f"{name} must be a function of (model, x, target) or of (inputs, target)")
-    call = _call_with_model if with_model else _call_without_model
-    return Explainer(partial(call, function), rebindable=with_model)
+    if with_model:
+        return Explainer(partial(_call_with_model, function), rebindable=True)
+    if without:
+        return Explainer(partial(_call_without_model, function))
+    if _takes(function, 0, 0, target=0):
+        return Explainer(partial(_call_with_model, function, by_keyword=True), rebindable=True)
+    raise TypeError(f"{name} must be a function of (model, x, target) or of (inputs, target)")
 
 # %% ../../nbs/attribution/explainers.ipynb #a527e11f
 def as_explainer(given: Any, name: str, *, prefer_model: bool = True) -> Explainer:
@@ -94,18 +98,20 @@ def as_explainer(given: Any, name: str, *, prefer_model: bool = True) -> Explain
     inner = given.func if isinstance(given, partial) else given
     if hasattr(type(given), "_adapted"):  # one of our estimators
         return Explainer(partial(given._adapted, name), rebindable=True)
-    if hasattr(inner, "attribute") or hasattr(getattr(inner, "__self__", None), "forward_func"):
+    own_function = prefer_model and not isinstance(given, type | partial) and _takes(given, 0, 0, 0)
+    has_attribute = hasattr(inner, "attribute") and not own_function
+    if has_attribute or hasattr(getattr(inner, "__self__", None), "forward_func"):
         from xai_metrics.attribution.adapters.captum import from_captum  # it imports torch
 
         return from_captum(given, name)
-    if is_instance(given, "shap", "Explainer"):
+    if is_instance(inner, "shap", "Explainer"):
         return from_shap(given, name)
-    if hasattr(given, "explain_instance") and not isinstance(given, type):
+    if hasattr(given, "explain_instance") and not callable(given):
         return from_lime(given, name)
-    if is_instance(given, "pytorch_grad_cam.base_cam", "BaseCAM"):
+    if is_instance(inner, "pytorch_grad_cam.base_cam", "BaseCAM"):
         return from_gradcam(given, name)
-    if isinstance(given, type):
-        raise TypeError(f"{name} is the class {given.__name__}: build it on your model first")
+    if isinstance(inner, type):
+        raise TypeError(f"{name} is the class {inner.__name__}: build it on your model first")
     if callable(given):
         return _from_function(given, name, prefer_model)
     return Explainer(lambda request: Explained(given, "unknown"), stored=given)
@@ -123,8 +129,17 @@ def _is_lime(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and hasattr(value[0], "local_exp")
 
 
+def _as_vector(value: Any) -> Any:
+    """A global importance that is a dict, a mean of SHAP's, or scikit-learn's, as a series."""
+    if is_instance(value, "shap", "Explanation") and len(value.shape) == 1:
+        return pd.Series(value.values, value.feature_names)
+    if isinstance(value, Mapping):
+        return value["importances_mean"] if "importances_mean" in value else pd.Series(value)
+    return value
+
+
 def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None) -> Values:
-    part, value = batch.parts[key], as_pandas(value)
+    part, value = batch.parts[key], _as_vector(as_pandas(value))
     if is_instance(value, "shap", "Explanation") or _is_lime(value):
         return Values(value)
     if texts_of(batch) or (key == IDS and isinstance(value, list | tuple | pd.Series)):
@@ -132,13 +147,16 @@ def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None)
     if is_sparse(value):
         return Values(value.tocsr())
     is_list = isinstance(value, list) and value and getattr(value[0], "ndim", 0) == len(part.shape)
+    is_list = is_list and len({np.shape(each) for each in value}) == 1
     if is_list and (len(value) != total or len(value[0]) == total):
         value = np.stack([to_numpy(each) for each in value], axis=-1)  # an array per class
-    value = pd.Series(value) if isinstance(value, Mapping) else value
     array = as_array(value, name)
     if array.ndim == 0:
         raise ValueError(f"{name} must have one row per row of inputs, got one number")
-    if array.ndim == 1 or (array.shape == part.shape[1:] and total not in (None, len(array))):
+    is_vector = array.ndim == 1 and len(part.shape) > 1
+    if array.shape != part.shape[1:] and len(array) == total:
+        is_vector = False  # one number per row
+    if is_vector or (array.shape == part.shape[1:] and total not in (None, len(array))):
         return Values(array, value.index if isinstance(value, pd.Series) else None, is_global=True)
     return Values(array, getattr(value, "columns", None))
 
@@ -155,12 +173,17 @@ def read_values(given: Any, batch: Batch, name: str, total: int | None) -> dict[
     return read
 
 
+_GLOBAL = "; one vector for all rows must have a single axis"
+
+
 def check_length(read: Mapping[Hashable, Values], name: str, total: int | None) -> None:
     """Refuse attributions for another number of rows."""
     for data, _, is_global in read.values():
         length = data.shape[0] if is_sparse(data) else len(getattr(data, "values", data))
         if not is_global and total not in (None, length):
-            raise ValueError(f"{name} must have {total} rows, as inputs has, got {length}")
+            raise ValueError(
+                f"{name} must have {total} rows, as inputs has, got {length}" + _GLOBAL
+            )
 
 # %% ../../nbs/attribution/explainers.ipynb #c8a20176
 def _for_batch(
@@ -180,9 +203,11 @@ def _for_batch(
     if isinstance(data, list):
         return Explained(data, "unknown")
     part = batch.parts[key]
-    data = fit_columns(
-        as_array(data, name) if is_sparse(data) else data, names, part, request.model, name
-    )
+    data = as_array(data, name) if is_sparse(data) else data
+    if names is not None or data.shape[1:] != (request.group_counts.get(key),):
+        data = fit_columns(data, names, part, request.model, name)
+    if is_global and data.min() >= 0:
+        return Explained(data, "target")  # sizes have no sign to turn
     if data.shape[:-1] == part.shape and key != IDS:
         return pick_class(data, request, name)
     return Explained(data, "unknown")
@@ -202,7 +227,12 @@ def attributions_of(
     """
     explains, batch, read = "unknown", request.batch, stored
     if read is None:
-        given, explains = explainer.explain(request)
+        try:
+            with with_gradients(request.model):
+                given, explains = explainer.explain(request)
+        except Exception as error:
+            error.add_note(f"Raised while computing {name}.")
+            raise
         if isinstance(batch, TokenBatch) and is_tensor(given):
             batch = replace(batch, texts=())  # a tensor holds a number per token, not per word
         read = read_values(given, batch, name, len(batch))
@@ -221,12 +251,20 @@ def attributions_of(
             signs.add("as given")
     return found, signs
 
-# %% ../../nbs/attribution/explainers.ipynb #8d82331b
+# %% ../../nbs/attribution/explainers.ipynb #b817719f
+def _numbers(x: Any, model: Any, explainers: Mapping[str, Any]) -> Any:
+    """A module gets floats, unless it may embed codes and none of our estimators is there."""
+    if is_text(x) or not (hasattr(x, "shape") or isinstance(x, list | tuple)):
+        raise TypeError("x must be one array, tensor or frame; for texts, use eraser.explain_words")
+    if not is_torch_module(model) or (is_tensor(x) and x.is_floating_point()):
+        return x
+    embeds = any(is_instance(part, "torch.nn", "Embedding") for part in model.modules())
+    if embeds and not any(hasattr(given, "_adapted") for given in explainers.values()):
+        return x
+    return as_array(as_pandas(x), "x", dtype=float, finite=False)
+
+
 def _request(predictor: Predictor | None, x: Any, target: Any, rows: Any, seed: int) -> Request:
-    if predictor is not None and is_torch_module(model := predictor.model):
-        embeds = any(is_instance(part, "torch.nn", "Embedding") for part in model.modules())
-        if not (embeds or (is_tensor(x) and x.is_floating_point())):
-            x = as_array(as_pandas(x), "x", dtype=float, finite=False)
     batch = Batch({0: InputArray.of(x, "x")}, "single")
     n = len(batch)
     if rows is not None and len(rows := as_array(rows, "rows", ndim=1)) != n:
@@ -237,6 +275,14 @@ def _request(predictor: Predictor | None, x: Any, target: Any, rows: Any, seed: 
             raise ValueError(f"target must be one class position, or {n} of them; got {target!r}")
         target = np.broadcast_to(target, n).astype(np.int64)
     return Request(predictor, batch, target, seed, rows)
+
+
+def _settle_target(request: Request) -> None:
+    """Gradients need only the class, so outputs from 0 to 1 that may be logits are read as such."""
+    if (predictor := request.called).kind == "unclear":
+        predictor.kind = "logits"
+    as_scores(request.untouched.table, predictor.kind)
+    check_target(request.target, predictor.width + predictor.one_output)
 
 # %% ../../nbs/attribution/explainers.ipynb #846702fd
 def explain(
@@ -250,19 +296,18 @@ def explain(
 ) -> dict[str, NDArray[Any]]:
     """Each explainer's attributions for one batch, as support for each row's target."""
     predictor = model if model is None or isinstance(model, Predictor) else Predictor(model)
+    x = _numbers(x, predictor and predictor.model, explainers)
     request = _request(predictor, x, target, rows, check_seed(seed))
     own_seed = int(np.random.SeedSequence([seed, int(request.rows[0])]).generate_state(1)[0])
-    torch, results = sys.modules.get("torch"), {}
-    with evaluating(request.model), torch.enable_grad() if torch else nullcontext():
-        with isolated_rng(own_seed):
-            if is_torch_module(request.model):
-                check_target(
-                    request.target, request.untouched.read(request.called, "output").shape[1]
-                )
-        for name, given in explainers.items():
-            label = f"the attributions of {name!r}"
+    results = {}
+    with evaluating(request.model):
+        if is_torch_module(request.model):
             with isolated_rng(own_seed):
-                results[name] = attributions_of(as_explainer(given, repr(name)), request, label)[0][
-                    0
-                ]
+                _settle_target(request)
+        for name, given in explainers.items():
+            explainer, label = as_explainer(given, repr(name)), f"the attributions of {name!r}"
+            with isolated_rng(own_seed):
+                results[name] = attributions_of(explainer, request, label)[0][0]
+    for message in dict.fromkeys(request.warnings):
+        warn(message)
     return results

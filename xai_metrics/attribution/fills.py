@@ -12,6 +12,7 @@ __all__ = ['Fill', 'text_columns', 'statistic', 'read_baseline', 'read_fill', 'z
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,15 +53,23 @@ class Fill:
         if is_tensor(batch.parts[key].original):
             raise ValueError(
                 f"fill does not fit an input of type {own.dtype}: give codes a code of their own "
-                "as fill, or convert counts to floats"
+                "as fill, and convert counts or pixels to floats"
             )
         return fill
 
 # %% ../../nbs/attribution/fills.ipynb #185b59cb
 def text_columns(part: InputArray) -> list[int]:
-    """The positions of a frame's columns that do not hold numbers."""
-    kinds = [] if part.columns is None else as_pandas(part.original[:0]).dtypes
-    return [i for i, kind in enumerate(kinds) if kind.kind not in "biuf"]
+    """The positions of the columns that hold neither quantities nor truth values."""
+    if part.columns is None:
+        is_numeric = is_sparse(part.data) or is_tensor(part.data) or part.data.dtype.kind in "biuf"
+        return [] if is_numeric or len(part.shape) != 2 else list(range(part.shape[1]))
+    frame, found = as_pandas(part.original[:100]), []
+    for i, kind in enumerate(frame.dtypes):
+        if kind.kind not in "biuf":
+            in_objects = kind == np.dtype(object) and isinstance(part.original, pd.DataFrame)
+            if not (in_objects and pd.api.types.infer_dtype(frame.iloc[:, i]) == "decimal"):
+                found.append(i)
+    return found
 
 
 def _measure(rows: Any, noise: bool) -> NDArray[np.float64]:
@@ -82,7 +91,7 @@ def statistic(
     noise: bool = False,  # the standard deviation in place of the mean
 ) -> NDArray[Any]:
     """Each position's mean, standard deviation or commonest value."""
-    if categorical or (reference.columns is not None and reference.values.dtype == object):
+    if categorical or (len(reference.shape) == 2 and str(reference.data.dtype) == "object"):
         values = []
         for i, column in enumerate(map(pd.Series, reference.values.T)):
             if i in categorical:
@@ -90,7 +99,8 @@ def statistic(
             else:
                 numbers = column.dropna().astype(np.float64)
                 values.append(numbers.std(ddof=0) if noise else numbers.mean())
-        found = np.array(values, dtype=object if text_columns(reference) else np.float64)
+        numbers_only = all(isinstance(value, Real | np.bool_) for value in values)
+        found = np.array(values, dtype=np.float64 if numbers_only else object)
     else:
         found = _measure(reference.data, noise)
     if (pd.isna(found) if found.dtype == object else ~np.isfinite(found)).any():
@@ -165,6 +175,8 @@ def read_fill(
         return Fill(RowOption.of(read_baseline(0 if name else fill, part), part, "fill"))
     if reference is None:
         raise ValueError(f"fill={name!r} on a loader needs reference=, the rows to measure")
+    if part.columns is not None and set(part.columns) < set(getattr(reference, "columns", ())):
+        reference = reference[list(part.columns)]  # the training frame may hold the outcome too
     rows = InputArray.of(by_name(reference, part.columns, "reference"), "reference")
     if rows.shape[1:] != part.shape[1:]:
         raise ValueError(

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from .batches import InputArray
 from ..core.checks import as_array, to_numpy
-from ..core.frames import as_pandas, has_channels_last
-from ..core.state import is_instance
+from ..core.frames import as_pandas, comparable_names, has_channels_last
+from ..core.libraries import pipeline_of
 
 # %% ../../nbs/attribution/maps.ipynb #18382998
 def fit_map(values: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:
@@ -38,7 +38,9 @@ def fit_map(values: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[
     if len(row) > 2 and ratios.pop(channels, 1) != 1:
         fits = False
     if not fits or not (set(ratios.values()) <= {1} or min(ratios.values()) >= 1.5):
-        other = ", or be a map without channels or a coarse one" if len(row) > 1 else ""
+        other = ", or be a coarse map: each side 1, or all at most two thirds of the input's"
+        if len(row) == 1:
+            other = " (leave out a bias column)" if own == (row[0] + 1,) else ""
         raise ValueError(f"{name} must have rows of the shape of inputs, {row}{other}; got {own}")
     for axis, (side, wanted) in enumerate(zip(values.shape, shape, strict=True)):
         if side not in (1, wanted):
@@ -70,7 +72,7 @@ def fold_columns(
 # %% ../../nbs/attribution/maps.ipynb #99786e1c
 def encoded_names(model: Any) -> list[str] | None:
     """The columns that the last step of a scikit-learn pipeline sees, if its steps name them."""
-    if not is_instance(model, "sklearn.pipeline", "Pipeline") or len(model) < 2:
+    if (model := pipeline_of(model)) is None:
         return None
     try:
         return list(model[:-1].get_feature_names_out())
@@ -94,8 +96,9 @@ def fit_columns(
     wanted = [str(column) for column in columns]
     if given == wanted:
         return values
-    if sorted(given) == sorted(set(wanted)):
-        return values[:, [given.index(column) for column in wanted]]
+    for ours in (wanted, comparable_names(wanted)):
+        if sorted(given) == sorted(ours) and len(set(ours)) == len(ours):
+            return values[:, [given.index(column) for column in ours]]
     if part.columns is None or given == [str(i) for i in range(len(given))]:
         given = []
     if not given and not encoded and values.shape[1] == len(wanted):

@@ -21,7 +21,7 @@ from .alignment import per_input
 from .explainers import Values, attributions_of, check_length, read_values
 from .maps import check_word_counts, fit_map, on_tokens
 from .ranking import CONTROL_STREAM, keyed_uniform
-from .requests import Explainer, Request
+from .requests import Explainer, Request, negate_class_0
 from .scenes import Scene, Setup
 from .text import TokenBatch, pad_rows, split_words, texts_of
 from .units import present_units
@@ -57,6 +57,7 @@ def _random(scene: Scene, draw: int) -> dict[Hashable, tuple[NDArray[Any], bool]
     numbers = keyed_uniform(
         scene.request.rows, ends[-1], seed=seed, stream=CONTROL_STREAM, mask=mask
     )
+    numbers = numbers if mask is None else numbers * mask
     return {
         key: (block, True) for key, block in zip(units, np.hsplit(numbers, ends[:-1]), strict=True)
     }
@@ -81,6 +82,7 @@ class Method:
     name: str  # as an argument, for messages
     explainer: Explainer | None  # None for the control
     given: Any = "random"
+    turns_with_binary: bool = False  # "random" given to `faithfulness` is negated like any array
     stored: Mapping[Hashable, Values] | None = field(default=None, init=False)
     signs: set[str] = field(default_factory=set, init=False)  # what `attributions_of` has said
 
@@ -118,7 +120,10 @@ class Method:
                     f"{{{keys[0]!r}: 'random'}}"
                 )
             setup.keys = setup.keys or keys
-            return _random(scene, draw)
+            drawn = _random(scene, draw)
+            if self.turns_with_binary and setup.ranking == "binary":
+                return {k: (negate_class_0(v, request), True) for k, (v, _) in drawn.items()}
+            return drawn
         seeded = setup.reseed and self.stored is None
         with isolated_rng(derive_seed(setup.seed, batch.start, draw)) if seeded else nullcontext():
             if self.stored is None and setup.predictor is not None:

@@ -19,11 +19,15 @@ from numpy.typing import NDArray
 
 from .batches import Answer, Batch
 from .text import texts_of
-from ..core.predictors import Predictor, class_columns
+from ..core.predictors import Predictor
 from ..core.state import is_torch_module
-from ..core.tensors import to_torch
+from ..core.tensors import first_weight, to_torch
 
 # %% ../../nbs/attribution/requests.ipynb #16e2c220
+def _equal(a: Any, b: Any) -> bool:
+    return bool(a.shape == b.shape and a.to(b).equal(b))
+
+
 @dataclass(eq=False)
 class Request:
     """Explain this model's output for these rows and classes."""
@@ -35,6 +39,8 @@ class Request:
     numbers: NDArray[Any] | None = None  # of the rows in their dataset, if not those of `batch`
     read: Callable[[Any, int], Batch] = Batch.of  # makes a batch of altered inputs
     binary: bool = False  # the user says that attributions of an unknown class explain class 1
+    group_counts: dict[Any, int] = field(default_factory=dict)  # of the inputs that have groups
+    warnings: list[str] = field(default_factory=list)  # what an adapter has to tell the user
     shared: dict[Any, Any] = field(default_factory=dict)  # work that explainers have in common
 
     @property
@@ -87,10 +93,12 @@ class Request:
         """The column that each row follows."""
         if self.wanted is not None:
             return self.wanted
-        if self.predictor.decides_itself or self.called.kind == "labels":
-            labels = self.batch.call(self.predictor.labels, self.resident.pack())
-            named = self.predictor.classes is not None
-            return class_columns(self.predictor, labels, "the prediction") if named else labels
+        if self.predictor.decides_itself:
+            own = self.batch.call(self.predictor.own_columns, self.resident.pack())
+            if own is not None:
+                return np.asarray(own)
+        if self.called.kind == "labels":
+            return self.untouched.table[:, 0]
         table, defined = self.untouched
         columns = np.zeros(len(self.batch), np.int64)
         if self.predictor.kind == "values":
@@ -99,6 +107,16 @@ class Request:
         elif len(table):
             columns[slice(None) if defined is None else defined] = self.predictor.decisions(table)
         return columns
+
+    def check_model(self, other: Any, name: str) -> None:
+        """Warn if an explainer was built on a module with other weights than the model's."""
+        if first_weight(other) is None or self.predictor.weight is None or self.batch.start:
+            return
+        own, theirs = (list(module.state_dict().values()) for module in (self.model, other))
+        if not any(_equal(w, theirs[-1]) for w in own) and not any(
+            _equal(w, own[-1]) for w in theirs
+        ):
+            self.warnings.append(f"{name} was built on another model than the one that is scored.")
 
     def outputs(self, inputs: Any, scale: str) -> NDArray[np.float64]:
         """The model's rows by classes for other inputs."""

@@ -49,7 +49,8 @@ class Setup:
     has_inputs: bool = True  # or else the batches only have the attributions' shape
     keys: list[Hashable] = field(default_factory=list)  # the inputs that are explained
     fills: dict[Hashable, Fill | None] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # about the fill
+    remarks: list[str] = field(default_factory=list)  # the adapters' warnings
     notes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -88,6 +89,8 @@ class Setup:
                 tokenizer=self.reader.encoder.tokenizer,
             )
             self.check_rows(self.stream.total)
+            if measured and self.reference is None and self.stream.total == 1:
+                self.warnings.append("The mean of one row is that row: pass reference=.")
             if type(first) is Batch and isinstance(fill, str) and fill in ("auto", "zero"):
                 on_host = whole is not None and not is_tensor(part.data)
                 self.warnings += zero_fill_warnings(whole.parts[key] if whole and on_host else part)
@@ -130,6 +133,8 @@ class Scene:
             read=reader.read,
             binary=setup.ranking == "binary",
         )
+        self.request.warnings = setup.remarks
+        self.request.group_counts = {k: g.values.max() + 1 for k, g in setup.grouped.items()}
         self._outputs: dict[str, NDArray[np.float64]] = {}
 
     @cached_property
@@ -187,10 +192,7 @@ class Scene:
         tokenizer = self.setup.reader.encoder.tokenizer
         ids = [getattr(tokenizer, f"{kind}_token_id", None) for kind in ("bos", "eos", "pad")]
         if (token := next((i for i in ids if i is not None), None)) is None:
-            raise ValueError(
-                "the areas need the model's output for an empty text: pass a tokenizer with a "
-                "start, end or padding token, or a token id as fill"
-            )
+            return np.full(len(self.batch), np.nan)
         self.setup.notes.add(f"In the areas, the lone token {token} stood for an empty text.")
         table = self.request.outputs({IDS: [[token]]}, scale)
         return np.asarray(table[0, self.target])

@@ -67,7 +67,8 @@ class RowTally:
     def warnings(self) -> list[str]:
         """What suggests a mistake in the question."""
         encoder = self.setup.reader.encoder
-        found = self.setup.warnings + tokenizer_warnings(encoder.model, encoder.tokenizer)
+        found = self.setup.warnings + list(dict.fromkeys(self.setup.remarks))
+        found += tokenizer_warnings(encoder.model, encoder.tokenizer)
         if self.truncated:
             found.append(
                 f"{len(self.truncated)} of {self.n} texts were cut to the model's length. The "
@@ -156,6 +157,9 @@ class MethodTally:
                 "attributions were read as support for class 0; if they explain the output itself, "
                 "use ranking='binary'."
             )
+        predictor = setup.predictor
+        if predictor and predictor.kind == "values" and predictor.threshold is not None:
+            notes.append("The scores follow the model's value, on either side of its threshold.")
         if counts["fixed"]:
             notes.append(f"{counts['fixed']} of {n} rows have nothing that may be removed.")
         undefined = [np.isnan(np.hstack(self._samples[name])).sum() for name in self._curves]
@@ -169,6 +173,9 @@ class MethodTally:
         """One metric's score. For a model of `values`, a removal score has no bounds."""
         metric, samples = self.metrics[name], np.hstack(self._samples[name])
         fields["bounds"] = None if values and name in self._curves else metric.bounds
+        low, high = fields["bounds"] or (-np.inf, np.inf)
+        if (outside := (samples < low - 1e-5) | (samples > high + 1e-5)).any():
+            raise ValueError(f"{name} has the bounds {metric.bounds}, got {samples[outside][0]:g}")
         if name in self._curves:
             label, fractions, sums = self._curves[name]
             means = sums / (np.count_nonzero(~np.isnan(samples)) or np.nan)

@@ -21,6 +21,7 @@ from .batches import Batch
 from .text import IDS, TokenBatch, pad_rows, read_words, word_at
 from ..core.checks import to_numpy
 from ..core.models import Model
+from ..core.state import is_instance
 
 # %% ../../nbs/attribution/tokenizers.ipynb #b852b546
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -47,7 +48,7 @@ def own_tokenizer(model: Any) -> Any:
 def with_tokenizer(model: Any, tokenizer: Any) -> tuple[Model, Any]:
     """A model, out of its pipeline if it is in one, and the given tokenizer or else its own."""
     stated = Model(model)
-    if getattr(stated.model, "task", None) in ("text-classification", "sentiment-analysis"):
+    if is_instance(stated.model, "transformers.pipelines", "TextClassificationPipeline"):
         tokenizer = stated.model.tokenizer if tokenizer is None else tokenizer
         stated = replace(stated, model=stated.model.model)
     if tokenizer is None and getattr(stated.model, "main_input_name", None) == IDS:
@@ -113,7 +114,7 @@ class Encoder:
         ids, config = plain.parts[IDS].values, getattr(self.model, "config", None)
         if ids.ndim != 2 or ids.dtype.kind not in "iu":
             raise ValueError(f"input_ids must be integers, rows by tokens, got shape {ids.shape}")
-        if ids.max() >= getattr(config, "vocab_size", np.inf):
+        if ids.max() >= (getattr(config, "vocab_size", None) or np.inf):
             raise ValueError(f"tokenizer is not the model's, which has no token {ids.max()}")
         special = special_tokens(inputs, ids, self.tokenizer)
         if special is None and not self.masked:
@@ -165,7 +166,7 @@ class Encoder:
 # %% ../../nbs/attribution/tokenizers.ipynb #6e4d5a93
 def tokenizer_warnings(model: Any, tokenizer: Any) -> list[str]:
     """A warning in words, if the tokenizer seems not to be the model's."""
-    size = getattr(getattr(model, "config", None), "vocab_size", 0)
+    size = getattr(getattr(model, "config", None), "vocab_size", None) or 0
     if not hasattr(tokenizer, "__len__") or len(tokenizer) >= 0.9 * size:
         return []
     return [

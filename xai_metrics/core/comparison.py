@@ -53,7 +53,7 @@ def _canonical(setting: Any) -> str:
 
 
 def _differ(settings: list[Any]) -> bool:
-    texts = {_canonical(setting) for setting in settings}
+    texts = {_canonical(setting).replace("'auto'", "None") for setting in settings}
     if "'given'" in texts:  # an array without its fingerprint, which may be any other
         texts = {"'given'" if text.startswith("'given ") else text for text in texts}
     return len(texts) > 1
@@ -211,7 +211,7 @@ def _check_pairable(results: dict[str, Scores]) -> None:
         if set(scores) != set(expected):
             raise ValueError(
                 f"results must hold the same metrics, got {list(expected)} for {first!r} "
-                f"and {list(scores)} for {method!r}"
+                f"and {list(scores)} for {method!r}: pick one, as in scores[name]"
             )
         for name, a in expected.items():
             b = scores[name]

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_pandas', 'is_sparse', 'in_dtype', 'in_form_of', 'take', 'by_name', 'has_channels_last']
+__all__ = ['as_pandas', 'is_sparse', 'in_dtype', 'in_form_of', 'take', 'comparable_names', 'by_name', 'has_channels_last']
 
 # %% ../../nbs/core/frames.ipynb #6e1fc4c1
 import sys
@@ -38,14 +38,19 @@ def in_dtype(values: NDArray[Any], dtype: Any) -> pd.Series:
     if column.dtype == dtype:
         return column
     if isinstance(dtype, pd.CategoricalDtype):
-        if not column.dropna().isin(dtype.categories).all():
-            return column.infer_objects()
+        new = pd.Index(column.dropna().unique().tolist()).difference(dtype.categories)
+        if new.dtype.kind in "if" and (new.isin([0, 1]).any() or (new % 1 != 0).any()):
+            return column.infer_objects()  # a mask or a mean, and no category
+        if len(new):  # a level that the reference has, and these rows lack
+            dtype = pd.CategoricalDtype([*dtype.categories, *new], dtype.ordered)
     elif dtype.kind in "biu":
         known = column.dropna().to_numpy(np.float64)
         plain = getattr(dtype, "numpy_dtype", dtype)
         holes = plain is dtype and len(known) < len(column)
         if holes or (known != known.astype(plain)).any():
             return column.astype("Float64").astype(np.float64)
+        if column.dtype == object:  # pandas refuses a mixture of True and 1.0
+            column = column.map(plain.type, na_action="ignore")
     return column.astype(dtype)
 
 
@@ -101,6 +106,11 @@ def take(values: Any, rows: NDArray[np.int64] | slice) -> Any:
     return np.asarray(values[rows]) if isinstance(values, np.ndarray) else values[rows]
 
 # %% ../../nbs/core/frames.ipynb #e9945a49
+def comparable_names(columns: Any) -> list[str]:
+    """Column names as text, with underscores for spaces, as LightGBM writes them."""
+    return [str(name).replace(" ", "_") for name in columns]
+
+
 def by_name(value: Any, columns: pd.Index | None, name: str) -> Any:
     """Put a frame, series or dict in the order of `columns`. Anything else stays as it is."""
     value = pd.Series(value) if isinstance(value, Mapping) else as_pandas(value)
@@ -118,4 +128,6 @@ def by_name(value: Any, columns: pd.Index | None, name: str) -> Any:
 # %% ../../nbs/core/frames.ipynb #a6b85da4
 def has_channels_last(shape: Sequence[int]) -> bool:
     """Whether a row of this shape is an image or a volume with its channels last."""
+    if len(shape) == 4 and shape[0] in (1, 3) and shape[-1] == 4:  # a thin volume
+        return False
     return len(shape) >= 3 and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > 4

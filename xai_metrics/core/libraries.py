@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width', 'categorical_columns',
-           'declared_categories']
+__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width', 'inner_models',
+           'pipeline_of', 'categorical_columns', 'declared_categories']
 
 # %% ../../nbs/core/libraries.ipynb #b54497e7
 import inspect
@@ -57,11 +57,18 @@ def _xgboost(booster: Any, logits: bool) -> Access:
     return Access(predict, "labels" if objective == "binary:hinge" else "values")
 
 
-def _catboost(booster: Any) -> Access:
+def _catboost(booster: Any, output: str) -> Access:
     loss = booster.get_all_params()["loss_function"].partition(":")[0]
     separate = loss in ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")
-    classifies = separate or loss in ("Logloss", "CrossEntropy", "MultiClass")
-    return Access(booster.predict, "logits" if classifies else "values", multilabel=separate)
+    if loss in ("Poisson", "Tweedie"):
+        return Access(partial(booster.predict, prediction_type="Exponent"), "values")
+    if not (separate or loss in ("Logloss", "CrossEntropy", "MultiClass")):
+        return Access(booster.predict, "values")
+    decide = partial(booster.predict, prediction_type="Class")  # with a cutoff that it has stored
+    if output == "probabilities":
+        probabilities = partial(booster.predict, prediction_type="Probability")
+        return Access(probabilities, output, decide, separate)
+    return Access(booster.predict, "logits", decide, separate)
 
 # %% ../../nbs/core/libraries.ipynb #1cee2532
 def estimator_type(model: Any) -> str | None:
@@ -110,14 +117,15 @@ def access(model: Any, output: str) -> Access:
     if is_instance(model, "xgboost", "Booster"):
         return _xgboost(model, output == "logits")
     if is_instance(model, "catboost", "CatBoost") and not hasattr(model, "predict_proba"):
-        return _catboost(model)
+        return _catboost(model, output)
     if inspect.ismethod(model) and not is_torch_module(owner := model.__self__):
         classifies = estimator_type(owner) == "classifier"
         kinds = {"predict_proba": "probabilities", "decision_function": "logits"}
         if classifies and hasattr(owner, "get_params"):
-            return Access(model, (kinds | {"predict": "labels"}).get(model.__name__, "auto"))
+            return Access(model, kinds.get(model.__name__, "auto"))
         if model.__name__ == "predict" and not classifies:
-            return Access(model, access(owner, "auto").kind)
+            own = access(owner, "auto")
+            return Access(model, "auto" if own.decide else own.kind)
     if estimator_type(model) == "classifier":
         return _classifier(model, output)
     if estimator_type(model) == "regressor":
@@ -129,40 +137,72 @@ def fitted_columns(model: Any) -> list[str] | None:
     """The names of the columns that a model was fitted on, if it keeps them."""
     if is_instance(model, "lightgbm", "Booster"):
         return list(model.feature_name())
-    for attribute in ("feature_names_in_", "feature_names_", "feature_names"):
-        if (names := getattr(model, attribute, None)) is not None:
-            return list(names)
-    return None
+    attribute = "feature_names" if is_instance(model, "xgboost", "Booster") else "feature_names_in_"
+    if is_instance(model, "catboost", "CatBoost"):
+        attribute = "feature_names_"
+    names = getattr(model, attribute, None)
+    return None if names is None else list(names)
 
 
 def fitted_width(model: Any) -> int | None:
     """How many columns an estimator or a booster was fitted on."""
     if is_instance(model, "xgboost", "Booster"):
         return int(model.num_features())
-    names = fitted_columns(model)
-    return getattr(model, "n_features_in_", None) if names is None else len(names)
+    if (names := fitted_columns(model)) is not None:
+        return len(names)
+    return getattr(model, "n_features_in_", None) if hasattr(model, "get_params") else None
 
-# %% ../../nbs/core/libraries.ipynb #e643d778
+# %% ../../nbs/core/libraries.ipynb #27c4af7a
 def _is_encoder(step: Any) -> bool:
     encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
     return is_instance(step, "sklearn.preprocessing", *encoders)
 
 
 def _encodes(step: Any) -> bool:
-    return any(_is_encoder(inner) for _, inner in getattr(step, "steps", [("", step)]))
+    """Whether a step's own input is codes: not if it bins a quantity first."""
+    steps = [inner for _, inner in getattr(step, "steps", [("", step)])]
+    steps = [inner for inner in steps if not is_instance(inner, "sklearn.impute", "SimpleImputer")]
+    return any(map(_is_encoder, steps[:1]))
 
 
 def _places(chosen: Any, width: int, names: Any) -> list[int]:
     """The positions of columns that were chosen by name, number, mask or slice."""
     places = pd.Series(range(width), names)
-    named = not isinstance(chosen, slice) and np.asarray(chosen).dtype.kind in "OU"
+    ends = [chosen.start, chosen.stop] if isinstance(chosen, slice) else np.atleast_1d(chosen)
+    named = any(isinstance(end, str) for end in ends)
     return list(np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist())
 
 
+def inner_models(model: Any) -> list[Any]:
+    """The fitted models to which a search, a calibration or an ensemble hands its rows whole."""
+    if is_instance(model, "sklearn.ensemble", "VotingClassifier", "VotingRegressor") or (
+        is_instance(model, "sklearn.ensemble", "StackingClassifier", "StackingRegressor")
+    ):
+        inner = model.estimators_
+    elif is_instance(model, "sklearn.calibration", "CalibratedClassifierCV"):
+        inner = [each.estimator for each in model.calibrated_classifiers_]
+    elif is_instance(model, "sklearn.frozen", "FrozenEstimator"):
+        inner = [model.estimator]
+    elif type(model).__module__.startswith("sklearn.model_selection"):
+        inner = [model.best_estimator_ if hasattr(model, "best_estimator_") else model.estimator_]
+    else:
+        return [model]
+    return [leaf for each in inner for leaf in inner_models(each)]
+
+
+def pipeline_of(model: Any) -> Any:
+    """The pipeline of several steps that a model, or its method, is or wraps; else None."""
+    inner, *others = inner_models(getattr(model, "__self__", model))
+    is_pipeline = is_instance(inner, "sklearn.pipeline", "Pipeline")
+    return inner if is_pipeline and len(inner) > 1 and not others else None
+
+# %% ../../nbs/core/libraries.ipynb #e643d778
 def categorical_columns(model: Any) -> list[int]:
     """The positions, among a model's fitted columns, of those that it reads as categories."""
-    while is_instance(model, "sklearn.pipeline", "Pipeline"):
-        model = model[0]
+    if (inner := inner_models(model))[0] is not model:
+        return sorted({place for each in inner for place in categorical_columns(each)})
+    if is_instance(model, "sklearn.pipeline", "Pipeline"):
+        return categorical_columns(model[0])
     if _is_encoder(model):
         return list(range(model.n_features_in_))
     if is_instance(model, "sklearn.compose", "ColumnTransformer"):

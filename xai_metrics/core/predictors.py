@@ -12,7 +12,7 @@ __all__ = ['Caller', 'Predictor', 'class_columns', 'check_target']
 import math
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .checks import as_labels, to_numpy, warn
+from .frames import comparable_names
 from .libraries import access, categorical_columns, fitted_columns, fitted_width
 from .models import Model
 from xai_metrics.core.outputs import (
@@ -38,7 +39,10 @@ def _first_length(value: Any) -> int | None:
     """The rows of the first input that has any."""
     if isinstance(value, Mapping | tuple):
         items = value.values() if isinstance(value, Mapping) else value
-        return next(filter(None, map(_first_length, items)), None)
+        arrays_first = sorted(items, key=lambda item: not hasattr(item, "shape"))
+        return next(filter(None, map(_first_length, arrays_first)), None)
+    if isinstance(value, list) and value and getattr(value[0], "ndim", 0) > 1:
+        return len(value[0])  # several inputs in a list, as Keras takes them
     if len(getattr(value, "shape", ())):
         return int(value.shape[0])
     return len(value) if isinstance(value, list) else None
@@ -68,8 +72,8 @@ class Caller:
 
     def _fitted_order(self, columns: Any) -> list[Any] | None:
         """A frame's column names in the model's order, if it knows them all."""
-        given = {str(name).replace(" ", "_"): name for name in columns}  # as LightGBM writes them
-        wanted = [str(name).replace(" ", "_") for name in self._columns or ()]
+        given = dict(zip(comparable_names(columns), columns, strict=True))
+        wanted = comparable_names(self._columns or ())
         if len(wanted) == len(columns) == len(given) and set(wanted) == set(given):
             return [given[name] for name in wanted]
         return None
@@ -87,8 +91,8 @@ class Caller:
     def categorical(self, columns: Any) -> list[int]:
         """The positions of the input's `columns` (None for an array) that hold category codes."""
         places = categorical_columns(getattr(self.model, "__self__", self.model))
-        given = [] if columns is None else [str(name).replace(" ", "_") for name in columns]
-        fitted = [str(name).replace(" ", "_") for name in self._columns or ()]
+        given = comparable_names(() if columns is None else columns)
+        fitted = comparable_names(self._columns or ())
         if set(given).isdisjoint(fitted):
             return places
         return [given.index(fitted[i]) for i in places if fitted[i] in given]
@@ -147,7 +151,9 @@ class Predictor(Caller):
         self.width = 0  # columns that the model returns; known after the first call
         self.guess: LogitGuess | None = None
         self._classes_known = trained_on_classes
-        self._whole_is_label = whole_is_label or not callable(self.model)
+        is_predict = getattr(self.access.scores, "__name__", "") == "predict"
+        self._whole_is_label = whole_is_label or is_predict
+        self._rule_is_unreadable = False
 
     def raw(self, *args: Any, **kwargs: Any) -> Any:
         """The model's rows by columns, as an array or a tensor."""
@@ -279,6 +285,24 @@ class Predictor(Caller):
         if self.kind == "logits":
             scores = to_probabilities(scores, "logits", separate=self.one_output)
         return np.asarray(scores[:, -1] > self.threshold, np.int64)
+
+    def own_columns(self, *args: Any, **kwargs: Any) -> NDArray[np.int64] | None:
+        """The columns that the model's own `predict` decides for; None if it cannot say."""
+        if not self.decides_itself or self._rule_is_unreadable:
+            return None
+        with suppress(NotImplementedError, ValueError):
+            labels = self.labels(*args, **kwargs)
+            if self.classes is not None:
+                return class_columns(self, labels)
+            # Without `classes_`, labels must be the columns' numbers, and sometimes the likeliest.
+            columns, table = class_columns(self, labels), as_scores(self.raw(*args, **kwargs), "")
+            check_target(columns, max(2, self.width))
+            if self.width == 1 or len(columns) < 3 or (columns == table.argmax(axis=1)).any():
+                return columns
+        self._rule_is_unreadable = True
+        self.raw(*args, **kwargs)  # if the rows are at fault, this raises
+        warn("model's predict does not give its classes, so the most probable one is followed")
+        return None
 
     def labels(self, *args: Any, **kwargs: Any) -> NDArray[Any]:
         """Each row's predicted class, by the model's own rule if it has one."""

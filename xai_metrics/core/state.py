@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['is_instance', 'is_tensor', 'is_torch_module', 'evaluating', 'isolated_rng', 'split_mix', 'derive_seed']
+__all__ = ['is_instance', 'is_tensor', 'is_torch_module', 'evaluating', 'with_gradients', 'isolated_rng', 'split_mix',
+           'derive_seed']
 
 # %% ../../nbs/core/state.ipynb #8179bf0a
 import random
@@ -49,6 +50,21 @@ def evaluating(model: Any) -> Iterator[None]:
         for part, training in modes:
             if part.training != training:
                 part.train(training)
+
+# %% ../../nbs/core/state.ipynb #af076586
+@contextmanager
+def with_gradients(model: Any) -> Iterator[None]:
+    """Turn torch's gradients on, and afterwards give a module's weights back those they had."""
+    kept = [(w, w.grad) for w in model.parameters()] if is_torch_module(model) else []
+    torch = sys.modules.get("torch")
+    try:
+        for weight, _ in kept:
+            weight.grad = None
+        with torch.enable_grad() if torch else ExitStack():
+            yield
+    finally:
+        for weight, gradient in kept:
+            weight.grad = gradient
 
 # %% ../../nbs/core/state.ipynb #479affdf
 @contextmanager

@@ -17,13 +17,12 @@ from typing import Any
 import pandas as pd
 
 from ..attribution import removal
-from ..attribution.evaluation import entries, read_method, run, set_up
+from ..attribution.evaluation import entries, read_method, run
 from ..attribution.methods import Method
 from ..attribution.metrics import read_metrics
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_flag, check_fractions, check_int
 from ..core.models import Model
-from ..core.result import described
 from ..core.scores import Score, Scores
 
 # %% ../../nbs/eraser/metrics.ipynb #6cce09a2
@@ -64,7 +63,6 @@ def faithfulness(
 ) -> Scores:
     """How far the target's probability falls without, and with only, the top features."""
     fractions, steps = list(check_fractions(fractions)), check_int(steps, "steps")
-    fill = "auto" if fill is None else fill
     if isinstance(fill, str):
         check_choice(fill, "fill", ("auto", "zero", "mean", "noise", "delete", "mask"))
     named = {entry for entry in entries(fill) if isinstance(entry, str)}
@@ -77,16 +75,14 @@ def faithfulness(
         metrics += [
             partial(m, steps=steps) for m in (removal.deletion_area, removal.insertion_area)
         ]
-    methods = {"own": read_method(attributions, "attributions", prefer_model=False)}
+    methods = {"own": read_method(attributions, "attributions", alone=True)}
     if check_flag(control, "control"):
         methods[CONTROL] = Method(CONTROL, None)
-    setup = set_up(
-        Model(model, output=output), inputs, list(methods.values()),
+    settings = {"fractions": fractions, "steps": steps if areas else None, "control": bool(control)}
+    results = run(
+        Model(model, output=output), inputs, methods, read_metrics(metrics), settings,
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
         tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
-        seed=seed,
+        seed=seed, progress=progress,
     )  # fmt: skip
-    settings = {"fractions": fractions, "fill": described(fill), "target": described(target)}
-    settings |= {"steps": steps if areas else None, "control": bool(control)}
-    results = run(setup, methods, read_metrics(metrics), settings, progress)
     return _with_gains(results["own"], results[CONTROL]) if control else results["own"]

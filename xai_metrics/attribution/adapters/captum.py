@@ -70,6 +70,14 @@ def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, nam
     target = to_torch(request.target, weight) if by_class else None
     if isinstance(batch, WordBatch):
         raise TypeError(f"{name}: a Captum explainer needs tensors, so pass tokenizer=")
+    of_inputs = is_instance(owner, "captum.attr", "GradientAttribution") and not hasattr(
+        owner, "layer"
+    )
+    if of_inputs and all(part.values.dtype.kind in "iu" for part in request.batch.parts.values()):
+        raise TypeError(
+            f"{name} needs gradients, and inputs holds integers: convert pixels to floats, and "
+            "explain tokens or codes with LayerIntegratedGradients on their embedding"
+        )
     if isinstance(batch, TokenBatch):
         if hasattr(forward, "main_input_name"):
             raise TypeError(
@@ -95,12 +103,16 @@ def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, nam
 def from_captum(given: Any, name: str) -> Explainer:
     """Adapt a Captum class, object or `attribute` method, or a partial of one."""
     inner, keywords = (given.func, given.keywords) if isinstance(given, partial) else (given, {})
+    if keywords.get("return_convergence_delta"):
+        raise ValueError(f"{name} must give attributions alone: drop return_convergence_delta")
     if "target" in keywords:
         raise ValueError(f"{name} must not fix the explainer's target: pass target= instead")
 
     def by_class(request: Request) -> Explained:
-        made = given(ClassScores(request, name))
-        return Explained(_attribute(made.attribute, made, request, True, name), "target")
+        own = inspect.signature(inner).parameters
+        made = inner(ClassScores(request, name), **{k: v for k, v in keywords.items() if k in own})
+        attribute = partial(made.attribute, **{k: v for k, v in keywords.items() if k not in own})
+        return Explained(_attribute(attribute, made, request, True, name), "target")
 
     def by_object(request: Request) -> Explained:
         owner, several = getattr(inner, "__self__", inner), request.called.width > 1
@@ -109,8 +121,11 @@ def from_captum(given: Any, name: str) -> Explainer:
                 "ranking='binary' is for attributions of class 1, but Captum is asked for each "
                 "row's own class: use ranking='signed'"
             )
+        request.check_model(getattr(owner, "forward_func", None), name)
         found = _attribute(getattr(given, "attribute", given), owner, request, several, name)
         unsigned = is_instance(owner, "captum.attr", "Saliency") and keywords.get("abs", True)
         return Explained(found, "target" if unsigned and not request.binary else "output")
 
-    return Explainer(by_class, rebindable=True) if isinstance(inner, type) else Explainer(by_object)
+    if isinstance(inner, type):  # a layer belongs to one model
+        return Explainer(by_class, rebindable="layer" not in keywords)
+    return Explainer(by_object)

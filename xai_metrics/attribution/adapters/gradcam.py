@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from ..requests import Explained, Explainer, Request
+from ...core.state import is_tensor, with_gradients
 
 # %% ../../../nbs/attribution/adapters/gradcam.ipynb #c2f7af21
 def _class_score(column: int, one_output: bool, scores: Any) -> Any:
@@ -20,19 +21,17 @@ def _class_score(column: int, one_output: bool, scores: Any) -> Any:
     return scores[0] * (2 * column - 1) if one_output else scores[column]
 
 
-def from_gradcam(cam: Any, name: str) -> Explainer:
-    """Adapt one of pytorch-grad-cam's objects."""
+def from_gradcam(given: Any, name: str) -> Explainer:
+    """Adapt one of pytorch-grad-cam's objects, or a partial of one."""
+    cam = given.func if isinstance(given, partial) else given
 
     def explain(request: Request) -> Explained:
         x, one_output = request.inputs(), request.called.one_output
-        if getattr(x, "ndim", 0) not in (4, 5):
-            raise TypeError(f"{name}: pytorch-grad-cam takes one tensor of images or volumes")
+        if not (is_tensor(x) and x.ndim in (4, 5) and x.is_floating_point()):
+            raise TypeError(f"{name}: pytorch-grad-cam takes one float tensor of images or volumes")
+        request.check_model(cam.model, name)
         targets = [partial(_class_score, int(column), one_output) for column in request.target]
-        gradients = [(weight, weight.grad) for weight in cam.model.parameters()]
-        try:
-            return Explained(cam(x.requires_grad_(), targets), "target")
-        finally:
-            for weight, gradient in gradients:
-                weight.grad = gradient
+        with with_gradients(cam.model):
+            return Explained(given(x.requires_grad_(), targets), "target")
 
     return Explainer(explain)

@@ -10,6 +10,7 @@ __all__ = ['read_shap', 'from_shap']
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #8eb9afc5
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from ..batches import InputArray
 from ..maps import fit_columns
 from ..requests import Explained, Explainer, Request, pick_class
 from ..text import read_words, texts_of, word_at
 from ...core.checks import as_array, to_numpy
 from ...core.frames import as_pandas
+from ...core.libraries import pipeline_of
 from ...core.state import is_instance
 from ...core.tensors import to_torch
 
@@ -40,16 +43,47 @@ def _towards_target(values: Any, base: Any, request: Request) -> Explained:
     signed = [sign * row for sign, row in zip(signs, values, strict=True)]
     return Explained(signed if isinstance(values, list) else np.array(signed), "target")
 
+# %% ../../../nbs/attribution/adapters/shap.ipynb #71dcba0a
+def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any] | None:
+    """Where each row's target lies on a last axis of ranked outputs; None if it is not ranked."""
+    if base is None or request.given is None or not request.called.exclusive:
+        return None
+    totals = np.array([row.reshape(-1, row.shape[-1]).sum(axis=0) for row in values]) + base
+    for scale in ("probability", "output") if request.called.kind != "labels" else ():
+        outputs = request.untouched.read(request.called, scale)
+        order = np.argsort(-outputs, axis=1, kind="stable")[:, : totals.shape[1]]
+        if order.shape == totals.shape and not np.array_equal(order, np.indices(order.shape)[1]):
+            ranked = np.take_along_axis(outputs, order, axis=1)
+            if np.allclose(totals, ranked, atol=1e-4):
+                if not (found := order == request.target[:, None]).any(axis=1).all():
+                    raise ValueError(f"{name} has ranked outputs, and they lack some rows' target")
+                return np.asarray(found.argmax(axis=1))
+    return None
+
 # %% ../../../nbs/attribution/adapters/shap.ipynb #4a4323d5
-def _is_encoded(data: Any, own: NDArray[Any]) -> bool:
+def _differs(data: Any, part: InputArray, names: Any) -> bool:
+    """Whether the rows that SHAP kept differ from the inputs, in the columns that hold numbers."""
     if data is None:
         return False
-    data = to_numpy(data)
+    data, own = to_numpy(data), part.values
     if data.shape != own.shape:
         return True
-    if object in (data.dtype, own.dtype):
-        return not pd.DataFrame(data).astype(str).equals(pd.DataFrame(own).astype(str))
-    return not np.allclose(data, own, equal_nan=True)
+    if part.columns is not None and sorted(map(str, names or ())) == sorted(map(str, part.columns)):
+        own = own[:, part.columns.astype(str).get_indexer(list(map(str, names)))]
+    if own.dtype == object:
+        numeric = [i for i, column in enumerate(own.T) if is_numeric(column)]
+        data, own = data[:, numeric], own[:, numeric]
+    try:
+        return not np.allclose(
+            *(
+                pd.DataFrame(v.reshape(len(v), -1)).astype("Float64").astype(float)
+                for v in (data, own)
+            ),
+            1e-4,
+            equal_nan=True,
+        )
+    except (TypeError, ValueError):
+        return True
 
 
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
@@ -75,43 +109,53 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
         words = [_by_word(*row, name) for row in each]
         if words[0].ndim == 1 or words[0].shape[1] == 1:
             return _towards_target([row.ravel() for row in words], base, request)
-        return Explained(
-            [row[:, c] for row, c in zip(words, request.target, strict=True)], "target"
-        )
+        places = _places(words, base, request, name)
+        places = request.target if places is None else places
+        return Explained([row[:, c] for row, c in zip(words, places, strict=True)], "target")
     if len(request.batch.parts) > 1:
         raise TypeError(f"{name}: SHAP is read for one input or for texts; pass its .values")
     (part,), values = request.batch.parts.values(), as_array(values, name)
     if len(part.shape) > 2 and values.shape[1] == math.prod(part.shape[1:]):
         values = values.reshape(*part.shape, *values.shape[2:])  # an estimator saw flat images
+    other_rows = _differs(None if data is None else data[rows], part, explanation.feature_names)
     if len(part.shape) == 2:
         names = explanation.feature_names
         if names is not None and list(names[:1]) == ["Feature 0"]:
             names = None
-        encoded = _is_encoded(None if data is None else data[rows], part.values)
-        values = fit_columns(values, names, part, request.model, name, encoded)
+        values = fit_columns(values, names, part, request.model, name, encoded=other_rows)
+    if other_rows and pipeline_of(request.model) is None and np.shape(data)[1:] == part.shape[1:]:
+        request.warnings.append(
+            f"The .data of {name} differs from inputs. Unless it is only scaled or encoded, the "
+            "explanation is of other rows, or of another order."
+        )
     if values.ndim == len(part.shape) + 1:
+        if values.shape[-1] > 1 and (places := _places(values, base, request, name)) is not None:
+            return Explained(values[np.arange(len(values)), ..., places], "target")
         values, explains = pick_class(values, request, name)
         if explains == "target":
             return Explained(values, explains)
     return _towards_target(values, base, request)
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #e83e8def
-def from_shap(explainer: Any, name: str) -> Explainer:
-    """Adapt a `shap.Explainer`."""
+def from_shap(given: Any, name: str) -> Explainer:
+    """Adapt a `shap.Explainer`, or a partial of one."""
+    explainer = given.func if isinstance(given, partial) else given
 
     def explain(request: Request) -> Explained:
-        model, x = request.model, as_pandas(request.batch.pack())
+        model, x = pipeline_of(request.model), as_pandas(request.batch.pack())
+        if len(request.batch.parts) > 1 and not texts_of(request.batch):
+            raise TypeError(f"{name}: a SHAP explainer is called on one input, or on texts")
         if texts := texts_of(request.batch):
             x = [read_words(text)[0] for text in texts]
         elif is_instance(explainer, "shap", "DeepExplainer", "GradientExplainer"):
             x = to_torch(x, request.predictor.weight)
         else:
             x = to_numpy(x) if hasattr(x, "detach") else request.predictor.arranged(x)
-        if is_instance(model, "sklearn.pipeline", "Pipeline") and len(model) > 1:
+        if model is not None:
             function = getattr(explainer.model, "f", getattr(explainer.model, "inner_model", None))
             inner = is_instance(explainer, "shap", "TreeExplainer", "LinearExplainer")
             if inner or getattr(function, "__self__", function) is model[-1]:
                 x = model[:-1].transform(x)
-        return read_shap(explainer(x), request, slice(None), name)
+        return read_shap(given(x), request, slice(None), name)
 
     return Explainer(explain)
