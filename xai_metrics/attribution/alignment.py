@@ -78,8 +78,8 @@ class RowOption:
         if values.ndim > len(shape) or any(own not in (1, side) for own, side in sides):
             raise ValueError(
                 f"{self.name} must broadcast to a row of inputs, of shape {shape[1:]}, or have one "
-                f"such entry per row, got shape {self.values.shape}. It has a value for each column "
-                "or position; one for each channel of an image has shape (channels, 1, 1)"
+                f"such entry per row, got shape {self.values.shape}. Give a value for each "
+                "column or position; one per channel of an image has shape (channels, 1, 1)"
             )
         return np.asarray(values)
 

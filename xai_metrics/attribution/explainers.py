@@ -219,6 +219,7 @@ def attributions_of(
     name: str,
     *,
     stored: Mapping[Hashable, Values] | None = None,  # from `read_values`, for the whole dataset
+    as_returned: bool = False,  # leave a function's plain array in its own shape
 ) -> tuple[dict[Hashable, Any], set[str]]:
     """Each input's attributions for the targets of a request, and remarks on their sign.
 
@@ -233,6 +234,12 @@ def attributions_of(
         except Exception as error:
             error.add_note(f"Raised while computing {name}.")
             raise
+        if (
+            as_returned
+            and explains == "unknown"
+            and (is_tensor(given) or type(given) is np.ndarray)
+        ):
+            return {0: as_array(given, name)}, set()
         if isinstance(batch, TokenBatch) and is_tensor(given):
             batch = replace(batch, texts=())  # a tensor holds a number per token, not per word
         read = read_values(given, batch, name, len(batch))
@@ -295,7 +302,8 @@ def explain(
     seed: int = 0,
 ) -> dict[str, NDArray[Any]]:
     """Each explainer's attributions for one batch, as support for each row's target."""
-    predictor = model if model is None or isinstance(model, Predictor) else Predictor(model)
+    by_user = not isinstance(model, Predictor)  # ROAR keeps one predictor for a whole run
+    predictor = Predictor(model) if by_user and model is not None else model
     x = _numbers(x, predictor and predictor.model, explainers)
     request = _request(predictor, x, target, rows, check_seed(seed))
     own_seed = int(np.random.SeedSequence([seed, int(request.rows[0])]).generate_state(1)[0])
@@ -307,7 +315,9 @@ def explain(
         for name, given in explainers.items():
             explainer, label = as_explainer(given, repr(name)), f"the attributions of {name!r}"
             with isolated_rng(own_seed):
-                results[name] = attributions_of(explainer, request, label)[0][0]
+                results[name] = attributions_of(explainer, request, label, as_returned=by_user)[0][
+                    0
+                ]
     for message in dict.fromkeys(request.warnings):
         warn(message)
     return results

@@ -166,7 +166,7 @@ def read_fill(
     categorical = sorted({*text_columns(part), *codes})
     unfit = categorical if name == "noise" else text_columns(part)
     if unfit and np.isscalar(fill) and name != "mean":
-        names = unfit if part.columns is None else list(part.columns[unfit])
+        names = list(map(int, unfit)) if part.columns is None else list(part.columns[unfit])
         raise ValueError(
             f"fill={fill!r} cannot stand for the columns {names}, which are categories: "
             "use fill='mean', which takes their commonest value, or give a baseline row"

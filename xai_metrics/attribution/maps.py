@@ -96,7 +96,7 @@ def fit_columns(
     wanted = [str(column) for column in columns]
     if given == wanted:
         return values
-    for ours in (wanted, comparable_names(wanted)):
+    for ours in () if part.columns is None else (wanted, comparable_names(wanted)):
         if sorted(given) == sorted(ours) and len(set(ours)) == len(ours):
             return values[:, [given.index(column) for column in ours]]
     if part.columns is None or given == [str(i) for i in range(len(given))]:

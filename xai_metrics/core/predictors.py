@@ -34,18 +34,21 @@ from xai_metrics.core.outputs import (
 from .state import evaluating, is_torch_module
 from .tensors import as_table, find_scores, first_weight, last_layer_gives, to_torch
 
-# %% ../../nbs/core/predictors.ipynb #d915042a
-def _first_length(value: Any) -> int | None:
-    """The rows of the first input that has any."""
+# %% ../../nbs/core/predictors.ipynb #a5af4be0
+def _lengths(value: Any) -> list[int]:
+    """The numbers of rows that the inputs may have."""
     if isinstance(value, Mapping | tuple):
         items = value.values() if isinstance(value, Mapping) else value
-        arrays_first = sorted(items, key=lambda item: not hasattr(item, "shape"))
-        return next(filter(None, map(_first_length, arrays_first)), None)
-    if isinstance(value, list) and value and getattr(value[0], "ndim", 0) > 1:
-        return len(value[0])  # several inputs in a list, as Keras takes them
-    if len(getattr(value, "shape", ())):
-        return int(value.shape[0])
-    return len(value) if isinstance(value, list) else None
+        return [length for item in items for length in _lengths(item)]
+    if isinstance(value, list):  # of rows, or of several inputs, as Keras takes them
+        return [len(value), *(len(x) for x in value[:1] if getattr(x, "ndim", 0) > 1)]
+    return list(getattr(value, "shape", ())[:1])
+
+
+def _as_rows(scores: Any, inputs: Any) -> Any:
+    """Scores as a table, with as many rows as an input has."""
+    lengths, own = _lengths(inputs) or _lengths(scores), _lengths(scores)[:1]
+    return as_table(scores, own[0] if own and own[0] in lengths else lengths[0])
 
 
 def _joined(returned: list[Any]) -> NDArray[Any]:
@@ -158,7 +161,7 @@ class Predictor(Caller):
     def raw(self, *args: Any, **kwargs: Any) -> Any:
         """The model's rows by columns, as an array or a tensor."""
         scores, named = self.call(*args, **kwargs)
-        table = as_table(scores, _first_length((args, kwargs)) or len(scores))
+        table = _as_rows(scores, (args, kwargs))
         if not self.width:
             self.width = table.shape[1]
             if self.kind == "auto":
@@ -308,7 +311,7 @@ class Predictor(Caller):
         """Each row's predicted class, by the model's own rule if it has one."""
         if self.decides_itself and self.access.decide:
             table = self.run(self.access.decide, *args, **kwargs)
-            table = as_table(table, _first_length((args, kwargs)) or len(table))
+            table = _as_rows(table, (args, kwargs))
         else:
             table = self.raw(*args, **kwargs)
             if self.multilabel:

@@ -65,19 +65,23 @@ def _positional_order(forward: Any, batch: Batch, model: Any, name: str) -> list
 
 
 def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
+    try:
+        return _call(attribute, owner, request, by_class, name)
+    except RuntimeError as error:
+        if any(part.values.dtype.kind == "f" for part in request.batch.parts.values()):
+            raise
+        raise TypeError(
+            f"{name} failed on inputs of integers ({error}). Convert pixels to floats, and explain "
+            "tokens or codes with LayerIntegratedGradients on their embedding"
+        ) from error
+
+
+def _call(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
     batch, weight = request.resident, request.predictor.weight
     forward = getattr(owner, "forward_func", None)
     target = to_torch(request.target, weight) if by_class else None
     if isinstance(batch, WordBatch):
         raise TypeError(f"{name}: a Captum explainer needs tensors, so pass tokenizer=")
-    of_inputs = is_instance(owner, "captum.attr", "GradientAttribution") and not hasattr(
-        owner, "layer"
-    )
-    if of_inputs and all(part.values.dtype.kind in "iu" for part in request.batch.parts.values()):
-        raise TypeError(
-            f"{name} needs gradients, and inputs holds integers: convert pixels to floats, and "
-            "explain tokens or codes with LayerIntegratedGradients on their embedding"
-        )
     if isinstance(batch, TokenBatch):
         if hasattr(forward, "main_input_name"):
             raise TypeError(

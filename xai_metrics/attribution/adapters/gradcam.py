@@ -23,7 +23,7 @@ def _class_score(column: int, one_output: bool, scores: Any) -> Any:
 
 def from_gradcam(given: Any, name: str) -> Explainer:
     """Adapt one of pytorch-grad-cam's objects, or a partial of one."""
-    cam = given.func if isinstance(given, partial) else given
+    cam: Any = given.func if isinstance(given, partial) else given
 
     def explain(request: Request) -> Explained:
         x, one_output = request.inputs(), request.called.one_output

@@ -68,22 +68,12 @@ def _differs(data: Any, part: InputArray, names: Any) -> bool:
     data, own = to_numpy(data), part.values
     if data.shape != own.shape:
         return True
-    if part.columns is not None and sorted(map(str, names or ())) == sorted(map(str, part.columns)):
-        own = own[:, part.columns.astype(str).get_indexer(list(map(str, names)))]
-    if own.dtype == object:
-        numeric = [i for i, column in enumerate(own.T) if is_numeric(column)]
-        data, own = data[:, numeric], own[:, numeric]
-    try:
-        return not np.allclose(
-            *(
-                pd.DataFrame(v.reshape(len(v), -1)).astype("Float64").astype(float)
-                for v in (data, own)
-            ),
-            1e-4,
-            equal_nan=True,
-        )
-    except (TypeError, ValueError):
-        return True
+    if part.columns is not None and names is not None and set(names) == set(part.columns):
+        own = own[:, part.columns.get_indexer(names)]
+    if object in (data.dtype, own.dtype):
+        data, own = (pd.DataFrame(v).apply(pd.to_numeric, errors="coerce") for v in (data, own))
+        data, own = data.astype(float).where(own.notna()), own.astype(float)
+    return not np.allclose(data, own, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
@@ -139,7 +129,7 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
 # %% ../../../nbs/attribution/adapters/shap.ipynb #e83e8def
 def from_shap(given: Any, name: str) -> Explainer:
     """Adapt a `shap.Explainer`, or a partial of one."""
-    explainer = given.func if isinstance(given, partial) else given
+    explainer: Any = given.func if isinstance(given, partial) else given
 
     def explain(request: Request) -> Explained:
         model, x = pipeline_of(request.model), as_pandas(request.batch.pack())
