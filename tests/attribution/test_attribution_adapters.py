@@ -1,6 +1,7 @@
 """Explanations as other libraries give them, against those libraries called by hand."""
 
 import copy
+import warnings
 from functools import partial
 
 import lightgbm
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 import shap
 import torch
-from captum.attr import LayerGradCam, LayerIntegratedGradients
+from captum.attr import InputXGradient, IntegratedGradients, LayerGradCam, LayerIntegratedGradients
 from lime.lime_image import LimeImageExplainer
 from lime.lime_tabular import LimeTabularExplainer
 from lime.lime_text import LimeTextExplainer
@@ -19,6 +20,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -284,3 +286,82 @@ def test_a_function_that_takes_either_form_keeps_each_functions_own():
     assert calls == [(1, ["target"]), (3, [])]
     with pytest.raises(TypeError, match=r"function of \(model, x, target\)"):
         eraser.faithfulness(model, ROWS, lambda x: x)
+
+
+def test_shaps_ranked_outputs_are_not_taken_for_classes_in_order():
+    model, x = cnn(3)
+    x = x.permute(0, 2, 3, 1).numpy()
+
+    def function(z):
+        return model(torch.as_tensor(z).float().permute(0, 3, 1, 2)).softmax(1).detach().numpy()
+
+    explainer = shap.Explainer(function, shap.maskers.Image(np.zeros((8, 8, 3)), (8, 8, 3)))
+    for k in (2, 3):
+        ranked = partial(explainer, max_evals=20, outputs=shap.Explanation.argsort.flip[:k])
+        for form in (ranked, ranked(x)):
+            np.testing.assert_allclose(read(function, x, form), ranked(x).values[..., 0])
+    with pytest.raises(ValueError, match="lack some rows' target"):
+        two = explainer(x, max_evals=20, outputs=shap.Explanation.argsort.flip[:2])
+        read(function, x, two, target=function(x).argmin(1))
+
+
+def test_an_explanation_of_other_rows_or_another_model_gets_a_warning():
+    table = X.assign(job=PEOPLE["job"].astype("category"))
+    booster = lightgbm.LGBMClassifier(n_estimators=8, verbose=-1, n_jobs=1).fit(table, Y)
+    explanation, (network, x) = shap.TreeExplainer(booster)(table[:12]), cnn(3)
+    with pytest.warns(UserWarning, match="of other rows"):
+        read(booster, table[12:24], explanation)
+    with pytest.warns(UserWarning, match="built on another model"):
+        read(network, x, InputXGradient(cnn(4)[0]))
+    with warnings.catch_warnings(action="error"):
+        read(booster, table[:12][table.columns[::-1]], explanation)
+        read(network, x, InputXGradient(copy.deepcopy(network)))
+        read(nn.Sequential(network, nn.Softmax(1)), x, InputXGradient(network))
+
+
+def test_a_partial_of_a_captum_class_takes_the_options_of_both_steps():
+    model, x = cnn(3)
+    options = {"n_steps": 3, "baselines": 0.5}
+    wanted = IntegratedGradients(model, False).attribute(x, target=model(x).argmax(1), **options)
+    found = read(model, x, partial(IntegratedGradients, multiply_by_inputs=False, **options))
+    np.testing.assert_allclose(found, wanted, atol=1e-7)
+
+
+def test_an_explainer_has_gradients_and_leaves_none_behind():
+    def backward(model, x, target):
+        model(x.requires_grad_())[range(len(x)), target].sum().backward()
+        return x.grad
+
+    model, x = cnn(3)
+    model[0].bias.grad = torch.ones(4)
+    with torch.no_grad():
+        np.testing.assert_allclose(
+            read(model, x, backward), read(model, x, attribution.Estimator())
+        )
+    assert model[0].weight.grad is None and model[0].bias.grad.tolist() == [1] * 4
+
+
+def test_global_importances_of_other_libraries_are_never_negated():
+    model = LogisticRegression().fit(X, Y)
+    permuted = permutation_importance(model, X, Y, random_state=0)
+    assert (read(model, ROWS, permuted) == permuted.importances_mean).all()
+    sizes = shap.LinearExplainer(model, X[:50])(ROWS).abs.mean(0)
+    assert (read(model, ROWS, sizes, ranking="binary") == sizes.values).all()
+
+
+def test_an_altered_text_is_explained_by_its_own_words_and_padded_with_zeros():
+    model, tokenizer = tiny_bert()
+    lig = LayerIntegratedGradients(
+        lambda ids, mask: model(ids, attention_mask=mask).logits, model.bert.embeddings
+    )
+    explainer, options = partial(lig.attribute, n_steps=2), {"tokenizer": tokenizer, "target": 1}
+    seen, altered = [], ["dullness cats", "fun"]
+
+    @attribution.metric(higher_is_better=True)
+    def swap(case):
+        seen.append(case.explain(altered))
+        return case.output()
+
+    attribution.evaluate(model, ["a film", "fun"], {"a": explainer}, metrics=swap, **options)
+    np.testing.assert_allclose(seen[0], read(model, altered, explainer, **options))
+    assert seen[1][1, 0] > 0 == seen[1][1, 1]

@@ -235,8 +235,8 @@ def test_the_areas_of_a_tokenizer_without_special_tokens_are_defined():
     p = [MODEL(torch.tensor([row])).logits.softmax(1)[0, 1].item() for row in (ids, ids[1:], [0])]
     assert area.value == pytest.approx((p[0] + 2 * p[1] + p[2]) / 4)
     assert "stood for an empty text" in area.notes[0]
-    with pytest.raises(ValueError, match="a token id as fill"):
-        faithfulness(MODEL, encoded, [[2, 1]], **options)
+    without = faithfulness(MODEL, encoded, [[2, 1]], **options)["deletion_area"]
+    assert without.n_undefined == 1 and "fill can be a token id" in without.notes[0]
 
 
 def test_another_models_tokenizer_is_noticed():
