@@ -353,3 +353,20 @@ def test_a_model_that_takes_no_missing_values_is_told_apart():
             ValueError, match=r"factuals.*have missing values, which model does not"
         ):
             generate(model, x.assign(b=np.nan), reference=x)
+
+
+def test_results_are_unlike_only_if_their_categories_are():
+    table = X.assign(branch=np.arange(300) % 3)
+    encoder = make_column_transformer((OneHotEncoder(), ["branch"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression()).fit(table, Y)
+
+    def scored(model, **options):
+        rows = {"reference": table, "factual_index": np.arange(20)}
+        return evaluate(model, table[:20], table[20:40], **rows, **options)
+
+    found, named = scored(model), scored(model, categorical=["branch"])
+    assert found.record["settings"] == named.record["settings"]
+    function = scored(model.predict_proba, categorical=["branch"])
+    xm.compare({"function": function, "named": named})  # a warning is an error here
+    with pytest.warns(UserWarning, match="different categorical"):
+        xm.compare({"found": found, "numbers": scored(lambda rows: model.predict_proba(rows))})

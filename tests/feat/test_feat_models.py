@@ -1,5 +1,7 @@
 """Each kind of model and table in the audit and Perturbation, against its own answers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -154,3 +156,97 @@ def test_rows_without_names_are_refused(observed):
     for x in (sparse.csr_array(X), tensor, dataset, torch.utils.data.DataLoader(dataset)):
         with pytest.raises(TypeError, match=f"got {type(x).__name__}: .* as encoder"):
             observed(TUNED, x)
+
+
+NAMES = np.array(["no", "yes"])
+CHANCE = expit(X["s"] - 2)
+
+
+def probabilities(rows):
+    return np.c_[expit(2 - rows["s"]), expit(rows["s"] - 2)]
+
+
+@both
+@pytest.mark.parametrize("classes", [None, [0, 1]])
+@pytest.mark.parametrize("call", [lambda self, rows: rows["s"], lambda self, request, context: 0])
+def test_predict_comes_before_a_call(observed, call, classes):
+    class Served:
+        __call__, classes_ = call, classes
+
+        def predict(self, rows):
+            return 1 * (rows["s"] > 3)
+
+    assert observed(Served()) == means(X["s"] > 3)
+    assert observed(Served(), metric="mae") == means(abs((X["s"] > 3) - Y))
+
+
+@pytest.mark.parametrize(
+    ("predict", "classes", "y"),
+    [
+        (lambda rows: expit(rows["s"] - 2), None, Y),
+        (lambda rows: NAMES[1 * (rows["s"] > 2)], None, Y),
+        (lambda rows: 1 * (rows["s"] > 2), NAMES, NAMES[Y]),
+    ],
+    ids=["probabilities", "unnamed text", "positions"],
+)
+@pytest.mark.filterwarnings("ignore:.*predict:UserWarning")
+def test_a_wrapper_whose_predict_gives_no_classes(predict, classes, y):
+    wrapper = SimpleNamespace(predict=predict, predict_proba=probabilities, classes_=classes)
+    assert by_audit(wrapper, y=y) == means(CHANCE > 0.5)
+
+
+def test_a_wrapper_without_classes_keeps_its_own_rule():
+    wrapper = SimpleNamespace(predict=lambda rows: 1 * (rows["s"] > 3), predict_proba=probabilities)
+    assert by_audit(wrapper) == means(X["s"] > 3)
+    assert by_audit(wrapper, positive=0) == means(X["s"] <= 3)
+
+
+@both
+@pytest.mark.parametrize(
+    ("encoder", "model"),
+    [
+        (lambda rows: [rows[["g"]].to_numpy(), rows[["s"]].to_numpy()], lambda d: d[1][:, 0] > 3),
+        (
+            lambda rows: {"columns": list(rows), "data": rows.to_numpy().tolist()},
+            lambda d: np.array(d["data"])[:, 1] > 3,
+        ),
+    ],
+    ids=["list of inputs", "dict of lists"],
+)
+def test_an_encoder_may_give_anything_that_the_model_takes(observed, encoder, model):
+    assert observed(model, encoder=encoder) == means(X["s"] > 3)
+
+
+def test_the_label_of_a_bare_score_is_a_guess_and_a_function_can_name_it():
+    with pytest.warns(UserWarning, match="taken to be for 'yes'") as caught:
+        guessed = audited(probabilities, y=NAMES[Y], positive="yes")
+    assert len(caught) == 1 and str(caught[0].message) in guessed.notes
+    assert guessed.to_frame()["observed"].tolist() == means(CHANCE > 0.5)
+    for labels in (NAMES, np.arange(2)):
+        with pytest.raises(ValueError, match="a function that gives labels"):
+            audited(probabilities, y=labels[Y], positive=labels[0])
+
+        def named(rows, labels=labels):
+            return np.where(probabilities(rows)[:, 1] > 0.5, labels[1], labels[0])
+
+        assert by_audit(named, y=labels[Y], positive=labels[0]) == means(CHANCE <= 0.5)
+
+
+@both
+def test_a_model_that_is_blind_to_the_attribute(observed):
+    blind = LogisticRegression().fit(X[["s"]], 1 * (CHANCE > 0.5))
+    with pytest.raises(ValueError, match=r"encoder=lambda rows: rows\[columns\]"):
+        observed(blind)
+    assert observed(blind, encoder=lambda rows: rows[["s"]]) == means(blind.predict(X[["s"]]))
+
+
+def test_four_fifths_is_asked_for_as_its_inverse():
+    with pytest.raises(ValueError, match=r"so use 1\.25$"):
+        audited(TUNED, threshold=0.8)
+
+
+def test_the_two_cutoffs_when_the_first_class_is_positive():
+    model = LogisticRegression().fit(X, 1 * (CHANCE > 0.5))
+    p = model.predict_proba(X)
+    assert by_audit(xm.Model(model, threshold=0.8), positive=0) == means(p[:, 1] <= 0.8)
+    assert by_audit(model, proba_threshold=0.8, positive=0) == means(p[:, 0] > 0.8)

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -214,3 +215,18 @@ def test_labels_and_unstated_predictions_are_not_read_as_logits():
     for model in (only_predicts, lambda x: 1.0 + (x[:, 0] > 0), Ridge().fit(X, Y).predict):
         with pytest.raises(RetrainError, match="needs predict_proba or decision_function"):
             output(lambda data, seed, model=model: model, Y + 1, output="logits")
+
+
+def test_catboost_with_lists_among_its_parameters(tmp_path):
+    table = pd.DataFrame({"a": X[:, 0], "kind": THREE})
+    options = {"iterations": 5, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    for weights in ([1, 1], [1, 9]):
+        learner = catboost.CatBoostClassifier(
+            cat_features=["kind"], class_weights=weights, **options
+        )
+        job = Job(learner, (table, Y), (table, Y), output="predictions")
+        found = run([job], store=tmp_path, progress=False)[0].output
+        assert not learner.is_fitted()
+        assert found.tolist() == learner.fit(table, Y).predict(table).tolist()
+    with pytest.raises(ValueError, match=r"learner cannot be copied.*Pass a function.*tuples"):
+        run([Job(make_pipeline(learner), (table, Y), (table, Y))], store=tmp_path)

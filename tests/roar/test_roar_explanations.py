@@ -34,13 +34,13 @@ def network(classes=3):
         return nn.Sequential(*layers, nn.Linear(144, classes)).eval()
 
 
-def masks(method, x=X, y=Y, **options):
+def masks(method, x=X, y=Y, trained=None, **options):
     """What is removed from the training rows."""
     seen = []
 
     def learner(data, seed):
         seen.append(np.isnan(np.asarray(data[0])))
-        return lambda x: np.full(len(x), y[0])
+        return lambda x: np.full(len(x), y[0]) if trained is None else trained(np.nan_to_num(x))
 
     options = {"fractions": [0.5], "repeats": 1, "fill": np.nan, "progress": False} | options
     roar.roar(learner, (x, y), (x, y), {"m": method}, **options)
@@ -95,7 +95,7 @@ def test_a_list_of_maps_with_a_channel_axis_for_grey_images():
 
 @pytest.mark.parametrize("kind", ["forest", "booster"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_shap_follows_the_prediction_or_else_the_label(kind, tmp_path):
+def test_shap_follows_the_prediction_and_never_the_label(kind, tmp_path):
     if kind == "forest":
         model = RandomForestClassifier(5, max_depth=3, random_state=0).fit(X, Y)
     else:
@@ -110,7 +110,10 @@ def test_shap_follows_the_prediction_or_else_the_label(kind, tmp_path):
     assert (predicted != labelled).any()
     assert masks(explainer, model=model, store=tmp_path) == masks((predicted, predicted))
     assert masks((stored, stored), model=model) == masks((predicted, predicted))
-    assert masks((stored, stored), y=np.array(["no", "yes"])[Y]) == masks((labelled, labelled))
+    names, expected = np.array(["no", "yes"]), masks((predicted, predicted))
+    assert masks((stored, stored), y=names[Y], trained=model.predict_proba) == expected
+    by_class = np.dstack([-of_class_1, of_class_1])
+    assert masks([by_class] * 2, y=names[Y], trained=lambda x: names[model.predict(x)]) == expected
     with pytest.raises(TypeError, match=r"attributions\['m'\] is tied to one model"):
         masks(explainer)
 
@@ -120,8 +123,9 @@ def test_lime_explanations_and_explainers(tmp_path):
     lime = LimeTabularExplainer(X, discretize_continuous=False, random_state=0)
     found = [lime.explain_instance(row, model.predict_proba, num_samples=50) for row in X]
     weights = np.array([[w for _, w in sorted(each.local_exp[1])] for each in found])
-    for classes, own in ((model.predict(X), model), (Y, None)):
-        assert masks((found, found), model=own) == top_half(weights * (2 * classes[:, None] - 1))
+    expected = top_half(weights * (2 * model.predict(X)[:, None] - 1))
+    assert masks((found, found), model=model) == expected
+    assert masks((found, found), trained=model.predict_proba) == expected
     x, y = X[:8], Y[:8]
     signed = model.coef_ * X.std(axis=0) * (2 * model.predict(x)[:, None] - 1)
     assert masks(lime, x, y, model=model, store=tmp_path) == top_half(signed)
@@ -131,10 +135,47 @@ def test_a_class_axis_is_keyed_by_what_is_picked(tmp_path):
     by_class, model = RNG.normal(size=(60, 4, 2)), LogisticRegression().fit(X, Y)
     task = LogisticRegression(), (X, Y), (X, Y)
     options = OPTIONS | {"repeats": 1, "store": tmp_path}
-    roar.roar(*task, {"m": (by_class, by_class)}, **options)
-    picked = by_class[np.arange(60), :, Y]
+    roar.roar(*task, {"m": (by_class, by_class)}, model=model, **options)
+    picked = by_class[np.arange(60), :, model.predict(X)]
     assert roar.plan(*task, {"m": (picked, picked)}, **options).stored == 4
-    assert roar.plan(*task, {"m": (by_class, by_class)}, model=model, **options).stored == 2
+    assert roar.plan(*task, {"m": (by_class, by_class)}, **options).stored == 2
+
+
+@pytest.mark.parametrize("form", [np.array, shap.Explanation])
+def test_the_model_that_picks_the_class_is_planned_and_keyed(form, tmp_path, monkeypatch):
+    by_class = RNG.normal(size=(60, 4, 2))
+    options = OPTIONS | {"repeats": 1, "store": tmp_path}
+
+    def call(function, learner, maps):
+        return function(learner, (X, Y), (X, Y), {"m": (form(maps), form(maps))}, **options)
+
+    for learner in (LogisticRegression(), LogisticRegression(class_weight={0: 9, 1: 1})):
+        with monkeypatch.context() as patch:
+            patch.setattr(LogisticRegression, "fit", None)
+            assert call(roar.plan, learner, by_class).trainings == 4 + 1
+        found = call(roar.roar, learner, by_class)
+        picked = by_class[np.arange(60), :, learner.fit(X, Y).predict(X)]
+        plain = roar.roar(learner, (X, Y), (X, Y), {"m": (picked, picked)}, **options)
+        np.testing.assert_array_equal(found.row_areas, plain.row_areas)
+        assert call(roar.plan, learner, by_class).stored == 4
+        assert call(roar.plan, learner, by_class * [1, -1]).stored == 2
+
+
+def test_a_function_explains_a_function_on_arrays_though_the_rows_are_tensors():
+    model, seen = network(), set()
+    y = model(IMAGES).argmax(axis=1).numpy()
+
+    def function(x):
+        return model(torch.as_tensor(x)).detach()
+
+    def method(model, x, target):
+        seen.add((type(x), type(target)))
+        return x.astype(float)
+
+    curves = roar.road(function, (IMAGES, y), {"m": method, "maps": IMAGES}, **OPTIONS)
+    np.testing.assert_array_equal(curves.row_areas[1], curves.row_areas[2])
+    assert masks(method, IMAGES, y, trained=function) == masks((IMAGES, IMAGES), IMAGES, y)
+    assert seen == {(np.ndarray, np.ndarray)}
 
 
 @pytest.mark.parametrize("vector", [np.array([1, 4, 2, 3]), [1, 4, 2, 3], ([1, 4, 2, 3],) * 2])

@@ -107,7 +107,7 @@ def encoding(columns):
     [
         encoding(["branch"]),
         HistGradientBoostingClassifier(max_iter=5, categorical_features=[1]),
-        CatBoostClassifier(5, cat_features=("branch",), verbose=0, allow_writing_files=False),
+        CatBoostClassifier(5, cat_features=["branch"], verbose=0, allow_writing_files=False),
     ],
     ids=["encoder", "sklearn", "catboost"],
 )

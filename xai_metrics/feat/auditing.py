@@ -147,6 +147,11 @@ def audit(
     progress: bool = True,  # whether long work shows a bar
 ) -> Audit:
     """Judge each group's direct effect and disparity against a band of acceptable values."""
+    if method == "ratio" and 0 < check_number(threshold, "threshold") < 1:
+        raise ValueError(
+            f"threshold must be at least 1 for a ratio, got {threshold}: the band runs from "
+            f"1/threshold to threshold, so use {1 / threshold:.4g}"
+        )
     settings = Settings(
         check_choice(metric, "metric", tuple(METRICS)),
         check_choice(method, "method", METHODS),
@@ -177,7 +182,7 @@ def audit(
     truth = np.zeros(len(x)) if y is None else outcomes.truth(y, x, "y")
 
     predictions = _Passes(x, given, names, groupings, seed).predict(outcomes, size, progress)
-    notes = outcomes.predictor.finish(len(x))
+    notes = outcomes.predictor.finish(len(x)) + outcomes.notes
     analysis = Analysis(settings, names, groupings, predictions, truth, stratum)
     places = range(len(names))
     result = analysis.result([c for n in places for c in combinations(places, n + 1)])

@@ -9,15 +9,15 @@ from __future__ import annotations
 __all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'Labels', 'Outcomes']
 
 # %% ../../nbs/feat/predictions.ipynb #ba0de1d1
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.checks import as_array, as_labels
-from ..core.libraries import estimator_type
+from ..core.checks import as_array, as_labels, warn
+from ..core.libraries import estimator_type, fitted_width
 from ..core.models import Model
 from ..core.predictors import Predictor
 from ..core.state import is_torch_module
@@ -101,9 +101,33 @@ class Labels:
         if not fits:
             raise ValueError(
                 f"{name} must hold the two labels {known}, got {seen[:6]}. Name other labels with "
-                "positive=, or give a score its cutoff with xm.Model(model, threshold=...)"
+                "positive=, recode them so that 1 is the label that the model scores, or give a "
+                "score its cutoff with xm.Model(model, threshold=...)"
             )
         return np.asarray(labels.astype(object) == self.positive)
+
+# %% ../../nbs/feat/predictions.ipynb #1a726e41
+class _NotCallable:
+    """A model with all its attributes, but no call."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+def _through_predict(model: Model) -> Model:
+    own = model.model
+    if callable(own) and hasattr(own, "predict") and not is_torch_module(own):
+        return replace(model, model=_NotCallable(own))
+    return model
+
+# %% ../../nbs/feat/predictions.ipynb #a11dd723
+_NAME_THE_LABELS = (
+    "Pass as model a function that gives labels, and positive= may be either: "
+    "lambda rows: np.where(score(rows) > 0.5, scored_label, other_label)"
+)
 
 # %% ../../nbs/feat/predictions.ipynb #6ff2e664
 class Outcomes:
@@ -116,6 +140,7 @@ class Outcomes:
         if not (encoder is None or callable(self.encode)):
             kind = type(encoder).__name__
             raise TypeError(f"encoder must have transform, be callable or be None; got {kind}")
+        model, self.notes = _through_predict(model), list[str]()
         self.predictor = Predictor(model, whole_is_label=not is_torch_module(model.model))
         regresses = self.predictor.kind == "values" and model.threshold is None
         if regresses and metric in RATES:
@@ -155,14 +180,17 @@ class Outcomes:
     def predict(self, x: Any) -> NDArray[Any]:
         """One decision or quantity per row."""
         predictor = self.predictor
-        inputs = x if self.encode is None else self.encode(x)
-        predicted: NDArray[Any]
-        if not self.decides:
-            predicted = predictor.read(predictor.raw(inputs))[:, 0]
-        elif self.cutoff is None:
-            predicted = self._positive(predictor.labels(inputs))
-        else:
-            predicted = self._above(predictor.raw(inputs), self.cutoff)
+        try:
+            predicted = self._predict(x if self.encode is None else self.encode(x))
+        except Exception as error:
+            fitted = fitted_width(getattr(predictor.model, "__self__", predictor.model))
+            if self.encode is not None or not fitted or fitted >= x.shape[1]:
+                raise
+            raise ValueError(
+                f"{error}\nmodel was fitted on {fitted} columns, and the table has {x.shape[1]}. "
+                "If it does not take the protected column, keep that in the table and pass "
+                "encoder=lambda rows: rows[columns], with the model's own columns"
+            ) from error
         if len(predicted) != len(x) or predictor.width > (2 if self.decides else 1):
             raise ValueError(
                 f"model must give one prediction, or for a decision two scores, for each of "
@@ -170,8 +198,24 @@ class Outcomes:
             )
         return predicted
 
+    def _predict(self, inputs: Any) -> NDArray[Any]:
+        predictor = self.predictor
+        if not self.decides:
+            return predictor.read(predictor.raw(inputs))[:, 0]
+        if self.cutoff is not None:
+            return self._above(predictor.raw(inputs), self.cutoff)
+        if predictor.kind == "labels" or not predictor.decides_itself:
+            return self._positive(predictor.labels(inputs))
+        columns = predictor.own_columns(inputs)
+        if columns is None:
+            columns = predictor.decisions(predictor.raw(inputs))
+        elif not self.labels.classes and self.labels.positive in (0, 1):
+            return self.labels.are_positive(columns, "the model's output")
+        self._check_column()
+        return np.asarray(columns == self.column)
+
     def _positive(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
-        if not (self.predictor.kind == "labels" or self.predictor.decides_itself):
+        if self.predictor.kind != "labels":
             self._check_column()
             if not self.labels.classes:
                 return np.asarray(labels == 1)
@@ -188,8 +232,17 @@ class Outcomes:
         return np.asarray(self.predictor.read(table)[:, self.column] > cutoff)
 
     def _check_column(self) -> None:
-        if not (self.labels.classes or self.positive_is_last):
+        if self.labels.classes:
+            return
+        positive = self.labels.positive
+        if not self.positive_is_last:
             raise ValueError(
-                f"positive={self.labels.named!r} is not the last in sorted order, and model has no "
-                "classes_ to say which label its scores are for: recode the outcome as 0 and 1"
+                f"positive={positive!r} is not the last in sorted order, and model has no "
+                f"classes_ to say which label its scores are for. {_NAME_THE_LABELS}"
             )
+        if positive != 1 and not self.notes:
+            self.notes.append(
+                f"The model has no classes_, so its score is taken to be for {positive!r}. If it "
+                f"is for the other label, every decision is reversed. {_NAME_THE_LABELS}"
+            )
+            warn(self.notes[0])

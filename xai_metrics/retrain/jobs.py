@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'unwrapped', 'bare_model', 'is_estimator', 'seeds', 'Keys', 'Outcome', 'Failure']
+__all__ = ['Job', 'unwrapped', 'bare_model', 'is_estimator', 'unfitted_copy', 'seeds', 'Keys', 'Outcome', 'Failure']
 
 # %% ../../nbs/retrain/jobs.ipynb #bc014411
 import inspect
@@ -101,6 +101,21 @@ def is_estimator(learner: Any) -> bool:
     return hasattr(learner, "fit") and hasattr(learner, "get_params")
 
 
+def unfitted_copy(estimator: Any) -> Any:
+    """A new estimator with the same parameters."""
+    from sklearn.base import clone
+
+    if is_instance(estimator, "catboost", "CatBoostClassifier", "CatBoostRegressor"):
+        return type(estimator)(**estimator.get_params())  # it copies lists, which `clone` refuses
+    try:
+        return clone(estimator)
+    except RuntimeError as error:
+        raise ValueError(
+            f"learner cannot be copied for retraining: {error}. Pass a function (data, seed) -> "
+            "model that builds and fits it, or give CatBoost's lists (cat_features) as tuples"
+        ) from error
+
+
 def _check_learner(learner: Any) -> None:
     learner = unwrapped(learner)
     expected = "learner must be an estimator, a Recipe or a function (data, seed) -> model"
@@ -180,11 +195,7 @@ class Keys:
 def _unfitted(value: Any) -> Any:
     if isinstance(value, Versioned):
         return Versioned(_unfitted(value.inner), value.version)
-    if is_estimator(value):
-        from sklearn.base import clone
-
-        return clone(value)
-    return value
+    return unfitted_copy(value) if is_estimator(value) else value
 
 # %% ../../nbs/retrain/jobs.ipynb #d3f06106
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,7 +19,14 @@ from typing import Any
 
 from ..core.rows import RowReader
 from ..core.state import is_torch_module, isolated_rng
-from .jobs import Failure, Job, bare_model, is_estimator, unwrapped
+from xai_metrics.retrain.jobs import (
+    Failure,
+    Job,
+    bare_model,
+    is_estimator,
+    unfitted_copy,
+    unwrapped,
+)
 from .outputs import as_rows, compute_output
 from .recipe import Recipe
 from .store import Entry, ResumePoint, storable
@@ -43,9 +50,7 @@ def train_model(job: Job) -> Any:
     """Train an estimator's or a function's model. The caller seeds the global generators."""
     learner, reader = unwrapped(job.learner), RowReader(job.train, job.train_view, job.labels)
     if is_estimator(learner):
-        from sklearn.base import clone
-
-        model = clone(learner)
+        model = unfitted_copy(learner)
         states = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
         model.set_params(**dict.fromkeys(states, job.seed))
         x, y = reader.whole(job.train_rows(), job.seed)

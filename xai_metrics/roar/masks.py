@@ -46,7 +46,13 @@ from ..core.files import write_atomic
 from ..core.frames import is_sparse
 from ..core.predictors import Predictor
 from ..core.progress import progress_bar
-from ..core.state import derive_seed, is_instance, isolated_rng
+from xai_metrics.core.state import (
+    derive_seed,
+    is_instance,
+    is_tensor,
+    is_torch_module,
+    isolated_rng,
+)
 from ..core.versions import raised
 from ..retrain.jobs import unwrapped
 from ..retrain.keys import digest
@@ -230,6 +236,18 @@ def _unit_scores(maps: Any, split: Split, n: int, unit: str, name: str) -> NDArr
         values = values.sum(axis, np.float64)
     return values.reshape(n, -1)
 
+# %% ../../nbs/roar/masks.ipynb #90017fbe
+def _by_class(data: Any, shape: tuple[int, ...]) -> Any:
+    """The contents of attributions that need a class to be read. None for the others."""
+    if is_instance(data, "shap", "Explanation"):
+        return data.values, data.base_values, data.data, data.feature_names
+    if isinstance(data, list):  # of LIME's explanations, for images or for a table
+        return [
+            (e.local_exp, e.segments if hasattr(e, "segments") else e.domain_mapper.feature_names)
+            for e in data
+        ]
+    return data if data.shape[1:-1] == shape and data.shape[-1] > 1 else None
+
 # %% ../../nbs/roar/masks.ipynb #b3ee76d4
 @dataclass
 class StoredMaps:
@@ -239,39 +257,46 @@ class StoredMaps:
     split: Split
     unit: str
     name: str
-    predictor: Predictor | None
-    classes: NDArray[Any]  # the label of each class position, for when there is no model
+    predictor: Predictor | None  # of the user's own model
+    classes: NDArray[Any]  # the label of each class position, for a learner that names none
 
     def __post_init__(self) -> None:
         split, shape = self.split, tuple(getattr(self.given, "shape", ()))
         check_index(split.x, self.given if len(shape) > 1 else None, self.name)
         # Plain maps of images are read without the images, which may be slow to decode.
         plain = len(split.shape) > 1 and shape[:1] == (split.n,) and shape[1:-1] != split.shape
-        self.values = None
+        self.values, self.awaits_model = None, False
         if not plain or is_instance(self.given, "shap", "Explanation"):
-            first = self._request(np.arange(1)).batch
+            first = self._request(np.arange(1), self.predictor).batch
             self.values = read_values(self.given, first, self.name, split.n)
         self.key = ""
         for rows in split.batches():
-            self.key = digest(self.key, self.scores(rows))
+            self.key = digest(self.key, self.scores(rows, self.predictor))
+        contents = _by_class(self.values[0].data, split.shape) if self.values else None
+        self.awaits_model = self.predictor is None and contents is not None
+        if self.awaits_model:
+            self.key = digest(contents)
 
-    def _request(self, rows: NDArray[np.int64]) -> Request:
-        x = self.split.for_model(rows, self.predictor and self.predictor.model)
+    def _request(self, rows: NDArray[np.int64], predictor: Predictor | None) -> Request:
+        x = self.split.for_model(rows, predictor and predictor.model)
         batch = Batch({0: InputArray.of(x, self.split.name)}, "single", int(rows[0]))
-        if self.predictor is not None:
-            return Request(self.predictor, batch)
-        # This stands in for the model, and says only how many classes there are.
-        even = np.full((len(rows), len(self.classes)), 1 / len(self.classes))
-        columns = pd.Index(self.classes).get_indexer(pd.Index(self.split.labels[rows]))
-        return Request(Predictor(lambda x: even, output="probabilities"), batch, columns.clip(0))
+        request = Request(predictor, batch)
+        if predictor is None:  # any class that the attributions hold will do to check them
+            request.wanted = np.zeros(len(rows), np.int64)
+            if self.values and isinstance(limes := self.values[0].data, list):
+                request.wanted[:] = [min(limes[row].local_exp) for row in rows]
+        elif self.awaits_model and predictor.classes is None and request.called.kind == "labels":
+            request.wanted = np.searchsorted(self.classes, predictor.labels(x))
+        return request
 
-    def scores(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """Consecutive rows by units."""
+    def scores(self, rows: NDArray[np.int64], predictor: Predictor | None) -> NDArray[Any]:
+        """Consecutive rows by units, for the classes that `predictor` gives them."""
         if self.values is None:
             maps = self.given[rows[0] : rows[-1] + 1]
         else:
-            explainer, request = as_explainer(self.given, self.name), self._request(rows)
+            explainer = as_explainer(self.given, self.name)
             with isolated_rng(0):
+                request = self._request(rows, predictor)
                 maps = attributions_of(explainer, request, self.name, stored=self.values)[0][0]
         return _unit_scores(maps, self.split, len(rows), self.unit, self.name)
 
@@ -338,6 +363,8 @@ class Rankings:
                 origin = how, "channels last" if self.split.channels == -1 else None
             elif explains:
                 origin = how, model_key
+            elif name != CONTROL and self.stored[name].awaits_model:
+                origin = self.stored[name].key, model_key
             else:
                 origin = None if name == CONTROL else self.stored[name].key
             algorithms = raised("attribution.rank_rows", "attribution.explain" * explains)
@@ -355,7 +382,7 @@ class Rankings:
         }
 
     def compute(self, model: Callable[[], Any], batch_size: int | None, progress: bool) -> None:
-        """Rank whatever is not stored. `model` gives a `Predictor`, if an explainer needs one."""
+        """Rank whatever is not stored. `model` gives a `Predictor`, if a method needs one."""
         self.files[CONTROL].folder.mkdir(parents=True, exist_ok=True)
         batches = list(self.split.batches(batch_size))
         description = f"Explaining {self.split.name}"
@@ -366,7 +393,8 @@ class Rankings:
                 if name == CONTROL:
                     scores = keyed_uniform(rows, file.units, seed=self.seed, stream=CONTROL_STREAM)
                 elif name in self.stored:
-                    scores = self.stored[name].scores(rows)
+                    stored = self.stored[name]
+                    scores = stored.scores(rows, model() if stored.awaits_model else self.predictor)
                 else:
                     label = f"the attributions of {name!r}"
                     scores = _unit_scores(maps.pop(name), self.split, len(rows), self.unit, label)
@@ -381,6 +409,7 @@ class Rankings:
         predictor = None if all(how is sobel for how in explainers.values()) else model()
         x = self.split.for_model(rows, predictor and predictor.model)
         unwrap = is_sparse(x) or (is_instance(x, "polars", "DataFrame") and not self.split.text)
+        unwrap |= is_tensor(x) and not is_torch_module(predictor and predictor.model)
         for name, how in explainers.items():
             if unwrap and callable(how) and adapted(how, name).rebindable:
                 explainers[name] = partial(_on_array, how)

@@ -24,7 +24,6 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import clone
 
 from .. import retrain
 from ..attribution.estimators import Estimator, check_explainable, sobel
@@ -38,7 +37,7 @@ from ..core.tensors import resolve_device
 from ..core.versions import raised
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
-from ..retrain.jobs import is_estimator, unwrapped
+from ..retrain.jobs import is_estimator, unfitted_copy, unwrapped
 from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
@@ -191,7 +190,6 @@ class _Experiment(_Arguments):
         for name, pair in pairs.items():
             for how in pair:
                 needs_model |= _check_explainer(how, name, learner, self.model)
-        self.trains_model = self.model is None and needs_model
         self.model_key = None
         if self.store and self.own:
             self.model_key = digest(self.model)
@@ -207,6 +205,8 @@ class _Experiment(_Arguments):
             self.rankings.append(
                 masks.Rankings(split, own, self.unit, self.seed, self.own, classes)
             )
+            needs_model |= any(maps.awaits_model for maps in self.rankings[i].stored.values())
+        self.trains_model = self.model is None and needs_model
 
     @cached_property
     def explained(self) -> tuple[Any, Predictor]:
@@ -271,7 +271,7 @@ def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
 def _record(run: _Experiment) -> dict[str, Any]:
     names = ("fractions", "repeats", "unit", "keep", "leak_fractions", "example", "seed")
     settings = {name: getattr(run, name) for name in names}
-    learner = clone(run.learner) if is_estimator(run.learner) else run.learner
+    learner = unfitted_copy(run.learner) if is_estimator(run.learner) else run.learner
     with suppress(RecursionError):  # without a store, a learner need not have a key
         settings["learner"] = Hasher(lenient=True)(learner)
     settings |= {"fill": run.values.ravel().tolist(), "train": run.train.key, "test": run.test.key}
