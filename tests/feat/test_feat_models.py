@@ -1,5 +1,6 @@
 """Each kind of model and table in the audit and Perturbation, against its own answers."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -189,10 +190,10 @@ def test_predict_comes_before_a_call(observed, call, classes):
     ],
     ids=["probabilities", "unnamed text", "positions"],
 )
-@pytest.mark.filterwarnings("ignore:.*predict:UserWarning")
 def test_a_wrapper_whose_predict_gives_no_classes(predict, classes, y):
     wrapper = SimpleNamespace(predict=predict, predict_proba=probabilities, classes_=classes)
-    assert by_audit(wrapper, y=y) == means(CHANCE > 0.5)
+    with pytest.warns(match="does not give its classes") if classes is None else nullcontext():
+        assert by_audit(wrapper, y=y) == means(CHANCE > 0.5)
 
 
 def test_a_wrapper_without_classes_keeps_its_own_rule():

@@ -411,6 +411,7 @@ class Rankings:
         unwrap = is_sparse(x) or (is_instance(x, "polars", "DataFrame") and not self.split.text)
         unwrap |= is_tensor(x) and not is_torch_module(predictor and predictor.model)
         for name, how in explainers.items():
-            if unwrap and callable(how) and adapted(how, name).rebindable:
+            is_function = callable(how) and not isinstance(getattr(how, "func", how), type)
+            if unwrap and is_function and adapted(how, name).rebindable:
                 explainers[name] = partial(_on_array, how)
         return explain(predictor, x, explainers, rows=rows, seed=self.seed)
