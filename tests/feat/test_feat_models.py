@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 import xai_metrics as xm
 from xai_metrics.feat import Perturbation, audit
@@ -251,3 +252,11 @@ def test_the_two_cutoffs_when_the_first_class_is_positive():
     p = model.predict_proba(X)
     assert by_audit(xm.Model(model, threshold=0.8), positive=0) == means(p[:, 1] <= 0.8)
     assert by_audit(model, proba_threshold=0.8, positive=0) == means(p[:, 0] > 0.8)
+
+
+def test_stating_logits_for_a_model_with_probabilities_changes_no_decision():
+    x = pd.DataFrame({"g": np.arange(40) % 2, "z": np.arange(40) % 7})
+    model = DecisionTreeClassifier().fit(x, x["z"] + x["g"] > 3)
+    options = {"attr": "g", "metric": "pr", "method": "diff", "threshold": 0.1, "permutations": 19}
+    found = xm.feat.audit(model, x, None, output="logits", **options).to_frame()["observed"]
+    np.testing.assert_allclose(found, pd.Series(model.predict(x)).groupby(x["g"]).mean())

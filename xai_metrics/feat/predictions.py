@@ -141,6 +141,8 @@ class Outcomes:
             kind = type(encoder).__name__
             raise TypeError(f"encoder must have transform, be callable or be None; got {kind}")
         model, self.notes = _through_predict(model), list[str]()
+        if model.output == "logits" and hasattr(model.model, "predict_proba"):
+            model = replace(model, output="auto")  # its probabilities decide all the same
         self.predictor = Predictor(model, whole_is_label=not is_torch_module(model.model))
         regresses = self.predictor.kind == "values" and model.threshold is None
         if regresses and metric in RATES:
