@@ -27,7 +27,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from small_models import mlp, tiny_bert
 from torch import nn
 
-from xai_metrics import attribution, eraser
+from xai_metrics import attribution, eraser, roar
 from xai_metrics.core.state import derive_seed
 
 rng = np.random.default_rng(0)
@@ -365,3 +365,34 @@ def test_an_altered_text_is_explained_by_its_own_words_and_padded_with_zeros():
     attribution.evaluate(model, ["a film", "fun"], {"a": explainer}, metrics=swap, **options)
     np.testing.assert_allclose(seen[0], read(model, altered, explainer, **options))
     assert seen[1][1, 0] > 0 == seen[1][1, 1]
+
+
+def test_shap_values_that_do_not_add_up_to_the_model_get_a_warning():
+    model, other = (RandomForestClassifier(8, random_state=0).fit(X, y) for y in (Y, X["age"] > 0))
+    three = LogisticRegression().fit(X, np.digitize(X["age"], [-0.5, 0.5]))
+    explanation, rows = shap.LinearExplainer(three, X[:50])(X[:40]), X[:40]
+    wrong = shap.TreeExplainer(other)
+    for scored, form in [
+        (model, wrong),
+        (model, wrong(rows)[..., 1]),
+        (three, explanation[..., 0]),
+    ]:
+        with pytest.warns(UserWarning, match="do not add up"):
+            read(scored, rows, form)
+    with warnings.catch_warnings(action="error"):
+        read(three, rows, explanation)
+        right = shap.TreeExplainer(model)(rows)
+        for form in (right, right[..., 0]):
+            read(model, rows, form)
+        np.testing.assert_array_equal(
+            read(model, rows, right[..., 1].abs), abs(right.values[..., 1])
+        )
+    with pytest.raises(TypeError, match="pass the explainer itself"):
+        read(model, rows, wrong.shap_values)
+
+
+def test_roar_warns_of_an_explanation_of_other_rows():
+    model = LogisticRegression().fit(X, Y)
+    backwards = shap.LinearExplainer(model, X[:50])(X[::-1])
+    with pytest.warns(UserWarning, match="of other rows"):
+        roar.roar(model, (X, Y), (X, Y), {"a": (backwards, backwards)}, fractions=[0.5], repeats=1)

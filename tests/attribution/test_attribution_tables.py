@@ -189,3 +189,22 @@ def test_a_loader_that_draws_gives_no_batch_twice():
     sums, batches = [], (np.random.rand(4, 4) for _ in range(3))  # noqa: NPY002
     plain(model, batches, "random")
     assert len(set(sums)) == len(sums) == 9
+
+
+@pytest.mark.parametrize("labels", [(-1, 1), ("yes", "no"), (1, 2)])
+def test_a_cutoff_is_honoured_whatever_the_two_labels_are_called(labels):
+    fitted = LogisticRegression(C=100).fit(X, Y)
+
+    class Wrapper:
+        predict_proba = fitted.predict_proba
+
+        def predict(self, x):
+            return np.where(fitted.predict_proba(x)[:, 1] > 0.8, labels[1], labels[0])
+
+    approved = Wrapper().predict(X) == labels[1]
+    assert (approved != fitted.predict(X)).any()
+    wanted = np.where(approved, 1, -1) * by_hand(fitted, X, branch=X["branch"].mean())
+    np.testing.assert_allclose(fall(Wrapper(), X, target=None), wanted)
+    options = {"attr": "branch", "metric": "pr", "method": "diff", "threshold": 0.1}
+    observed = xm.feat.audit(Wrapper(), X, None, permutations=19, **options).to_frame()["observed"]
+    np.testing.assert_allclose(observed, pd.Series(approved).groupby(X["branch"]).mean())

@@ -104,6 +104,8 @@ def as_explainer(given: Any, name: str, *, prefer_model: bool = True) -> Explain
         from xai_metrics.attribution.adapters.captum import from_captum  # it imports torch
 
         return from_captum(given, name)
+    if is_instance(getattr(inner, "__self__", None), "shap", "Explainer"):
+        raise TypeError(f"{name} is a method of a SHAP explainer: pass the explainer itself")
     if is_instance(inner, "shap", "Explainer"):
         return from_shap(given, name)
     if hasattr(given, "explain_instance") and not callable(given):

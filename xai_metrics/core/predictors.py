@@ -137,6 +137,12 @@ class Caller:
         return find_scores(returned)
 
 # %% ../../nbs/core/predictors.ipynb #d89ea9af
+_UNREADABLE = (
+    "The model's predict does not give its classes, so the most probable one was followed. To use "
+    "its own decisions, give the model classes_, the label of each column."
+)
+
+
 class Predictor(Caller):
     """A model's probabilities, values and labels, for one run. End the run with `finish`."""
 
@@ -156,7 +162,7 @@ class Predictor(Caller):
         self._classes_known = trained_on_classes
         is_predict = getattr(self.access.scores, "__name__", "") == "predict"
         self._whole_is_label = whole_is_label or is_predict
-        self._rule_is_unreadable = False
+        self._rule_is_unreadable, self._two_labels = False, list[Any]()
 
     def raw(self, *args: Any, **kwargs: Any) -> Any:
         """The model's rows by columns, as an array or a tensor."""
@@ -297,15 +303,24 @@ class Predictor(Caller):
             labels = self.labels(*args, **kwargs)
             if self.classes is not None:
                 return class_columns(self, labels)
-            # Without `classes_`, labels must be the columns' numbers, and sometimes the likeliest.
-            columns, table = class_columns(self, labels), as_scores(self.raw(*args, **kwargs), "")
-            check_target(columns, max(2, self.width))
-            if self.width == 1 or len(columns) < 3 or (columns == table.argmax(axis=1)).any():
-                return columns
+            return self._unnamed_columns(labels, self.raw(*args, **kwargs))
         self._rule_is_unreadable = True
         self.raw(*args, **kwargs)  # if the rows are at fault, this raises
-        warn("model's predict does not give its classes, so the most probable one is followed")
+        warn(_UNREADABLE)
         return None
+
+    def _unnamed_columns(self, labels: NDArray[Any], table: Any) -> NDArray[np.int64]:
+        """Without `classes_`, two labels are told apart by the scores; more must be 0, 1, 2..."""
+        scores, seen = as_scores(table, ""), np.unique(labels).tolist()
+        if not self._two_labels and self.width <= 2 and len(seen) == 2:
+            self._two_labels = sorted(seen, key=lambda label: scores[labels == label, -1].mean())
+        if self._two_labels and set(seen) <= set(self._two_labels):
+            return np.asarray(labels == self._two_labels[1], np.int64)
+        columns = class_columns(self, labels)
+        check_target(columns, max(2, self.width))
+        if self.width > 1 and len(columns) > 2 and not (columns == scores.argmax(axis=1)).any():
+            raise ValueError("the labels are not the columns' numbers")
+        return columns
 
     def labels(self, *args: Any, **kwargs: Any) -> NDArray[Any]:
         """Each row's predicted class, by the model's own rule if it has one."""
@@ -330,7 +345,7 @@ class Predictor(Caller):
     def finish(self, rows: int) -> list[str]:
         """Refuse a guess that the run contradicted. Otherwise, the notes that the result needs."""
         if self.guess is None:
-            return []
+            return [_UNREADABLE] if self._rule_is_unreadable else []
         self.guess.check(rows)
         return [GUESS]
 

@@ -298,6 +298,10 @@ class StoredMaps:
             with isolated_rng(0):
                 request = self._request(rows, predictor)
                 maps = attributions_of(explainer, request, self.name, stored=self.values)[0][0]
+            for message in request.warnings if predictor else ():
+                # The learner's model only stands in for the explained one, and may differ from it.
+                if not (self.awaits_model and "do not add up" in message):
+                    warn(message)
         return _unit_scores(maps, self.split, len(rows), self.unit, self.name)
 
 # %% ../../nbs/roar/masks.ipynb #267192d2

@@ -28,20 +28,32 @@ from ...core.libraries import pipeline_of
 from ...core.state import is_instance
 from ...core.tensors import to_torch
 
-# %% ../../../nbs/attribution/adapters/shap.ipynb #8cee7e40
-def _towards_target(values: Any, base: Any, request: Request) -> Explained:
-    if request.given is None or request.called.kind in ("values", "labels"):
+# %% ../../../nbs/attribution/adapters/shap.ipynb #f8d2cac2
+def _towards_target(values: Any, base: Any, request: Request, name: str) -> Explained:
+    if request.given is None or request.called.kind in ("labels", "unclear"):
         return Explained(values, "unknown")
     predictor = request.called
-    if predictor.width > 2 or predictor.multilabel:
-        return Explained(values, "unknown")
     totals = np.array([row.sum() for row in values]) + np.ravel(base if base is not None else 0)
-    p = request.untouched.read(predictor, "probability")
-    gaps = np.minimum(abs(p - totals[:, None]), abs(special.logit(p) - totals[:, None]))
-    explained = np.where((gaps[:, 0] < 1e-4) & (gaps[:, 1] > 1e-4), 0, 1)
+    p, explained = request.untouched.read(predictor, "probability"), request.target
+    if two_classes := predictor.exclusive and predictor.width <= 2:
+        gaps = np.minimum(abs(p - totals[:, None]), abs(special.logit(p) - totals[:, None]))
+        explained = np.where((gaps[:, 0] < 1e-4) & (gaps[:, 1] > 1e-4), 0, 1)
+    if base is not None:
+        _check_sums(totals, p[np.arange(len(p)), explained], request, name)
+    if not two_classes:
+        return Explained(values, "unknown")
     signs = np.where(explained == request.target, 1.0, -1.0)
     signed = [sign * row for sign, row in zip(signs, values, strict=True)]
     return Explained(signed if isinstance(values, list) else np.array(signed), "target")
+
+# %% ../../../nbs/attribution/adapters/shap.ipynb #43070ed6
+def _check_sums(totals: NDArray[Any], outputs: NDArray[Any], request: Request, name: str) -> None:
+    ranks = pd.DataFrame({"totals": totals, "outputs": outputs}).round(5).rank()
+    if len(ranks) >= 10 and ranks.nunique().min() > 1 and ranks.corr().iloc[0, 1] < 0.9:
+        request.warnings.append(
+            f"The SHAP values of {name} do not add up to the model's output. They may explain "
+            "another model, other rows or another class."
+        )
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #71dcba0a
 def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any] | None:
@@ -49,15 +61,21 @@ def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any]
     if base is None or request.given is None or not request.called.exclusive:
         return None
     totals = np.array([row.reshape(-1, row.shape[-1]).sum(axis=0) for row in values]) + base
-    for scale in ("probability", "output") if request.called.kind != "labels" else ():
+    for scale in (
+        ("probability", "output") if request.called.kind in ("logits", "probabilities") else ()
+    ):
         outputs = request.untouched.read(request.called, scale)
         order = np.argsort(-outputs, axis=1, kind="stable")[:, : totals.shape[1]]
-        if order.shape == totals.shape and not np.array_equal(order, np.indices(order.shape)[1]):
+        if order.shape == totals.shape:
             ranked = np.take_along_axis(outputs, order, axis=1)
             if np.allclose(totals, ranked, atol=1e-4):
                 if not (found := order == request.target[:, None]).any(axis=1).all():
                     raise ValueError(f"{name} has ranked outputs, and they lack some rows' target")
                 return np.asarray(found.argmax(axis=1))
+    if totals.shape[1] == 2 and request.called.kind in ("logits", "probabilities"):
+        _check_sums(
+            totals[:, 1], request.untouched.read(request.called, "probability")[:, 1], request, name
+        )
     return None
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #4a4323d5
@@ -94,11 +112,14 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
     base = (
         np.asarray(base)[rows] if np.ndim(base) and len(base) == len(explanation.values) else base
     )
+    sizes_only = any(step.name == "abs" for step in explanation.op_history)
+    if sizes_only:  # `.abs` changes the data and the base values too
+        base, data = None, data if texts_of(request.batch) else None
     if texts := texts_of(request.batch):
         each = zip(values, data[rows], texts, strict=True)
         words = [_by_word(*row, name) for row in each]
         if words[0].ndim == 1 or words[0].shape[1] == 1:
-            return _towards_target([row.ravel() for row in words], base, request)
+            return _towards_target([row.ravel() for row in words], base, request, name)
         places = _places(words, base, request, name)
         places = request.target if places is None else places
         return Explained([row[:, c] for row, c in zip(words, places, strict=True)], "target")
@@ -119,12 +140,15 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
             "explanation is of other rows, or of another order."
         )
     if values.ndim == len(part.shape) + 1:
-        if values.shape[-1] > 1 and (places := _places(values, base, request, name)) is not None:
+        one_of_two = values.shape[-1] == 1 and request.given and request.called.width <= 2
+        if not one_of_two and (places := _places(values, base, request, name)) is not None:
             return Explained(values[np.arange(len(values)), ..., places], "target")
         values, explains = pick_class(values, request, name)
         if explains == "target":
             return Explained(values, explains)
-    return _towards_target(values, base, request)
+    return (
+        Explained(values, "target") if sizes_only else _towards_target(values, base, request, name)
+    )
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #e83e8def
 def from_shap(given: Any, name: str) -> Explainer:
