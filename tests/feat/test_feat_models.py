@@ -193,7 +193,7 @@ def test_predict_comes_before_a_call(observed, call, classes):
 )
 def test_a_wrapper_whose_predict_gives_no_classes(predict, classes, y):
     wrapper = SimpleNamespace(predict=predict, predict_proba=probabilities, classes_=classes)
-    unreadable = classes is None and Wrapper().predict(X).dtype.kind == "f"
+    unreadable = predict(X).dtype.kind == "f"
     with pytest.warns(match="does not give its classes") if unreadable else nullcontext():
         assert by_audit(wrapper, y=y) == means(CHANCE > 0.5)
 

@@ -38,7 +38,7 @@ class RowTally:
         self.setup, self.n = setup, 0
         self.truncated: list[int] = []
         self._hashes: dict[Hashable, Any] = defaultdict(hashlib.sha256)
-        self._outputs: list[NDArray[np.float64]] = []
+        self._sums, self._counts = np.zeros((2, 16))  # of the outputs, over every 16th row
 
     def add(self, scene: Scene) -> None:
         """Take note of a batch that every method has been through."""
@@ -49,7 +49,9 @@ class RowTally:
             self.truncated += (batch.start + np.flatnonzero(batch.cut_short)).tolist()
         if "untouched" in vars(scene.request):
             table = scene.outputs("probability")
-            self._outputs.append((table * abs(table)) @ np.arange(1, table.shape[1] + 1))
+            outputs = np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))
+            self._sums += np.bincount(scene.request.rows % 16, outputs, 16)
+            self._counts += np.bincount(scene.request.rows % 16, minlength=16)
         self.n += len(batch)
 
     @property
@@ -61,7 +63,8 @@ class RowTally:
         """For a record: the kind of unit as a setting, and the model's signature."""
         first = self.setup.stream.first
         units = "tokens" if isinstance(first, TokenBatch) else "values"
-        model = {"model": model_signature(np.concatenate(self._outputs))} if self._outputs else {}
+        means = self._sums / np.maximum(self._counts, 1)
+        model = {"model": model_signature(means)} if self._counts.any() else {}
         return {"units": "words" if texts_of(first) else units}, model
 
     def warnings(self) -> list[str]:

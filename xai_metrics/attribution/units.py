@@ -186,5 +186,11 @@ class Ranking:
             if not self.even:
                 k = counts.reshape(-1, *[1] * (ranks.ndim - 1))
                 k = ranks.new_tensor(k) if is_tensor(ranks) else k.astype(ranks.dtype)
-            masks[key] = ranks >= k if cut.keep else (ranks < k) & (ranks >= 0)
+            if cut.keep:
+                masks[key] = ranks >= k
+            elif is_tensor(ranks):
+                masks[key] = (ranks < k) & (ranks >= 0)
+            else:  # read as unsigned, the -1 of a protected position lies beyond every count
+                unsigned = np.dtype(f"u{ranks.itemsize}")
+                masks[key] = ranks.view(unsigned) < np.asarray(k).astype(unsigned)
         return masks

@@ -84,6 +84,8 @@ class Caller:
     def arranged(self, x: Any) -> Any:
         """One input as an estimator takes it."""
         x = to_numpy(x) if self._wants_arrays else x
+        if isinstance(x, pd.DataFrame) and x.columns.tolist() == self._columns:
+            return x
         if hasattr(x, "columns"):
             order = self._fitted_order(x.columns)
             return x if order in (None, list(x.columns)) else x[order]
@@ -366,10 +368,11 @@ def class_columns(
         columns = labels.astype(np.int64)
     else:
         places = {label: i for i, label in enumerate(known)}
-        if unknown := [label for label in labels.tolist() if label not in places]:
+        codes, distinct = pd.factorize(labels)
+        if unknown := [label for label in distinct.tolist() if label not in places]:
             expected = f"one of the classes {known[:20]}" if known else "a class's number"
             raise ValueError(f"{name} must be {expected}, got {unknown[0]!r}")
-        columns = np.array([places[label] for label in labels.tolist()], np.int64)
+        columns = np.array([places[label] for label in distinct.tolist()], np.int64)[codes]
     return np.asarray(columns.reshape(()) if single else columns)
 
 
