@@ -67,15 +67,28 @@ def roar_images(store, function=roar.roar):
     return function(recipe, data.train, data.test, explainers(), **options, **QUIET)
 
 
+def least_squares(data, seed):
+    """A learner whose key, unlike an estimator's, does not depend on scikit-learn's version."""
+    weights = np.linalg.lstsq(data[0], 2.0 * data[1] - 1, rcond=1e-9)[0]
+    return lambda x: (x @ weights > 0).astype(int)
+
+
+class Keyed(nn.Sequential):
+    """The same for a module and torch's version."""
+
+    def cache_key(self):
+        return [weight.detach().numpy() for weight in self.parameters()]
+
+
 def roar_table(store, function=roar.roar):
     train, test, maps = roar.sixteen_features(n=60)
     options = {"fractions": [0, 0.25], "repeats": 2, "leak_fractions": [0.25], "store": store}
-    return function(LogisticRegression(), train, test, maps, fill=0.5, **options, **QUIET)
+    return function(least_squares, train, test, maps, fill=0.5, **options, **QUIET)
 
 
 def road(store):
     x, _ = digits().test.arrays()
-    model = cnn()
+    model = Keyed(*cnn())
     y = model(torch.tensor(x).double()).argmax(1).numpy()
     methods = explainers() | {"pixels": x[:, 0]}
     return roar.road(model, (x, y), methods, fractions=[0, 0.3, 0.6], store=store, **QUIET)
@@ -130,7 +143,7 @@ def tda_arrays():
     _, x, y = lender()
     train, test = (x[:60].to_numpy(), y[:60].to_numpy()), (x[60:].to_numpy(), y[60:].to_numpy())
     truth = tda.train_subsets(LogisticRegression(tol=1e-10), train, test, n_subsets=6, **QUIET)
-    return tda.lds(tda.Similarity()(None, train, test), truth.subsets, truth.outputs)
+    return tda.lds(tda.Similarity()(None, train, test), truth.subsets, truth.outputs.round(2))
 
 
 def tda_gradients():

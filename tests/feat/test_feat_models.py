@@ -13,7 +13,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import xai_metrics as xm
@@ -138,7 +138,7 @@ def test_a_polars_frame_reaches_the_model_and_the_encoder_as_polars(observed):
         {"g": ["f", "m"] * 1000, "s": X["s"].to_numpy(), "loans": [None, 1, 2, 3] * 500},
         schema_overrides={"g": pl.Enum(["m", "f"])},
     )
-    encoder = make_column_transformer((OneHotEncoder(), ["g"]), ("passthrough", ["s"]))
+    encoder = make_column_transformer((OneHotEncoder(), ["g"]), (StandardScaler(), ["s"]))
     y = pl.Series(X["s"].to_numpy() + X["g"].to_numpy() > 3)
     model = make_pipeline(encoder, LogisticRegression()).fit(x, y)
 

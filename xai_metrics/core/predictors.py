@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Caller', 'Predictor', 'class_columns', 'check_target']
+__all__ = ['Caller', 'ScoreReader', 'Predictor', 'class_columns', 'check_target']
 
 # %% ../../nbs/core/predictors.ipynb #9d92a592
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -139,14 +139,8 @@ class Caller:
         return find_scores(returned)
 
 # %% ../../nbs/core/predictors.ipynb #d89ea9af
-_UNREADABLE = (
-    "The model's predict does not give its classes, so the most probable one was followed. To use "
-    "its own decisions, give the model classes_, the label of each column."
-)
-
-
-class Predictor(Caller):
-    """A model's probabilities, values and labels, for one run. End the run with `finish`."""
+class ScoreReader(Caller):
+    """Learns from the first batch what a model returns, and reads its answers on that footing."""
 
     def __init__(
         self,
@@ -164,7 +158,6 @@ class Predictor(Caller):
         self._classes_known = trained_on_classes
         is_predict = getattr(self.access.scores, "__name__", "") == "predict"
         self._whole_is_label = whole_is_label or is_predict
-        self._rule_is_unreadable, self._two_labels = False, list[Any]()
 
     def raw(self, *args: Any, **kwargs: Any) -> Any:
         """The model's rows by columns, as an array or a tensor."""
@@ -269,6 +262,19 @@ class Predictor(Caller):
         if self.kind == "values":
             raise ValueError("model must give probabilities, but it is a regressor or gives values")
         return self.read(table)
+
+# %% ../../nbs/core/predictors.ipynb #a6622dc8
+_UNREADABLE = (
+    "The model's predict does not give its classes, so the most probable one was followed. To use "
+    "its own decisions, give the model classes_, the label of each column."
+)
+
+
+class Predictor(ScoreReader):
+    """A model's probabilities, values and labels, for one run. End the run with `finish`."""
+
+    _rule_is_unreadable = False
+    _two_labels: Sequence[Any] = ()  # of a model without `classes_`, once both have been seen
 
     @property
     def classes(self) -> NDArray[Any] | None:
