@@ -10,6 +10,7 @@ __all__ = ['load_images']
 
 # %% ../../nbs/data/images.ipynb #3dde7e9a
 import gzip
+import json
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +22,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_int, check_number, check_seed
 from .image_sets import Images, ImageSet, decode
-from .sources import DataFile, cache_dir, find, locate, unpack
+from .sources import DataFile, cache_dir, find, locate, locate_files, unpack
 
 # %% ../../nbs/data/images.ipynb #5daec00d
 _Loaded = tuple[ImageSet, ImageSet | None, Sequence[str]]  # None: there is no official test set
@@ -56,13 +57,17 @@ def _class_folders(root: Path, classes: Sequence[str], size: int) -> ImageSet:
 
 
 def _food101(root: Path, size: int) -> _Loaded:
-    from torchvision.datasets import Food101
-
-    train, test = (Food101(root.parent, split) for split in ("train", "test"))
-    if train.classes != test.classes:
+    train, test = (json.loads((root / f"meta/{s}.json").read_bytes()) for s in ("train", "test"))
+    if train.keys() != test.keys():
         raise ValueError(f"{root / 'meta'} lists other classes for testing than for training")
-    first, second = (_files(part._image_files, part._labels, size) for part in (train, test))
-    return first, second, train.classes
+    classes = sorted(train)
+
+    def images(listed: dict[str, list[str]]) -> ImageSet:
+        paths = [root / "images" / f"{file}.jpg" for files in listed.values() for file in files]
+        labels = [classes.index(name) for name, files in listed.items() for _ in files]
+        return _files(paths, labels, size)
+
+    return images(train), images(test), classes
 
 
 def _birdsnap(root: Path, size: int) -> _Loaded:
@@ -104,6 +109,13 @@ def _from_path(root: Path, size: int) -> _Loaded:
 # %% ../../nbs/data/images.ipynb #079e5e81
 _DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 _DIGITS = tuple("0123456789")
+_IMAGENET_SAMPLE = DataFile(
+    "imagenet-sample-images",
+    "https://github.com/EliSchwartz/imagenet-sample-images/archive/"
+    "bc69043e2862758a1906c6a24a792bb28c6bb2ff.tar.gz",
+    "a229e291708b24a9e95b188c7867d460f219df62a1dffe90bc9cd151a2117177",
+    "git clone https://github.com/EliSchwartz/imagenet-sample-images",
+)
 
 
 def _download(dataset: Any, wanted: str, **options: Any) -> Any:
@@ -204,9 +216,18 @@ def _imagenet(data_dir: str | Path | None, size: int) -> _Loaded:
 
 
 def _imagenet_sample(data_dir: str | Path | None, size: int) -> _Loaded:
-    origin = "github.com/EliSchwartz/imagenet-sample-images, arranged in a folder per class"
-    archive = locate(DataFile("imagenet-1-per-class-256px.tar.gz", origin=origin), data_dir)
-    images, _, classes = _from_path(archive, size)
+    if reduced := find("imagenet-1-per-class-256px.tar.gz", data_dir):
+        images, _, classes = _from_path(reduced, size)
+        return images.subset([]), images, classes
+    paths = locate_files(_IMAGENET_SAMPLE, "n????????_*.JPEG", data_dir)
+    classes = [path.name.partition("_")[0] for path in paths]
+    if not len(set(classes)) == len(paths) == 1000:  # a gap would shift every later label
+        raise ValueError(
+            f"{_IMAGENET_SAMPLE.filename} must hold one file like n01440764_tench.JPEG for each of "
+            f"1,000 classes, but has {len(paths)} of {len(set(classes))} classes. "
+            + _IMAGENET_SAMPLE.advice(data_dir)
+        )
+    images = _files(paths, range(1000), size)
     return images.subset([]), images, classes
 
 

@@ -6,13 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['DataFile', 'cache_dir', 'find', 'locate', 'unpack']
+__all__ = ['DataFile', 'cache_dir', 'find', 'locate', 'unpack', 'locate_files']
 
 # %% ../../nbs/data/sources.ipynb #f62e4ce9
+import hashlib
 import os
 import tarfile
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +32,13 @@ class DataFile:
     url: str | None = None
     sha256: str | None = None
     origin: str = ""
+
+    def advice(self, data_dir: PathLike | None) -> str:
+        """What to put where."""
+        folder = data_dir or os.environ.get("XAI_METRICS_DATA")
+        place = folder or "a folder, and name that folder in data_dir or XAI_METRICS_DATA"
+        origin = self.origin or self.url
+        return f"Put {self.filename} in {place}." + (f" Source: {origin}" if origin else "")
 
 # %% ../../nbs/data/sources.ipynb #943fd08e
 def cache_dir() -> Path:
@@ -53,10 +63,7 @@ def locate(source: DataFile, data_dir: PathLike | None = None) -> Path:
     """The path of a data file, or an error that says what to put where."""
     if found := find(source.filename, data_dir):
         return found
-    folder = data_dir or os.environ.get("XAI_METRICS_DATA")
-    place = folder or "a folder, and name that folder in data_dir or XAI_METRICS_DATA"
-    origin = source.origin or source.url
-    advice = f"Put {source.filename} in {place}." + (f" Source: {origin}" if origin else "")
+    advice = source.advice(data_dir)
     if not (source.url and source.sha256):
         raise FileNotFoundError(f"{source.filename} was not found and has no download. {advice}")
     try:
@@ -67,27 +74,70 @@ def locate(source: DataFile, data_dir: PathLike | None = None) -> Path:
             f"{source.filename} was not found, and its download failed ({error}). {advice}"
         ) from error
 
-# %% ../../nbs/data/sources.ipynb #9a106745
-def unpack(archive: PathLike) -> Path:
-    """The folder in the cache that holds a tar or zip archive's contents."""
-    folder = Path(cache_dir(), "unpacked", pooch.file_hash(archive)[:16])
-    if folder.is_dir():
-        return folder
+# %% ../../nbs/data/sources.ipynb #6f9342a3
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """A path in a scratch folder, which becomes `folder` unless there is an error."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         partial = Path(scratch, "contents")
-        try:
-            if tarfile.is_tarfile(archive):
-                with tarfile.open(archive) as tar:
-                    tar.extractall(partial, filter="data")
-            else:
-                with zipfile.ZipFile(archive) as zipped:
-                    zipped.extractall(partial)
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-            raise ValueError(f"{archive} is not a whole tar or zip archive: {error}") from error
+        yield partial
         try:
             partial.rename(folder)
         except OSError:
             if not folder.is_dir():  # otherwise another process finished first
                 raise
+
+
+def _extract(archive: PathLike, folder: Path) -> None:
+    try:
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, filter="data")
+        else:
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise ValueError(f"{archive} is not a whole tar or zip archive: {error}") from error
+
+# %% ../../nbs/data/sources.ipynb #d2ccdf26
+def unpack(archive: PathLike) -> Path:
+    """The folder in the cache that holds a tar or zip archive's contents."""
+    folder = Path(cache_dir(), "unpacked", pooch.file_hash(archive)[:16])
+    if not folder.is_dir():
+        with _filling(folder) as partial:
+            _extract(archive, partial)
     return folder
+
+# %% ../../nbs/data/sources.ipynb #aad009e0
+def locate_files(
+    source: DataFile,  # a folder's name, its archive's address, and the SHA-256 of the files
+    pattern: str,  # of the files' names, such as "*.png"
+    data_dir: PathLike | None = None,
+) -> list[Path]:
+    """A folder's files in the order of their names, or an error that says what to put where."""
+
+    def files(folder: Path) -> list[Path]:
+        return sorted(folder.rglob(pattern), key=lambda path: path.name)
+
+    if found := find(source.filename, data_dir):
+        return files(found)
+    cached = cache_dir() / f"{source.filename}-{source.sha256}"
+    if cached.is_dir():
+        return files(cached)
+    try:
+        with _filling(cached) as partial:
+            archive = partial.with_name("download")
+            pooch.HTTPDownloader()(source.url, str(archive), None)
+            _extract(archive, partial)
+            digest = hashlib.sha256()
+            for path in files(partial):
+                digest.update(path.read_bytes())
+            if digest.hexdigest() != source.sha256:
+                raise ValueError(f"its SHA-256 {digest.hexdigest()} does not match {source.sha256}")
+    except (OSError, ValueError) as error:
+        raise FileNotFoundError(
+            f"{source.filename} was not found, and its download failed ({error}). "
+            + source.advice(data_dir)
+        ) from error
+    return files(cached)

@@ -40,7 +40,8 @@ def _carla(name: str, sha256: str) -> DataFile:
 
 
 def _pmlb(name: str, sha256: str) -> DataFile:
-    url = f"https://github.com/EpistasisLab/pmlb/raw/master/datasets/{name}/{name}.tsv.gz"
+    commit = "7c1f4bdc00136dc2e55c87fa6b8ba6e8af6d1a68"
+    url = f"https://github.com/EpistasisLab/pmlb/raw/{commit}/datasets/{name}/{name}.tsv.gz"
     return DataFile(f"{name}.tsv.gz", url, sha256, "the repository EpistasisLab/pmlb on GitHub")
 
 # %% ../../nbs/data/tables.ipynb #69eb5b0b

@@ -108,6 +108,8 @@ def load_rationales(
         rows, files = _from_folder(folder, split), folder.files
     else:
         rows, files = _from_table(found, min_share), (found,)
+    if name == "sst":
+        rows.sort(key=lambda row: (len(row["id"]), row["id"]))  # so that 9 comes before 10
     frame = pd.DataFrame(rows)
     frame.attrs["credit"] = _CREDIT if name == "sst" else ""
     frame.attrs["sha256"] = {file.name: pooch.file_hash(file) for file in files}
