@@ -4,7 +4,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: replicate test lint export readme check-generated docs docs-check bench test-lowest quarto
 
-replicate: .venv/installed  ## Run the five quick replications; pass options in ARGS
+# The larger profiles, and a scheduler, need the replications extra.
+LARGER := $(filter standard gpu paper scheduler,$(subst =, ,$(ARGS)))
+
+replicate: .venv/installed$(if $(LARGER),-replications)  ## Run the replications; pass options in ARGS
 	$(BIN)/xai-metrics replicate $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests; pass pytest options in ARGS
@@ -58,6 +61,10 @@ $(BIN)/python:
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e .
 	touch $@
+
+.venv/installed-replications: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e '.[replications]'
+	touch $@ .venv/installed
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e '.[text,cluster,test,dev]'

@@ -12,17 +12,25 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 45
+    env:
+      # The runners have no GPU, and PyPI's torch would bring several GB of CUDA libraries.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+          cache: pip
+          cache-dependency-path: pyproject.toml
       - uses: quarto-dev/quarto-actions/setup@v2
+        with:
+          version: 1.9.38
       - name: Check that the exports and the README match the notebooks
         run: make check-generated
       - run: make lint
       # The reference values are not in the repository, so the tests that read them skip here.
-      - run: make test
+      - name: Test, without the comparisons with the peers' reference values
+        run: make test
       - run: make docs-check
         env:
           CHROMIUM: /usr/bin/google-chrome
@@ -30,8 +38,9 @@ jobs:
         with:
           path: _docs
 
+  # Set Settings > Pages > Source to "GitHub Actions", then the variable PUBLISH_PAGES to true.
   publish:
-    if: github.event_name == 'push'
+    if: github.event_name == 'push' && vars.PUBLISH_PAGES == 'true'
     needs: test
     runs-on: ubuntu-latest
     permissions:

@@ -41,10 +41,12 @@ def results_page(family: str) -> str:
     larger = PROFILES[PROFILES.index(run["profile"]) + 1 :]
     same = profile_parameters(family, run["profile"])
     missing = [f"`{p}`" for p in larger if profile_parameters(family, p) != same]
+    device = run.get("device", "CPU")
+    gpu = "no GPU" if device == "CPU" else device
     lines = [
         f'---\ntitle: "{NAMES[family]}: results"\n---\n',
         f"These are the saved results of the `{run['profile']}` profile, which took "
-        f"{run['seconds'] / 60:.1f} minutes on a machine ({run['hardware']}, no GPU) "
+        f"{run['seconds'] / 60:.1f} minutes on a machine ({run['hardware']}, {gpu}) "
         "that was also doing other work.",
         f"**Not run at full size: {' and '.join(missing)}.**" if missing else "",
         f"\n```sh\n{run['command']}\n```\n",

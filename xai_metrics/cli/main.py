@@ -27,6 +27,7 @@ from xai_metrics.cli.parameters import (
     profile_parameters,
     resolve,
 )
+from .preflight import check_disk, place, reserved
 from .running import NotebookError, plan, run, write_report
 
 # %% ../../nbs/cli/main.ipynb #5ccf3fd6
@@ -59,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         help="set a parameter in each family that has it; a list is written 0.1,0.5",
     )
     replicate.add_argument("--out", type=Path, default="runs", metavar="DIR", help="default: runs")
-    replicate.add_argument("--dry-run", action="store_true", help="print the plan, train nothing")
+    replicate.add_argument("--dry-run", action="store_true", help="check and plan, train nothing")
     replicate.set_defaults(command=_replicate)
 
     copy = commands.add_parser("copy", help="copy a notebook into the current folder")
@@ -95,7 +96,75 @@ def _copy(arguments: argparse.Namespace) -> int:
     print(f"Wrote {target}. Open it in Jupyter, or run: {command}")
     return 0
 
-# %% ../../nbs/cli/main.ipynb #93ebc888
+# %% ../../nbs/cli/main.ipynb #54119012
+def _indented(*lines: str) -> str:
+    return textwrap.indent("\n".join(lines), "  ")
+
+
+def _check(
+    chosen: dict[str, dict[str, Any]],  # each family's parameters, which a placement may change
+    profile: str,
+    out: Path,
+    *,
+    plans: bool,  # also run each notebook as far as its plan
+) -> dict[str, str] | None:
+    """Each family's device in words, or None after printing all that would stop the run."""
+    devices, stores, problems = {}, [], []
+    for family, parameters in chosen.items():
+        try:
+            placement = place(family, profile, parameters)
+            parameters.update(placement.parameters)
+            devices[family] = placement.words
+            if plans:
+                print(f"{family} ({profile}), planned", flush=True)
+                print(_indented(_settings(parameters), f"Device: {placement.words}"), flush=True)
+                planned = plan(family, parameters, out)
+                print(_indented(planned), flush=True)
+                stores.append((Path(parameters.get("store") or out / family / "store"), planned))
+        except (NotebookError, ValueError, ImportError, OSError) as error:
+            problems.append(f"{family} cannot start: {error}")
+    try:
+        check_disk(stores)
+    except ValueError as error:
+        problems.append(f"The disk is too small: {error}")
+    if problems:
+        print(*problems, "Nothing was run.", sep="\n", file=sys.stderr)
+        return None
+    return devices
+
+# %% ../../nbs/cli/main.ipynb #d9c4181f
+def _run_all(
+    chosen: dict[str, dict[str, Any]],
+    profile: str,
+    out: Path,
+    overrides: dict[str, str],
+    devices: dict[str, str],
+) -> int:
+    failures = {}
+    for family, parameters in chosen.items():
+        print(f"{family} ({profile}) on {devices[family]}", flush=True)
+        try:
+            results = run(
+                family,
+                parameters,
+                out,
+                profile=profile,
+                overrides=overrides,
+                device=devices[family],
+            )
+        except NotebookError as error:
+            failures[family] = str(error)
+            print(f"{family} failed. {error}", file=sys.stderr, flush=True)
+            continue
+        summary = [textwrap.shorten(line, 300) for line in results.summary()[:2]]
+        done = f"Done in {results.record['settings']['seconds']} s: {out / family}"
+        print(_indented(*summary, done), flush=True)
+    print(f"Report: {write_report(out, failures)}")
+    if failures:
+        print(f"Failed: {', '.join(failures)}", file=sys.stderr)
+    return 1 if failures else 0
+
+
 def _replicate(arguments: argparse.Namespace) -> int:
     overrides, out, profile = dict(arguments.overrides), arguments.out, arguments.profile
     for name, flag in {"out_dir": "--out", "dry_run": "--dry-run"}.items():
@@ -103,29 +172,20 @@ def _replicate(arguments: argparse.Namespace) -> int:
             raise ValueError(f"parameter {name} is set by {flag}")
     if out.exists() and not out.is_dir():
         raise ValueError(f"--out must be a folder, got the file {out}")
-    families, failures = arguments.families or [*FAMILIES], {}
-    for family, parameters in resolve(families, profile, overrides).items():
-        print(f"{family} ({profile})", flush=True)
-        try:
-            if arguments.dry_run:
-                lines = [_settings(parameters), *plan(family, parameters, out).splitlines()]
-            else:
-                results = run(family, parameters, out, profile=profile, overrides=overrides)
-                lines = [textwrap.shorten(line, 300) for line in results.summary()[:2]]
-                lines.append(f"Done in {results.record['settings']['seconds']} s: {out / family}")
-            print(textwrap.indent("\n".join(lines), "  "), flush=True)
-        except NotebookError as error:
-            failures[family] = str(error)
-            print(f"{family} failed. {error}", file=sys.stderr, flush=True)
-    if not arguments.dry_run:
-        print(f"Report: {write_report(out, failures)}")
-    if failures:
-        print(f"Failed: {', '.join(failures)}", file=sys.stderr)
-    return 1 if failures else 0
+    chosen = resolve(arguments.families or [*FAMILIES], profile, overrides)
+    if arguments.dry_run:
+        return 0 if _check(chosen, profile, out, plans=True) else 1
+    # A plan costs a kernel. Plain `quick` needs nothing from outside, and a lone notebook that has
+    # no store to size begins with the same checks.
+    plain = profile == "quick" and not overrides
+    alone = len(chosen) == 1 and "store" not in declared(*chosen)
+    with reserved(out, chosen):
+        devices = _check(chosen, profile, out, plans=not (plain or alone))
+        return _run_all(chosen, profile, out, overrides, devices) if devices else 1
 
 # %% ../../nbs/cli/main.ipynb #b28b7af6
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit with 0 for success, 1 if a notebook failed, 2 for a wrong call and 130 on Ctrl-C."""
+    """Exit with 0, or 1 if a check or a notebook failed, 2 for a wrong call and 130 on Ctrl-C."""
     arguments = _parser().parse_args(argv)
     try:
         return int(arguments.command(arguments))

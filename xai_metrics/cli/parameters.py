@@ -30,7 +30,7 @@ FAMILIES = {
     "counterfactual": "counterfactual explanations",
     "feat": "fairness under a perturbed attribute",
 }
-PROFILES = ("quick", "standard", "paper")
+PROFILES = ("quick", "standard", "gpu", "paper")
 
 # %% ../../nbs/cli/parameters.ipynb #4dc857c6
 def bundled(name: str) -> Path:

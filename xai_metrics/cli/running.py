@@ -84,6 +84,8 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
         )
     except papermill.PapermillExecutionError as error:
         cause = re.sub(r"\x1b\[[0-9;]*m", "", f"{error.ename}: {error.evalue}")
+        if error.ename == "ModuleNotFoundError":
+            cause += '. All that the profiles import comes with: pip install ".[replications]"'
         raise NotebookError(cause) from error
     except RuntimeError as error:  # the kernel died, as it does when memory runs out
         raise NotebookError(f"{type(error).__name__}: {error}") from error
@@ -92,20 +94,22 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
 
 # %% ../../nbs/cli/running.ipynb #bed97175
 def plan(family: str, parameters: Mapping[str, Any], out: Path) -> str:
-    """What a run would train: the output of the notebook's cell tagged `plan`."""
+    """Run a notebook as far as its cell tagged `plan`, and give what that cell prints."""
     notebook = json.loads(notebook_path(family).read_bytes())
     tagged = [i for i, c in enumerate(notebook["cells"]) if "plan" in c["metadata"].get("tags", ())]
-    if not tagged:
-        return "No retraining, and no run store."
     del notebook["cells"][tagged[-1] + 1 :]
+    settings = {**parameters, "out_dir": str(out / family)}
+    if "dry_run" in declared(family):
+        settings["dry_run"] = True
     with TemporaryDirectory() as folder:
         path = Path(folder, "plan.ipynb")
         path.write_text(json.dumps(notebook))
-        _execute(path, path, {**parameters, "out_dir": str(out / family), "dry_run": True})
+        _execute(path, path, settings)
         cells = json.loads(path.read_bytes())["cells"]
     outputs = [o for c in cells if "plan" in c["metadata"].get("tags", ()) for o in c["outputs"]]
     printed = [o["text"] for o in outputs if o.get("name") == "stdout"]
-    return "".join(line for text in printed for line in text).strip()
+    lines = [line for text in printed for line in text]
+    return "".join(lines).strip() or "No retraining, and no run store."
 
 # %% ../../nbs/cli/running.ipynb #d56a359f
 def _command(family: str, profile: str, overrides: Mapping[str, str]) -> str:
@@ -123,6 +127,7 @@ def run(
     *,
     profile: str,  # for the record
     overrides: Mapping[str, str],  # for the record
+    device: str = "CPU",  # for the record
 ) -> Collection:
     """Execute a family's notebook into `out/family`."""
     folder, start = out / family, time.monotonic()
@@ -139,6 +144,7 @@ def run(
         "parameters": {n: p.default for n, p in declared(family).items()} | dict(parameters),
         "seconds": round(time.monotonic() - start, 1),
         "hardware": hardware(),
+        "device": device,
     }
     results = replace(results, record=results.record | {"settings": settings})
     results.save(folder / "results.json")
