@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -7,17 +8,26 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import torch
 
 import xai_metrics as xm
 from xai_metrics.cli import parameters
 from xai_metrics.cli.main import main
 from xai_metrics.cli.parameters import FAMILIES, PROFILES, declared, profile_parameters
+from xai_metrics.cli.preflight import reserved
 
 PARAMETERS = """
 out_dir: str = "."  # where
 fail: bool = {fail}  # whether
 label: str = "a"  # what
 wait: float = 0.0  # how long
+device: str = "cpu"  # on what
+disk: str = "0 bytes"  # how much
+"""
+PLAN = """
+if label == {family!r}:
+    import a_package_that_is_missing
+print("Disk needed: about", disk)
 """
 BODY = """
 import pathlib, time, pandas as pd, xai_metrics as xm
@@ -37,7 +47,8 @@ def toy(tmp_path, monkeypatch):
     for family in FAMILIES:
         source = PARAMETERS.format(fail=family == "roar")
         cells = [nbformat.v4.new_code_cell(source, metadata={"tags": ["parameters"]})]
-        cells.append(nbformat.v4.new_code_cell(BODY))
+        plan = nbformat.v4.new_code_cell(PLAN.format(family=family), metadata={"tags": ["plan"]})
+        cells += [plan, nbformat.v4.new_code_cell(BODY)]
         kernel = {"name": "python3", "display_name": "python3", "language": "python"}
         notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
         nbformat.write(notebook, folder / f"{family}.ipynb")
@@ -51,9 +62,11 @@ def test_profiles_fit_their_notebook(family):
     known = declared(family)
     assert {"out_dir", "seed", "data_dir"} <= known.keys()
     assert all(parameter.help for parameter in known.values())
-    quick, standard, paper = (profile_parameters(family, profile) for profile in PROFILES)
+    quick, *larger = (profile_parameters(family, profile) for profile in PROFILES)
     assert all(known[name].default == value for name, value in quick.items())
-    assert standard and paper
+    assert all(larger)
+    cells = nbformat.read(parameters.notebook_path(family), 4).cells
+    assert any("plan" in cell.metadata.get("tags", ()) for cell in cells)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -96,22 +109,49 @@ def test_a_failed_family_is_named_and_the_others_are_kept(toy, capsys):
     assert "roar: " in report and "feat: " in report and "planned" not in report
 
 
-def test_ctrl_c_stops_the_whole_run(toy):
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-p", "label", "feat"], r"feat cannot start: .*a_package_that.*\[replications\]"),
+        (["-p", "disk", "9,000.0 TB", "--dry-run"], "about 18,000,000.0 GB is needed"),
+    ],
+)
+def test_no_family_starts_unless_all_can(toy, capsys, options, message):
+    assert main(["replicate", "eraser", "feat", *options]) == 1
+    assert re.search(message, capsys.readouterr().err)
+    assert not Path("runs/eraser").exists()
+
+
+def test_the_gpu_is_named_in_the_plan_and_the_record(toy, capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Mock 9000")
+    command = ["replicate", "feat", "-p", "device", "auto"]
+    assert main([*command, "--dry-run"]) == 0
+    assert "Device: Mock 9000" in capsys.readouterr().out
+    assert main(command) == 0
+    assert xm.load("runs/feat/results.json").record["settings"]["device"] == "Mock 9000"
+
+
+def test_a_run_keeps_others_out_until_ctrl_c_stops_all_of_it(toy, capsys):
     code = (
         "import pathlib, signal, sys; from xai_metrics.cli import parameters, main;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "parameters.bundled = pathlib.Path;"
-        "sys.exit(main.main(['replicate', '-p', 'wait', '600']))"
+        "sys.exit(main.main(['replicate', 'eraser', 'feat', '-p', 'wait', '600']))"
     )
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         try:
             while process.poll() is None and not Path("runs/eraser/started").exists():
                 time.sleep(0.1)
+            assert main(["replicate", "feat"]) == 2
+            assert "another run of feat is using runs" in capsys.readouterr().err
             process.send_signal(signal.SIGINT)
             assert process.wait(120) == 130
         finally:
             process.kill()
-    assert not Path("runs/roar").exists()
+    assert not Path("runs/feat").exists()
+    with reserved(Path("runs"), FAMILIES):  # raises if a lock outlived the run
+        pass
 
 
 def test_copy_never_overwrites(tmp_path, monkeypatch):

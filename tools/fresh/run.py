@@ -14,7 +14,7 @@ import sys
 import threading
 import venv
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -51,6 +51,10 @@ def serving(files: Sequence[Served], folder: Path, fetched: set[str]) -> Iterato
         (folder / file.address).write_bytes(file.content)
 
     class Handler(SimpleHTTPRequestHandler):
+        def handle(self):
+            with suppress(ConnectionError):  # torchvision hangs up on its first request
+                super().handle()
+
         def log_request(self, code="-", size="-"):
             if self.command == "GET" and code == 200:
                 fetched.add(self.path.lstrip("/"))

@@ -128,7 +128,7 @@ def locate_files(
     try:
         with _filling(cached) as partial:
             archive = partial.with_name("download")
-            pooch.HTTPDownloader()(source.url, str(archive), None)
+            pooch.HTTPDownloader(progressbar=True)(source.url, str(archive), None)
             _extract(archive, partial)
             digest = hashlib.sha256()
             for path in files(partial):
