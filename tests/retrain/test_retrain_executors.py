@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 from torch import nn
 
 from xai_metrics.retrain import Job, Recipe, RetrainError, connect, plan, run
-from xai_metrics.retrain.executors import _thread_share
+from xai_metrics.retrain.executors import _thread_share, execute_parts
 from xai_metrics.retrain.workers import SharedPickles, _limit_threads, _WorkerCache
 
 X, Y = load_digits(return_X_y=True)
@@ -104,7 +104,7 @@ def test_data_travels_once_to_each_dask_worker(dask, monkeypatch):
         return run_there(function, *args, **options)
 
     def counting_submit(call, **options):
-        sent.append(len(call.message.groups) + sum(map(len, call.message.pickles.values())))
+        sent.append(len(call.message.tasks) + sum(map(len, call.message.pickles.values())))
         return submit(call, **options)
 
     monkeypatch.setattr(client, "run", counting_run)
@@ -181,6 +181,32 @@ def test_a_job_that_cannot_be_sent_says_so(pool):
     lock = threading.Lock()
     with pytest.raises(TypeError, match=r"cannot be sent to the executor.*lock"):
         run(drawing(2, lambda data, seed: lock.locked()), executor=pool)
+
+
+@pytest.mark.parametrize("name", ["threads", "pool", "dask"])
+def test_parts_give_the_serial_results_from_one_copy_per_worker(name, request):
+    def total(shared, rows, device):
+        shared["calls"] += 1
+        return shared["x"][rows].sum(), device, os.getpid(), shared["calls"]
+
+    parts = [slice(start, start + 100) for start in range(0, len(X), 100)]
+    executor = request.getfixturevalue(name)
+    results = dict(execute_parts(total, {"x": X, "calls": 0}, parts, executor, device="cuda:1"))
+    assert [results[i][:2] for i in range(len(parts))] == [(X[p].sum(), "cuda:1") for p in parts]
+    assert len({result[2:] for result in results.values()}) == len(parts)
+
+
+@pytest.mark.parametrize("name", ["pool", "dask"])
+def test_a_parts_exception_keeps_its_type(name, request):
+    class RefusedError(ValueError):
+        pass
+
+    def refuse(shared, part, device):
+        raise RefusedError(f"part {part}")
+
+    with pytest.raises(RefusedError, match="part 7") as caught:
+        list(execute_parts(refuse, None, [7], request.getfixturevalue(name)))
+    assert "in refuse" in str(caught.value.__cause__)
 
 
 def dying(folder):

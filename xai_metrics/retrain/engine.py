@@ -27,12 +27,11 @@ from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.rows import count_rows, is_pair
 from ..core.tensors import resolve_device
-from .executors import best_device, check_executor, execute
+from .executors import JobGroup, best_device, check_executor, execute
 from .jobs import Failure, Job, Keys, Outcome
 from .learners import GLOBAL_RNG_LOCK, seeded, train_model
 from .recipe import Recipe, check_fresh
 from .store import Entry, RunStore
-from .workers import JobGroup
 
 # %% ../../nbs/retrain/engine.ipynb #8961ce5c
 StorePath = str | os.PathLike[str] | None
