@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['resolve_device', 'first_weight', 'to_torch', 'find_scores', 'as_table', 'last_layer_gives']
+__all__ = ['resolve_device', 'fit_to_memory', 'first_weight', 'to_torch', 'find_scores', 'as_table', 'last_layer_gives']
 
 # %% ../../nbs/core/tensors.ipynb #c0e8b52f
 import itertools
@@ -39,6 +39,24 @@ def resolve_device(device: Any = "auto") -> str:
     if chosen.type == "cuda" and (chosen.index or 0) >= (found := torch.cuda.device_count()):
         raise ValueError(f"device is {device!r}, but torch finds {found} CUDA GPUs")
     return str(chosen)
+
+# %% ../../nbs/core/tensors.ipynb #2b720b75
+def fit_to_memory(
+    device: Any,
+    item_bytes: int,  # the memory that one item needs
+    *,
+    default: int,  # the answer for any device but a CUDA GPU
+    share: float = 0.25,  # of the free memory
+) -> int:
+    """How many items to hold on a device at once: at least 1."""
+    import torch
+
+    if torch.device(device).type != "cuda":
+        return default
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + cached
+    count = max(1, int(share * free / max(1, item_bytes)))
+    return 1 << (count.bit_length() - 1)
 
 # %% ../../nbs/core/tensors.ipynb #fd7e0565
 def first_weight(model: Any) -> Any:
