@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
@@ -52,6 +53,20 @@ def booster(request):
 def _close_figures():
     yield
     plt.close("all")
+
+
+def pytest_addoption(parser):
+    text = "let torch find a pretend GPU, so that the tests marked gpu run on any machine"
+    parser.addoption("--pretend-gpu", action="store_true", help=text)
+
+
+def pytest_configure(config):
+    if config.getoption("--pretend-gpu"):
+        from pretend_gpu import pretend_gpu
+
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(pretend_gpu())
 
 
 def pytest_runtest_setup(item):

@@ -8,7 +8,7 @@ It refuses what CUDA refuses: mixed devices, NumPy of a device tensor, a generat
 of device, products of integer matrices, and float64 on "mps". An index out of range is a
 device-side assertion, and each device draws from its own generator, which starts unseeded.
 
-It knows nothing of kernels, speed or memory in use. It does not reach other processes, nor the
+It knows nothing of kernels, speed or memory in use. It does not reach spawned processes, nor the
 hooks that run inside a backward pass, and a pickled tensor comes back on the host. A benchmark
 imports it after `sys.path.insert(0, str(harness.ROOT / "tests"))`.
 """
@@ -445,6 +445,7 @@ def pretend_gpu(count: int = 1, memory: int = 8 * 2**30) -> Iterator[PretendGPU]
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **gpu.cuda_functions()))
         stack.enter_context(mock.patch.multiple(torch, autocast=autocast, Generator=Generator))
+        stack.enter_context(mock.patch.object(torch.nn.RNNBase, "flatten_parameters"))  # for cuDNN
         stack.enter_context(mock.patch.object(threading.Thread, "start", start))
         stack.enter_context(
             mock.patch.object(torch.accelerator, "current_accelerator", lambda **_: None)

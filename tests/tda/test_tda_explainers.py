@@ -82,7 +82,7 @@ def test_dot_and_cosine_are_those_of_autograd(factory):
 def test_test_rows_in_several_groups_give_the_same(monkeypatch):
     model = build(convolutional)
     expected = tda.GradientDot()(model, TRAIN, TEST)
-    monkeypatch.setattr("xai_metrics.tda.explainers.VALUES", 12)
+    monkeypatch.setattr("xai_metrics.tda.gradients.VALUES", 12)
     np.testing.assert_allclose(tda.GradientDot(batch_size=1)(model, TRAIN, TEST), expected)
 
 

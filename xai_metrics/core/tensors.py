@@ -6,13 +6,15 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['resolve_device', 'fit_to_memory', 'first_weight', 'to_torch', 'find_scores', 'as_table', 'last_layer_gives']
+__all__ = ['resolve_device', 'fit_to_memory', 'repeatable_kernels', 'first_weight', 'to_torch', 'find_scores', 'as_table',
+           'last_layer_gives']
 
 # %% ../../nbs/core/tensors.ipynb #c0e8b52f
 import itertools
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -57,6 +59,21 @@ def fit_to_memory(
     free = torch.cuda.mem_get_info(device)[0] + cached
     count = max(1, int(share * free / max(1, item_bytes)))
     return 1 << (count.bit_length() - 1)
+
+# %% ../../nbs/core/tensors.ipynb #76f5a543
+@contextmanager
+def repeatable_kernels(device: Any) -> Iterator[None]:
+    """Make `device` the current GPU, if it is one, with cuDNN's deterministic algorithms."""
+    import torch
+
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        with torch.cuda.device(device if torch.device(device).type == "cuda" else -1):
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 # %% ../../nbs/core/tensors.ipynb #fd7e0565
 def first_weight(model: Any) -> Any:

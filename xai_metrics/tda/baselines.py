@@ -10,8 +10,9 @@ __all__ = ['RandomScores', 'Similarity']
 
 # %% ../../nbs/tda/baselines.ipynb #78b401da
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,9 @@ from ..core.predictors import Predictor
 from ..core.ranks import Array, Floats
 from ..core.rows import RowReader, check_columns, count_rows, is_pair
 from ..core.state import is_tensor, is_torch_module
-from ..core.tensors import resolve_device
 from ..retrain.jobs import bare_model
 from ..retrain.outputs import squeeze_advice
+from .ranges import find_workers, map_ranges, row_ranges
 
 # %% ../../nbs/tda/baselines.ipynb #8694a78c
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +57,11 @@ class Similarity:
     batch_size: int = 256
     device: str = "auto"
 
-    def _activations(self, model: Any, data: Any, name: str) -> Iterator[Array]:
-        """The chosen layer's features, a batch at a time, from a copy of a module."""
+    def _reader(self, model: Any, name: str, device: str) -> Callable[[Any], Array]:
+        """A function from some rows to the chosen layer's features, by a copy of a module."""
         import torch
 
-        model = copy.deepcopy(model).to(resolve_device(self.device)).eval()
+        model = copy.deepcopy(model).to(device).eval()
         modules, seen = dict(model.named_modules()), []
         linear = [m for m in modules.values() if isinstance(m, torch.nn.Linear)]
 
@@ -74,19 +75,33 @@ class Similarity:
         else:
             raise ValueError(f"layer must be one of {list(modules)[1:]}, got {self.layer!r}")
         predictor = Predictor(model)
-        for x, _ in RowReader(data).batches(check_int(self.batch_size, "batch_size"), name):
+        size = check_int(self.batch_size, "batch_size")
+
+        def features(x: Array) -> Array:
+            seen.clear()
             with squeeze_advice(len(x)):
                 predictor.run(model, as_array(x, name, finite=False))
             if not seen or seen[-1] is None:
                 raise ValueError(f"layer must run and give one tensor; {self.layer!r} does not")
-            yield to_numpy(seen[-1]).reshape(len(x), -1)
-            seen.clear()
+            return to_numpy(seen[-1]).reshape(len(x), -1)
+
+        return lambda rows: np.concatenate(
+            [features(x) for x, _ in RowReader(rows).batches(size, name)]
+        )
+
+    def _activations(self, model: Any, data: Any, name: str) -> Array:
+        executor, device = find_workers(self.device)
+        if executor is not None:  # a worker may lack the GPU that the model is on
+            model = copy.deepcopy(model).cpu()
+        parts = (rows for _, rows in row_ranges(data, name))
+        found = map_ranges(partial(self._reader, model, name), parts, executor, device)
+        return np.concatenate(list(found))
 
     def _features(self, model: Any, data: Any, name: str) -> Any:
         """Rows of length one, or zero."""
         n = count_rows(data, name)
         if is_torch_module(model := bare_model(model)):
-            x: Any = np.concatenate(list(self._activations(model, data, name)))
+            x: Any = self._activations(model, data, name)
         elif self.layer is not None:
             raise ValueError(f"layer needs a torch module, got {type(model).__name__}")
         else:

@@ -33,9 +33,11 @@ from ..core.scores import Scores
 from ..core.state import is_instance
 from ..core.storage import load
 from ..retrain import Job, Plan, Recipe, plan, run
+from ..retrain.jobs import is_estimator, unwrapped
 from ..retrain.keys import digest
-from .baselines import RandomScores
+from .baselines import RandomScores, Similarity
 from .experiments import Experiment, ExplainerRun, ModelCache, Scorer, as_pair
+from .ranges import explaining_on, find_workers
 from .refitting import Store
 from .tasks import Datamodeling, FlippedLabels, SameClass, Task
 
@@ -104,6 +106,24 @@ def _prepare(
     return _build(learner, train, test, *rest)
 
 # %% ../../nbs/tda/benchmarking.ipynb #7f77feee
+def _check_devices(
+    explainers: Explainers, jobs: list[Job], store: Store, executor: Executor | None
+) -> None:
+    """Refuse to train for an explainer that could not run. Stored scores need no device."""
+    for name, explainer in explainers.items():
+        inner = unwrapped(explainer)
+        gradients = is_instance(inner, "xai_metrics.tda.explainers", "_Kernel")
+        if not (gradients or isinstance(inner, Similarity)) or inner.device in ("auto", "cpu"):
+            continue
+        try:
+            with explaining_on(executor):
+                find_workers(inner.device)
+        except ValueError as error:
+            planned = plan(jobs, store=store, executor=executor) if jobs else None
+            if planned is None or planned.stored < planned.trainings:
+                raise ValueError(f"the explainer {name!r} cannot run: {error}") from error
+
+
 def _score_file(store: Store, view: ExplainerRun, task: Task) -> Path | None:
     """Where a finished score is kept; None without a store, or if the explainer has no hash."""
     if not store:
@@ -149,7 +169,7 @@ def benchmark(
     *,
     tasks: Sequence[Task] = _DEFAULT_TASKS,
     store: Store = None,  # folder that keeps finished trainings and scores
-    executor: Executor | None = None,  # for the trainings; explainers run in this process
+    executor: Executor | None = None,  # for the trainings and the built-in explainers
     seed: int = 0,
     progress: bool = True,
 ) -> Collection:
@@ -157,6 +177,8 @@ def benchmark(
     cache, experiments, jobs = _prepare(
         learner, train, test, explainers, tasks, seed, store=store, executor=executor
     )
+    if not is_estimator(unwrapped(learner)):
+        _check_devices(explainers, jobs, store, executor)
     outcomes = run(jobs, store=store, executor=executor, progress=progress) if jobs else []
     cache.outcomes = {id(job): outcome for job, outcome in zip(jobs, outcomes, strict=True)}
     judged = [e.judge([cache.outcomes[id(job)] for job in e.jobs]) for e in experiments]
@@ -171,7 +193,8 @@ def benchmark(
             clean: list[Array] = []
             for task, experiment, (check, scorer) in zip(tasks, experiments, judged, strict=True):
                 view = ExplainerRun(cache, explainer, experiment, clean)
-                found = _score(name, view, task, scorer, store)
+                with explaining_on(executor):
+                    found = _score(name, view, task, scorer, store)
                 if not check.learned:
                     note = check.verdict(task.name)
                     found = Scores.of(replace(s, notes=(*s.notes, note)) for s in found.values())

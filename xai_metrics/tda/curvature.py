@@ -9,7 +9,8 @@ from __future__ import annotations
 __all__ = ['exact_whitening', 'kronecker_whitening', 'projected_whitening']
 
 # %% ../../nbs/tda/curvature.ipynb #fef8d880
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,21 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ..core.rows import count_rows
-from .gradients import Factors, Gradients, Transform, class_logits, flat
+from xai_metrics.tda.gradients import (
+    Factors,
+    Gradients,
+    Passes,
+    Transform,
+    class_logits,
+    double_device,
+    errors_of,
+    flat,
+    in_double,
+)
 
 # %% ../../nbs/tda/curvature.ipynb #a19536b7
+Whitening = Callable[[Gradients], Transform]
+
 _EXACT_LIMIT = 25_000
 
 
@@ -35,8 +48,8 @@ def _gives(output: Tensor, logits: Tensor) -> bool:
     return torch.equal(output, logits) or torch.allclose(output.log_softmax(1), logits, atol=1e-6)
 
 
-def _last_layer(gradients: Gradients, train: Any) -> torch.nn.Linear:
-    x, _ = next(gradients.rows(train, "train", 4))
+def _last_layer(gradients: Gradients) -> torch.nn.Linear:
+    x, _ = next(gradients.rows(gradients.train, "train", 4))
     logits, calls = gradients.trace(x, gradients.layers)
     for layer, [(_, output)] in zip(gradients.layers, calls, strict=True):
         if _gives(class_logits(output, len(output))[: len(x)], logits):
@@ -50,10 +63,8 @@ def _last_layer(gradients: Gradients, train: Any) -> torch.nn.Linear:
 
 # %% ../../nbs/tda/curvature.ipynb #a3be4553
 @torch.no_grad()
-def exact_whitening(gradients: Gradients, train: Any, damping: float) -> Transform:
-    """Whiten the last layer's gradient by its damped Hessian, summed over the training rows."""
-    layer, n = _last_layer(gradients, train), count_rows(train, "train")
-    gradients.layers, gradients.rest = [layer], {}
+def _hessian_root(damping: float, gradients: Gradients, train: Any) -> Tensor:
+    layer, n = _last_layer(gradients), count_rows(train, "train")
     batches = gradients.rows(train, "train", gradients.batch_size)
     traces = [gradients.trace(x, [layer]) for x, _ in batches]
     a = torch.cat([inputs[: len(logits)] for logits, [[(inputs, _)]] in traces])
@@ -66,6 +77,12 @@ def exact_whitening(gradients: Gradients, train: Any, damping: float) -> Transfo
     root, failed = torch.linalg.cholesky_ex(hessian)
     if failed:
         raise ValueError(f"damping {damping} is too small for {a.dtype}; raise it or use float64")
+    return torch.as_tensor(root).cpu()
+
+
+def _solve_by(root: Tensor, gradients: Gradients) -> Transform:
+    gradients.layers, gradients.rest = [_last_layer(gradients)], {}
+    root = root.to(gradients.device)
 
     def whiten(factors: Factors) -> Factors:
         vectors = flat(*factors[0]).T
@@ -73,50 +90,69 @@ def exact_whitening(gradients: Gradients, train: Any, damping: float) -> Transfo
 
     return whiten
 
+
+def exact_whitening(passes: Passes, damping: float) -> Whitening:
+    """Whiten the last layer's gradient by its damped Hessian, summed over the training rows."""
+    return partial(_solve_by, passes.whole(partial(_hessian_root, damping)))
+
 # %% ../../nbs/tda/curvature.ipynb #43af1305
 def _sampled(gradients: Gradients, train: Any, seed: int) -> Iterator[Factors]:
     """Gradient factors of the loss for labels that the model draws itself."""
     rng = np.random.default_rng(seed)
 
     def losses(logits: Tensor) -> Tensor:
-        noise = torch.as_tensor(rng.gumbel(size=tuple(logits.shape)), device=logits.device)
-        return cross_entropy(logits, (logits + noise).argmax(1), reduction="none")
+        exact = in_double(logits.detach())
+        noise = torch.as_tensor(rng.gumbel(size=tuple(logits.shape)), device=exact.device)
+        return cross_entropy(logits, (exact + noise).argmax(1).to(logits.device), reduction="none")
 
     for x, _ in gradients.rows(train, "train", gradients.batch_size):
         yield gradients.factors(x, losses)[0]
 
 
 def _totals(parts: Iterator[list[Tensor]]) -> list[Tensor]:
-    totals = [part.double() for part in next(parts)]
+    totals = [in_double(part) for part in next(parts)]
     for more in parts:
-        totals = [total + part for total, part in zip(totals, more, strict=True)]
+        totals = [total + in_double(part) for total, part in zip(totals, more, strict=True)]
     return totals
 
-# %% ../../nbs/tda/curvature.ipynb #735637da
-def kronecker_whitening(gradients: Gradients, train: Any, damping: float, seed: int) -> Transform:
-    """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
+
+def _rotated(factors: Factors, bases: list[Tensor]) -> Factors:
+    layers = zip(factors, bases[::2], bases[1::2], strict=True)
+    return [(delta @ u, a @ v) for (delta, a), u, v in layers]
+
+# %% ../../nbs/tda/curvature.ipynb #7e8b9f61
+def _eigenbasis(
+    damping: float, seed: int, gradients: Gradients, train: Any
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Two bases for each layer, and the inverse roots of its damped eigenvalues."""
     if not gradients.layers:
         raise ValueError("curvature='ekfac' needs a trainable nn.Linear of one vector per row")
-    gradients.rest, n = {}, count_rows(train, "train")
+    n = count_rows(train, "train")
     batches = _sampled(gradients, train, seed)
     moments = _totals([f.T @ f for pair in batch for f in pair] for batch in batches)
-    bases = [torch.linalg.eigh(moment)[1].to(gradients.dtype) for moment in moments]
-
-    def rotated(factors: Factors) -> Factors:
-        layers = zip(factors, bases[::2], bases[1::2], strict=True)
-        return [(delta @ u, a @ v) for (delta, a), u, v in layers]
-
+    bases = [torch.linalg.eigh(m)[1].to(gradients.dtype).to(gradients.device) for m in moments]
     batches = _sampled(gradients, train, seed)
-    squares = ([(d * d).T @ (a * a) for d, a in rotated(batch)] for batch in batches)
+    squares = ([(d * d).T @ (a * a) for d, a in _rotated(batch, bases)] for batch in batches)
     scales = [(s + n * damping).rsqrt().flatten().to(gradients.dtype) for s in _totals(squares)]
+    return [basis.cpu() for basis in bases], [scale.cpu() for scale in scales]
+
+
+def _scale_by(bases: list[Tensor], scales: list[Tensor], gradients: Gradients) -> Transform:
+    gradients.rest = {}
+    bases = [basis.to(gradients.device) for basis in bases]
+    scales = [scale.to(gradients.device) for scale in scales]
     return lambda factors: [
         _one_factor(flat(*pair).mul_(scale))
-        for pair, scale in zip(rotated(factors), scales, strict=True)
+        for pair, scale in zip(_rotated(factors, bases), scales, strict=True)
     ]
 
+
+def kronecker_whitening(passes: Passes, damping: float, seed: int) -> Whitening:
+    """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
+    return partial(_scale_by, *passes.whole(partial(_eigenbasis, damping, seed)))
+
 # %% ../../nbs/tda/curvature.ipynb #3265b695
-def projected_whitening(gradients: Gradients, train: Any, dimensions: int, seed: int) -> Transform:
-    """Project gradients at random, and whiten them by their second moment in training."""
+def _projection(dimensions: int, seed: int, gradients: Gradients) -> Callable[[Factors], Tensor]:
     rng, size = np.random.default_rng(seed), sum(p.numel() for p in gradients.rest.values())
 
     def tensor(values: Any) -> Tensor:
@@ -124,17 +160,50 @@ def projected_whitening(gradients: Gradients, train: Any, dimensions: int, seed:
 
     widths = [(m.out_features, m.in_features + (m.bias is not None)) for m in gradients.layers]
     maps = [[tensor(rng.standard_normal((w, dimensions))) for w in pair] for pair in widths]
-    signs = tensor(rng.choice([-1, 1], size)) * dimensions**0.5
-    slots = torch.as_tensor(rng.permutation(size) % dimensions, device=gradients.device)
+    drawn, places = rng.choice([-1, 1], size), rng.permutation(size)
+    sources, weights = np.zeros((2, size + -size % dimensions), np.int64)  # the padding weighs 0
+    sources[places], weights[places] = np.arange(size), drawn
+    order = torch.as_tensor(sources, device=gradients.device)
+    signs = tensor(weights) * dimensions**0.5
 
     def project(factors: Factors) -> Tensor:
         total = factors[0][0].new_zeros(len(factors[0][0]), dimensions)
         for (delta, a), (u, v) in zip(factors, maps, strict=False):
             total += (delta @ u) * (a @ v)
-        return total.index_add_(1, slots, factors[-1][1] * signs) if size else total
+        if size:
+            shuffled = factors[-1][1].gather(1, order.expand(len(total), -1)).mul_(signs)
+            total += shuffled.unflatten(1, (-1, dimensions)).sum(1)
+        return in_double(total)
 
-    projections = (project(factors).double() for factors, _ in gradients.batches(train, "train"))
-    values, vectors = torch.linalg.eigh(_totals([phi.T @ phi] for phi in projections)[0])
+    return project
+
+# %% ../../nbs/tda/curvature.ipynb #f21064c5
+def _second_moment(dimensions: int, seed: int, gradients: Gradients) -> Callable[[Any], Tensor]:
+    project = _projection(dimensions, seed, gradients)
+
+    def of_range(rows: Any) -> Tensor:
+        device, margins = double_device(gradients.device), []
+        moment = torch.zeros(dimensions, dimensions, dtype=torch.float64, device=device)
+        for factors, margin in gradients.batches(rows, "train"):
+            phi = project(factors)
+            moment += phi.T @ phi
+            margins.append(margin)
+        errors_of(margins)  # refuses logits that are not finite
+        return moment.cpu()
+
+    return of_range
+
+
+def _project_by(root: Tensor, dimensions: int, seed: int, gradients: Gradients) -> Transform:
+    project = _projection(dimensions, seed, gradients)
+    root = root.to(double_device(gradients.device))
+    return lambda factors: [_one_factor(project(factors) @ root)]
+
+
+def projected_whitening(passes: Passes, dimensions: int, seed: int) -> Whitening:
+    """Project gradients at random, and whiten them by their second moment in training."""
+    moment = sum(passes.by_range(partial(_second_moment, dimensions, seed)))
+    values, vectors = torch.linalg.eigh(moment)
     spanned = values > 1e-10 * values[-1]
     root = vectors[:, spanned] * values[spanned].rsqrt()
-    return lambda factors: [_one_factor(project(factors).double() @ root)]
+    return partial(_project_by, root, dimensions, seed)

@@ -10,7 +10,7 @@ __all__ = ['GradientDot', 'GradientCosine', 'TracIn', 'Influence', 'TRAK']
 
 # %% ../../nbs/tda/explainers.ipynb #826cfadd
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
@@ -21,10 +21,15 @@ from torch import Tensor
 
 from ..core.checks import check_choice, check_int, check_number, check_seed
 from ..core.ranks import Floats
-from ..core.rows import count_rows
+from ..core.rows import check_columns, count_rows
 from ..retrain import seeds
-from .curvature import exact_whitening, kronecker_whitening, projected_whitening
-from .gradients import VALUES, Batches, Factors, Gradients, Transform
+from xai_metrics.tda.curvature import (
+    Whitening,
+    exact_whitening,
+    kronecker_whitening,
+    projected_whitening,
+)
+from .gradients import Batches, Factors, Gradients, Passes, Transform, errors_of
 
 # %% ../../nbs/tda/explainers.ipynb #f4f225cc
 def _inner(a: Factors, b: Factors) -> Tensor:
@@ -36,15 +41,27 @@ def _squares(a: Factors) -> Tensor:
     return torch.stack([p.square().sum(1) * q.square().sum(1) for p, q in a]).sum(0)
 
 
-def _groups(batches: Batches) -> Batches:
-    """Batches joined into groups that fit in memory."""
+def _unchanged(gradients: Gradients) -> Transform:
+    return lambda factors: factors
+
+
+def _unit_length(gradients: Gradients) -> Transform:
+    def unit(factors: Factors) -> Factors:
+        length = _squares(factors).sqrt()
+        return [(p / torch.where(length > 0, length, 1)[:, None], q) for p, q in factors]
+
+    return unit
+
+
+def _groups(batches: Batches, values: int) -> Batches:
+    """Batches joined into groups of about this many values."""
     for first in batches:
         size = sum(p.numel() + q.numel() for p, q in first[0])
-        factors, errors = zip(first, *islice(batches, 4 * VALUES // size), strict=True)
+        factors, margins = zip(first, *islice(batches, values // size), strict=True)
         layers = (zip(*pairs, strict=True) for pairs in zip(*factors, strict=True))
         group = [(torch.cat(p), torch.cat(q)) for p, q in layers]
         del factors  # or the group would be held twice
-        yield group, torch.cat(errors)
+        yield group, torch.cat(margins)
 
 
 def _weighted(models: Any) -> list[tuple[Any, float]]:
@@ -53,6 +70,49 @@ def _weighted(models: Any) -> list[tuple[Any, float]]:
         raise ValueError("model must be a module or a list of them, got an empty list")
     pairs = [item if isinstance(item, list | tuple) else (item, 1.0) for item in listed]
     return [(m, check_number(rate, "a checkpoint's learning rate", low=0)) for m, rate in pairs]
+
+# %% ../../nbs/tda/explainers.ipynb #f6e8f484
+Block = tuple[Floats, Floats, Floats]  # inner products, and the 1 - p of their rows and columns
+
+
+class _Products:
+    """A range of training rows against the test rows or, without those, each against itself."""
+
+    def __init__(self, whitening: Whitening, test: Any, gradients: Gradients) -> None:
+        self.gradients, self.transform, self.test = gradients, whitening(gradients), test
+        self.held: list[tuple[Factors, Tensor]] = []
+
+    def _read(self, data: Any, name: str) -> Batches:
+        for factors, margins in self.gradients.batches(data, name):
+            yield self.transform(factors), margins
+
+    def _measure(self, rows: Any, measure: Callable[[Factors], Tensor]) -> tuple[Floats, Floats]:
+        batches = ((measure(factors), margins) for factors, margins in self._read(rows, "train"))
+        values, margins = zip(*batches, strict=True)
+        return torch.cat(values, -1).cpu().double().numpy(), errors_of(margins)
+
+    def __call__(self, rows: Any) -> Block:
+        if self.test is None:
+            squares, errors = self._measure(rows, _squares)
+            return squares, errors, errors
+        blocks, test_margins = [], []
+        groups = self.held or _groups(self._read(self.test, "test"), 4 * self.gradients.budget)
+        for group, margins in groups:
+            if len(margins) == count_rows(self.test, "test"):
+                self.held = [(group, margins)]
+            block, errors = self._measure(rows, partial(_inner, group))
+            blocks.append(block)
+            test_margins.append(margins)
+        return np.concatenate(blocks), errors_of(test_margins)[:, None], errors
+
+
+def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[slice, Block]]:
+    """Each range's columns, and its block."""
+    start = 0
+    for block in passes.by_range(partial(_Products, whitening, test)):
+        stop = start + block[0].shape[-1]
+        yield slice(start, stop), block
+        start = stop
 
 # %% ../../nbs/tda/explainers.ipynb #e84a8b7b
 @dataclass(frozen=True, kw_only=True)
@@ -66,39 +126,28 @@ class _Kernel:
     def __post_init__(self) -> None:
         check_int(self.batch_size, "batch_size")
 
-    def _transform(self, gradients: Gradients, train: Any) -> Transform:
-        return lambda factors: factors
+    def _whitening(self, passes: Passes) -> Whitening:
+        return _unchanged
 
-    def _readers(self, models: Any, train: Any) -> Iterator[tuple[float, Callable[..., Batches]]]:
+    def _fill(self, scores: Floats, models: Any, train: Any, test: Any) -> Floats:
         for model, rate in _weighted(models):
-            gradients = Gradients(model, train, self.batch_size, self.device)
-            yield rate, partial(self._read, gradients, self._transform(gradients, train))
-
-    def _read(self, gradients: Gradients, transform: Transform, data: Any, name: str) -> Batches:
-        for factors, error in gradients.batches(data, name):
-            yield transform(factors), error if self._of_loss else torch.ones_like(error)
+            passes = Passes(model, train, self.batch_size, self.device)
+            for columns, (products, own, other) in _blocks(passes, self._whitening(passes), test):
+                if self._of_loss:
+                    scores[..., columns] += rate * own * products * other
+                else:
+                    scores[..., columns] += rate * products
+        return scores
 
     def __call__(self, model: Any, train: Any, test: Any) -> Floats:
         """Attributions, test rows by training rows."""
         scores = np.zeros((count_rows(test, "test"), count_rows(train, "train")))
-        for rate, read in self._readers(model, train):
-            top = 0
-            for left, own in _groups(read(test, "test")):
-                rows, start = scores[top : top + len(own)], 0
-                for right, other in read(train, "train"):
-                    block = rate * own[:, None] * _inner(left, right) * other
-                    rows[:, start : start + len(other)] += block.cpu().numpy()
-                    start += len(other)
-                top += len(own)
-        return scores
+        check_columns(train, test)
+        return self._fill(scores, model, train, test)
 
     def self_influence(self, model: Any, train: Any) -> Floats:
         """The attribution of each training row to itself."""
-        scores = np.zeros(count_rows(train, "train"))
-        for rate, read in self._readers(model, train):
-            parts = [_squares(factors) * error**2 for factors, error in read(train, "train")]
-            scores += rate * torch.cat(parts).cpu().numpy()
-        return scores
+        return self._fill(np.zeros(count_rows(train, "train")), model, train, None)
 
 # %% ../../nbs/tda/explainers.ipynb #5ac90219
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +161,8 @@ class GradientCosine(_Kernel):
 
     _of_loss: ClassVar[bool] = False
 
-    def _transform(self, gradients: Gradients, train: Any) -> Transform:
-        def unit(factors: Factors) -> Factors:
-            length = _squares(factors).sqrt()
-            return [(p / torch.where(length > 0, length, 1)[:, None], q) for p, q in factors]
-
-        return unit
+    def _whitening(self, passes: Passes) -> Whitening:
+        return _unit_length
 
     def self_influence(self, model: Any, train: Any) -> Floats:
         """Exactly 1 for every row, so that rounding cannot pass for a ranking."""
@@ -152,10 +197,10 @@ class Influence(_Kernel):
         check_choice(self.curvature, "curvature", ("exact", "ekfac"))
         check_seed(self.seed)
 
-    def _transform(self, gradients: Gradients, train: Any) -> Transform:
+    def _whitening(self, passes: Passes) -> Whitening:
         if self.curvature == "exact":
-            return exact_whitening(gradients, train, self.damping)
-        return kronecker_whitening(gradients, train, self.damping, self.seed)
+            return exact_whitening(passes, self.damping)
+        return kronecker_whitening(passes, self.damping, self.seed)
 
 # %% ../../nbs/tda/explainers.ipynb #85925a4d
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +214,6 @@ class TRAK(_Kernel):
     dimensions: int = 512
     ensemble: int = 0
     seed: int = 0
-    _of_loss: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,22 +221,13 @@ class TRAK(_Kernel):
         check_int(self.ensemble, "ensemble", low=0)
         check_seed(self.seed)
 
-    def _transform(self, gradients: Gradients, train: Any) -> Transform:
-        return projected_whitening(gradients, train, self.dimensions, self.seed)
-
-    def _mean(self, models: Any, train: Any, kernel: Callable[[TRAK, Any], Floats]) -> Floats:
+    def _fill(self, scores: Floats, models: Any, train: Any, test: Any) -> Floats:
         listed = [model for model, _ in _weighted(models)]
-        total: Any = 0.0
-        errors = np.zeros(count_rows(train, "train"))
+        errors = np.zeros(scores.shape[-1])
         for model, seed in zip(listed, seeds(self.seed, len(listed)), strict=True):
-            total += kernel(replace(self, seed=seed), model)
-            errors += Gradients(model, train, self.batch_size, self.device).errors(train)
-        return np.asarray(total * errors / len(listed) ** 2)
-
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
-        return self._mean(model, train, lambda own, one: _Kernel.__call__(own, one, train, test))
-
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """The attribution of each training row to itself."""
-        return self._mean(model, train, lambda own, one: _Kernel.self_influence(own, one, train))
+            passes = Passes(model, train, self.batch_size, self.device)
+            whitening = projected_whitening(passes, self.dimensions, seed)
+            for columns, (products, _, other) in _blocks(passes, whitening, test):
+                scores[..., columns] += products
+                errors[columns] += other
+        return scores * errors / len(listed) ** 2

@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['working_copy', 'Tracer', 'Gradients']
+__all__ = ['Pass', 'working_copy', 'double_device', 'in_double', 'Tracer', 'Gradients', 'Passes']
 
 # %% ../../nbs/tda/gradients.ipynb #6cc736e3
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,8 +23,16 @@ from ..core.models import Model
 from ..core.predictors import Predictor
 from ..core.ranks import Floats
 from ..core.rows import RowReader, check_columns
-from ..core.tensors import as_table, find_scores, first_weight, resolve_device, to_torch
+from xai_metrics.core.tensors import (
+    as_table,
+    find_scores,
+    first_weight,
+    fit_to_memory,
+    resolve_device,
+    to_torch,
+)
 from ..retrain.jobs import bare_model
+from .ranges import find_workers, map_ranges, row_ranges
 
 # %% ../../nbs/tda/gradients.ipynb #eb19a2ca
 def working_copy(model: Any) -> nn.Module:
@@ -34,15 +42,28 @@ def working_copy(model: Any) -> nn.Module:
     if (stated := Model(model).output) not in ("auto", "logits"):
         raise ValueError(f"model must return logits, but it states output={stated!r}")
     module = copy.deepcopy(module).eval()
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN gives their gradients only in training mode
+            layer.train().dropout = 0.0
     half = any(p.dtype in (torch.float16, torch.bfloat16) for p in module.parameters())
     return module.float() if half else module
 
+# %% ../../nbs/tda/gradients.ipynb #d898f561
+def double_device(device: torch.device) -> torch.device:
+    """Where to compute in double precision."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def in_double(tensor: Tensor) -> Tensor:
+    """A tensor in double precision."""
+    return tensor.to(double_device(tensor.device)).double()
+
 # %% ../../nbs/tda/gradients.ipynb #8bf1ef56
 Factors = list[tuple[Tensor, Tensor]]
-Batches = Iterator[tuple[Factors, Tensor]]  # some rows' gradients, with each row's error 1 - p
+Batches = Iterator[tuple[Factors, Tensor]]  # some rows' gradients, and their margins
 Transform = Callable[[Factors], Factors]
 
-VALUES = 2**26
+VALUES = 2**26  # in one batch of whole gradients, on any device but a CUDA GPU
 _derivatives = partial(torch.autograd.grad, materialize_grads=True)  # zeros for an unused tensor
 
 
@@ -62,13 +83,12 @@ def _margins(logits: Tensor, y: Tensor) -> Tensor:
     return (logits * own).sum(1) - logits.masked_fill(own, -torch.inf).logsumexp(1)
 
 
-def _checked_margins(logits: Tensor, y: Tensor) -> Tensor:
-    if y.min() < 0 or y.max() >= logits.shape[1]:
-        found = f"{int(y.min())} to {int(y.max())}"
-        raise ValueError(f"labels must be classes from 0 to {logits.shape[1] - 1}, got {found}")
-    if not logits.isfinite().all():
+def errors_of(margins: Iterable[Tensor]) -> Floats:
+    """Each row's 1 - p, on the host. Any logit that is not finite shows in its row's margin."""
+    joined = torch.cat(list(margins)).detach().cpu().double()
+    if not joined.isfinite().all():
         raise ValueError("model must return finite logits, got NaN or infinity")
-    return _margins(logits, y)
+    return torch.sigmoid(-joined).numpy()
 
 # %% ../../nbs/tda/gradients.ipynb #b267f035
 class Tracer:
@@ -82,9 +102,18 @@ class Tracer:
             raise ValueError("model must have parameters that require gradients, got none")
         self.dtype = next(iter(self.trainable.values())).dtype
         predictor = Predictor(self.model, output=Model(model).output, trained_on_classes=True)
-        predictor.raw(next(self.rows(train, "train", 4))[0])
+        self.n_classes: int | None = None
+        x, _ = next(self.rows(train, "train", 4))
+        predictor.raw(x)
         if predictor.kind not in ("logits", "unclear"):
             raise ValueError("model must return logits: leave out its last softmax or sigmoid")
+        with torch.no_grad():
+            self.n_classes = self.logits(x).shape[1]
+
+    def _upload(self, array: Any) -> Tensor:
+        tensor: Tensor = to_torch(array, None)
+        dtype = first_weight(self.model).dtype if tensor.is_floating_point() else None
+        return tensor.to(self.device, dtype, non_blocking=self.device.type == "cuda")
 
     def rows(self, data: Any, name: str, step: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs and labels on the device, `step` rows at a time."""
@@ -92,7 +121,13 @@ class Tracer:
         for x, y in RowReader(data).batches(step, name):
             if y.dtype.kind not in "biuf" or y.size != len(x) or (y != y.round()).any():
                 raise ValueError(f"{name} must have one class number per row, got {y.ravel()[:3]}")
-            yield to_torch((as_array(x, name), y.ravel().astype("i8")), first_weight(self.model))
+            labels = y.ravel().astype("i8")
+            if self.n_classes and (labels.min() < 0 or labels.max() >= self.n_classes):
+                raise ValueError(
+                    f"labels must be classes from 0 to {self.n_classes - 1}, "
+                    f"got {labels.min()} to {labels.max()}"
+                )
+            yield self._upload(as_array(x, name)), self._upload(labels)
 
     def logits(self, x: Tensor) -> Tensor:
         """Rows by classes."""
@@ -123,6 +158,7 @@ class Gradients(Tracer):
     def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
         super().__init__(model, train, device)
         self.batch_size, self.can_map = batch_size, True
+        self.budget = fit_to_memory(self.device, self.dtype.itemsize, default=VALUES, share=0.05)
         self.layers = self._factorable(*next(self.rows(train, "train", 4)))
         covered = {id(p) for layer in self.layers for p in layer.parameters()}
         self.rest = {n: p for n, p in self.trainable.items() if id(p) not in covered}
@@ -132,7 +168,8 @@ class Gradients(Tracer):
         layers = [m for m in self.model.modules() if type(m) is nn.Linear]
         layers = [m for m in layers if all(p.requires_grad for p in m.parameters())]
         logits, calls = self.trace(x, layers)
-        total, found = _checked_margins(logits, y).sum(), []
+        errors_of([margins := _margins(logits, y)])  # refuses logits that are not finite
+        total, found = margins.sum(), []
         for layer, seen in zip(layers, calls, strict=True):
             if len(seen) == 1 and seen[0][0].shape[:-1] == (max(2, len(x)),):
                 [(a, output)] = seen
@@ -140,13 +177,6 @@ class Gradients(Tracer):
                 if (delta.T @ a[:, : layer.in_features] - true).norm() <= 1e-3 * true.norm():
                     found.append(layer)
         return found
-
-    @torch.no_grad()
-    def errors(self, train: Any) -> Floats:
-        """Each training row's 1 - p."""
-        rows = self.rows(train, "train", self.batch_size)
-        margins = torch.cat([_margins(self.logits(x), y) for x, y in rows])
-        return torch.sigmoid(-margins.double()).cpu().numpy()
 
     @torch.enable_grad()
     def factors(self, x: Tensor, objective: Callable[[Tensor], Tensor]) -> tuple[Factors, Tensor]:
@@ -179,9 +209,42 @@ class Gradients(Tracer):
     def batches(self, data: Any, name: str) -> Batches:
         """The gradients of each row's margin. The parameters in `rest` come last, as one factor."""
         size = sum(p.numel() for p in self.rest.values())
-        for x, y in self.rows(data, name, max(1, min(self.batch_size, VALUES // max(1, size)))):
-            factors, margins = self.factors(x, partial(_checked_margins, y=y))
+        step = max(1, min(self.batch_size, self.budget // max(1, size)))
+        for x, y in self.rows(data, name, step):
+            factors, margins = self.factors(x, partial(_margins, y=y))
             if self.rest:
                 whole = self._full(x, y)
                 factors.append((whole.new_ones(len(x), 1), whole))
-            yield factors, torch.sigmoid(-margins.double())
+            yield factors, margins
+
+# %% ../../nbs/tda/gradients.ipynb #bd5f173a
+Pass = Callable[[Gradients], Callable[[Any], Any]]
+
+
+def _start(work: Pass, model: Any, first: Any, batch_size: int, device: str) -> Any:
+    return work(Gradients(model, first, batch_size, device))
+
+
+class Passes:
+    """One model's passes over the training set, here or on the workers of a benchmark."""
+
+    def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
+        self.train = train
+        self.executor, self.device = find_workers(device)
+        if self.executor is not None:  # a worker may lack the GPU that the model is on
+            model = Model(working_copy(model).cpu(), output=Model(model).output)
+        _, first = next(row_ranges(train, "train", 4))
+        self.arguments = model, first, batch_size
+
+    def _map(self, work: Pass, parts: Iterable[Any]) -> Iterator[Any]:
+        prepare = partial(_start, work, *self.arguments)
+        return map_ranges(prepare, parts, self.executor, self.device)
+
+    def by_range(self, work: Pass) -> Iterator[Any]:
+        """The result for each range of rows, in order."""
+        return self._map(work, (rows for _, rows in row_ranges(self.train, "train")))
+
+    def whole(self, work: Callable[[Gradients, Any], Any]) -> Any:
+        """The result of one worker for all the rows."""
+        [result] = self._map(lambda gradients: partial(work, gradients), [self.train])
+        return result

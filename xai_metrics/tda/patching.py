@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn, optim
+from torch.overrides import TorchFunctionMode
 
 from xai_metrics.core.checks import (
     as_array,
@@ -35,7 +36,7 @@ from ..core.state import isolated_rng
 from ..core.tensors import find_scores, first_weight, to_torch
 from ..retrain.jobs import bare_model
 from .filters import kept_rows, row_score
-from .gradients import working_copy
+from .gradients import in_double, working_copy
 from .matrix import Matrix, as_matrix, check_layout
 from .retrieval import top_rows
 
@@ -61,22 +62,40 @@ def _sequences(tokens: Any, masks: Any, name: str) -> list[tuple[Array, Mask]]:
         sequences.append((ids.astype(np.int64), counted))
     return sequences
 
+# %% ../../nbs/tda/patching.ipynb #048ec8d9
+class _CheckedLookups(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.embedding and int(args[0].max()) >= len(args[1]):
+            raise IndexError(f"the embedding has only {len(args[1])} rows")
+        return func(*args, **kwargs or {})
 
+
+def _check_fit(model: nn.Module, sequences: list[Array]) -> None:
+    for ids in (max(sequences, key=len), max(sequences, key=np.max)):
+        try:
+            with _CheckedLookups():
+                model(to_torch(ids, first_weight(model))[None])
+        except IndexError as error:
+            raise ValueError(
+                f"train_tokens and test_tokens must fit the model's vocabulary and length, "
+                f"got {len(ids)} tokens numbered up to {ids.max()}"
+            ) from error
+
+# %% ../../nbs/tda/patching.ipynb #b0eff058
 def _log_probabilities(model: nn.Module, ids: Array, counted: Mask) -> Tensor:
     tokens = to_torch(ids, first_weight(model))
-    try:
-        logits, kind = find_scores(model(tokens[None]))
-    except IndexError as error:
-        raise ValueError(
-            f"train_tokens and test_tokens must fit the model's vocabulary and length, "
-            f"got {len(ids)} tokens numbered up to {ids.max()}"
-        ) from error
+    logits, kind = find_scores(model(tokens[None]))
     shape = tuple(getattr(logits, "shape", ()))
     if shape[:-1] != (1, len(ids)) or kind == "probabilities":
         raise ValueError(f"model must return logits (1, {len(ids)}, vocabulary), got shape {shape}")
-    places = torch.as_tensor(np.flatnonzero(counted[1:]), device=tokens.device)
-    table: Tensor = logits[0, places].double().log_softmax(1)
-    chosen = table.gather(1, tokens[places + 1, None])
+    places = np.flatnonzero(counted[1:])
+    if (highest := ids[places + 1].max()) >= shape[-1]:
+        raise ValueError(
+            f"train_tokens and test_tokens must fit the model's vocabulary of {shape[-1]}, "
+            f"got the token {highest}"
+        )
+    table = in_double(logits[0, torch.as_tensor(places, device=logits.device)]).log_softmax(1)
+    chosen = table.gather(1, torch.as_tensor(ids[places + 1, None], device=table.device))
     if not chosen.isfinite().all():
         raise ValueError("model gave NaN or infinite log-probabilities; try a lower learning_rate")
     return chosen
@@ -116,9 +135,11 @@ def tail_patch(
     tops = top_rows(matrix, k, seed)
     patched, samples = working_copy(model), np.where(kept, 0.0, np.nan)
     with isolated_rng(seed), torch.no_grad():
-        scored = np.flatnonzero(kept)
+        scored, stepped = np.flatnonzero(kept), np.unique(tops[kept])
+        if len(scored):
+            _check_fit(patched, [test[t][0] for t in scored] + [train[i][0] for i in stepped])
         before = {t: float(_log_probabilities(patched, *test[t]).sum()) for t in scored}
-        for i in progress_bar(np.unique(tops[kept]), description="tail-patch", enabled=progress):
+        for i in progress_bar(stepped, description="tail-patch", enabled=progress):
             patched.load_state_dict(bare_model(model).state_dict())
             _step(patched, train[i], optimizer, rate)
             for t in np.flatnonzero(kept & (tops == i).any(axis=1)):
