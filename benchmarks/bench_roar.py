@@ -39,7 +39,8 @@ def imputation():
 def masking():
     from xai_metrics import retrain, roar
     from xai_metrics.data import load_images
-    from xai_metrics.roar.masks import Rankings, Removal
+    from xai_metrics.roar.masks import Removal
+    from xai_metrics.roar.rankings import Rankings
     from xai_metrics.roar.splits import Split, mean_fill
 
     data = load_images("fashion-mnist", n_train=1024, n_test=1)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xai_metrics.roar.masks import Rankings, count_of
+from xai_metrics.roar.masks import count_of
+from xai_metrics.roar.rankings import Rankings
 from xai_metrics.roar.splits import Split
 
 

@@ -40,6 +40,7 @@ from ..retrain.outputs import hits
 from . import masks
 from .curves import Curves, gather, thumbnails
 from .imputation import fill_holes
+from .rankings import Rankings, check_methods
 from .splits import Split, check_model
 
 # %% ../../nbs/roar/debiased.ipynb #4dda9b9f
@@ -123,7 +124,7 @@ def road(
     batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
     split, methods, predictor = (
         Split(test, "test"),
-        masks.check_methods(attributions),
+        check_methods(attributions),
         Predictor(model),
     )
     pixels = int(np.prod(split.unit_shape("pixel")))
@@ -137,7 +138,7 @@ def road(
     model_key = digest(model) if store else None
     about_model = check_model(predictor, split, batch_size)
     _check_labels(predictor, split)
-    rankings = masks.Rankings(split, methods, "pixel", seed, predictor)
+    rankings = Rankings(split, methods, "pixel", seed, predictor)
     with masks.ranks_folder(store) as folder:
         rankings.locate(folder, fractions, model_key)
         rankings.compute(lambda: predictor, batch_size, progress)

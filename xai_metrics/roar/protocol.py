@@ -42,6 +42,7 @@ from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
 from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
+from .rankings import Rankings, adapted, check_methods
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
 
 # %% ../../nbs/roar/protocol.ipynb #1b568211
@@ -129,7 +130,7 @@ def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
     """One method's explainer or attributions for train, and for test."""
     if isinstance(how, tuple | list) and len(how) == 2 and not np.isscalar(how[0]):
         return how
-    is_explainer = masks.adapted(how, name).stored is None
+    is_explainer = adapted(how, name).stored is None
     if is_explainer or isinstance(how, Mapping | pd.Series) or np.shape(how) == train.shape:
         return how, how
     raise TypeError(
@@ -140,7 +141,7 @@ def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
 
 def _check_explainer(how: Any, name: str, learner: Any, model: Any) -> bool:
     """Refuse an explainer that cannot explain the model. Returns whether it needs the model."""
-    label, explainer = f"attributions[{name!r}]", masks.adapted(how, name)
+    label, explainer = f"attributions[{name!r}]", adapted(how, name)
     if explainer.stored is not None or how is sobel:
         return False
     if model is None and not explainer.rebindable:
@@ -185,7 +186,7 @@ class _Experiment(_Arguments):
             values = given_fill(self.fill, train)
             after = len(train.shape) - 1 if train.channels == 1 else 0
             self.values, self.fill_key = values.reshape(-1, *[1] * after), digest(values)
-        methods = masks.check_methods(self.attributions)
+        methods = check_methods(self.attributions)
         pairs = {name: _pair(how, name, train) for name, how in methods.items()}
         for name, pair in pairs.items():
             for how in pair:
@@ -202,9 +203,7 @@ class _Experiment(_Arguments):
         self.rankings = []
         for i, split in enumerate((train, self.test)):
             own = {name: pair[i] for name, pair in pairs.items()}
-            self.rankings.append(
-                masks.Rankings(split, own, self.unit, self.seed, self.own, classes)
-            )
+            self.rankings.append(Rankings(split, own, self.unit, self.seed, self.own, classes))
             needs_model |= any(maps.awaits_model for maps in self.rankings[i].stored.values())
         self.trains_model = self.model is None and needs_model
 
