@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['is_instance', 'is_tensor', 'is_torch_module', 'evaluating', 'with_gradients', 'isolated_rng', 'split_mix',
-           'derive_seed']
+__all__ = ['is_instance', 'is_tensor', 'is_torch_module', 'evaluating', 'with_gradients', 'isolated_rng', 'seed_later_gpus',
+           'split_mix', 'derive_seed']
 
 # %% ../../nbs/core/state.ipynb #8179bf0a
 import random
@@ -84,6 +84,21 @@ def isolated_rng(seed: int | None = None) -> Iterator[None]:
                 for gpu in gpus:
                     torch.cuda.default_generators[gpu].manual_seed(int(seed))
         yield
+
+# %% ../../nbs/core/state.ipynb #f9076ed3
+@contextmanager
+def seed_later_gpus(seed: int) -> Iterator[None]:
+    """Seed the GPUs for when CUDA starts, if it has not yet. This does not start it."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.cuda.is_initialized():
+        yield
+        return
+    before = torch.initial_seed()
+    torch.cuda.manual_seed_all(seed)
+    try:
+        yield
+    finally:
+        torch.cuda.manual_seed_all(before)
 
 # %% ../../nbs/core/state.ipynb #e1ff69ec
 def split_mix(state: Any) -> Any:

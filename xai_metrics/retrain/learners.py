@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..core.rows import RowReader
-from ..core.state import is_torch_module, isolated_rng
+from ..core.state import is_torch_module, isolated_rng, seed_later_gpus
 from xai_metrics.retrain.jobs import (
     Failure,
     Job,
@@ -83,7 +83,7 @@ def seeded(job: Job) -> Iterator[None]:
     if any(name.partition(".")[0] == "torch" for name in names):
         with suppress(ImportError):  # the function imports it too late for it to be seeded
             import torch  # noqa: F401
-    with GLOBAL_RNG_LOCK, isolated_rng(job.seed):
+    with GLOBAL_RNG_LOCK, seed_later_gpus(job.seed), isolated_rng(job.seed):
         yield
 
 
