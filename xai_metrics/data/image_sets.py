@@ -6,71 +6,65 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ImageSet', 'Images']
+__all__ = ['ImageSet', 'Photographs', 'Images']
 
 # %% ../../nbs/data/image_sets.ipynb #086d98ac
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
 from ..core.hashing import fingerprint
-from ..core.progress import progress_bar
+from .image_files import DecodedFile, ImageFiles
 
-# %% ../../nbs/data/image_sets.ipynb #0e0f3b29
-def decode(path: str, size: int) -> NDArray[np.uint8]:
-    """An image file as RGB pixels, channels first."""
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):  # convert() would clip these at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            if image.mode in ("I", "F"):
-                raise ValueError("its 32-bit values have no known range; pass arrays instead")
-            image = image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the image {path}: {error}") from error
-    if image.size != (size, size):
-        short = round(size * 256 / 224)
-        width, height = (short * side // min(image.size) for side in image.size)
-        left, top = round((width - size) / 2), round((height - size) / 2)
-        image = image.resize((width, height), Image.Resampling.BICUBIC)
-        image = image.crop((left, top, left + size, top + size))
-    return np.asarray(image).transpose(2, 0, 1)
+# %% ../../nbs/data/image_sets.ipynb #4b397059
+def _files_fingerprint(files: ImageFiles, labels: NDArray[Any], shape: tuple[int, ...]) -> str:
+    return fingerprint(hashlib.sha256(files.digests.tobytes()).hexdigest(), labels, list(shape))
 
 # %% ../../nbs/data/image_sets.ipynb #0fbbf455
 class ImageSet(Dataset[tuple[torch.Tensor, int]]):
-    """Labelled images as a torch dataset. Files are decoded only when they are read."""
+    """Labelled images as a torch dataset."""
 
     def __init__(
         self,
         items: NDArray[Any],  # bytes of shape (images, channels, height, width), or file names
         labels: ArrayLike,  # a class index per image
         size: int = 224,  # the side to which files are cropped
+        truncated_ok: bool = False,  # read JPEGs that end early, with a warning
     ) -> None:
         self._items, self.labels = items, np.asarray(labels, dtype=np.int64)
         self.shape: tuple[int, ...] = items.shape[1:] or (3, size, size)
+        self.files = ImageFiles(items, size, truncated_ok) if items.ndim == 1 else None
+        self.decoded = DecodedFile(self.files) if self.files else None  # None if in memory
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
-        return torch.from_numpy(self.read([row])[0]), int(self.labels[row])
+    def read_pixels(self, rows: NDArray[np.intp], out: NDArray[np.uint8]) -> None:
+        """Put the bytes of these images into `out`, as a training does."""
+        if self.decoded:
+            self.decoded.read(rows, out)
+        else:
+            np.copyto(out, self._items[rows])
 
     def read(self, rows: ArrayLike) -> NDArray[np.float32]:
         """The images at these positions, between 0 and 1."""
-        items = self._items[np.asarray(rows, dtype=np.intp)]
-        if items.ndim == 1:
-            decoded = [decode(path, self.shape[-1]) for path in items]
-            items = np.array(decoded, dtype=np.uint8).reshape(-1, *self.shape)
-        return np.asarray(np.divide(items, 255, dtype=np.float32))
+        index = np.asarray(rows, dtype=np.intp)
+        if self.decoded is None:
+            pixels = self._items[index]
+        elif self.decoded.files.hashed and self.decoded.exists():
+            pixels = self.decoded.read(index)
+        else:
+            pixels = self.decoded.files.decode(index)
+        return np.asarray(np.divide(pixels, 255, dtype=np.float32))
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
+        return torch.from_numpy(self.read([row])[0]), int(self.labels[row])
 
     def read_batch(self, rows: ArrayLike) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The images at these positions, and their labels."""
@@ -82,8 +76,20 @@ class ImageSet(Dataset[tuple[torch.Tensor, int]]):
 
     def subset(self, rows: ArrayLike) -> ImageSet:
         """The images at these positions, as a set of their own."""
-        index = np.asarray(rows, dtype=np.intp)
-        return ImageSet(self._items[index], self.labels[index], self.shape[-1])
+        index, files = np.asarray(rows, dtype=np.intp), self.files
+        part = ImageSet(self._items[index], self.labels[index], self.shape[-1])
+        if files:
+            part.files = ImageFiles(files.paths[index], files.size, files.truncated_ok)
+            part.decoded = DecodedFile(part.files) if self.decoded else None
+        return part
+
+    def in_memory(self) -> ImageSet:
+        """The same images, decoded now."""
+        if self.decoded is None:
+            return self
+        held = ImageSet(self.decoded.files.decode(range(len(self))), self.labels)
+        held.files = self.files
+        return held
 
     def cache_key(self) -> str:
         """What identifies these images in a run store."""
@@ -92,15 +98,32 @@ class ImageSet(Dataset[tuple[torch.Tensor, int]]):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the contents and labels, whatever the files are called."""
-        if self._items.ndim > 1:
+        if self.decoded is None:
             return fingerprint(self._items, self.labels)
-        digest = hashlib.sha256()
-        for path in progress_bar(self._items, description="Hashing images"):
-            try:
-                digest.update(hashlib.sha256(Path(path).read_bytes()).digest())
-            except OSError as error:
-                raise ValueError(f"cannot read the image {path}: {error}") from error
-        return fingerprint(digest.hexdigest(), self.labels, list(self.shape))
+        return _files_fingerprint(self.decoded.files, self.labels, self.shape)
+
+# %% ../../nbs/data/image_sets.ipynb #bc1a89c3
+class Photographs:
+    """Training images that are neither cropped nor scaled to their final size yet."""
+
+    def __init__(self, files: ImageFiles, labels: NDArray[np.int64]) -> None:
+        self.decoded, self.labels = DecodedFile(files, whole=True), labels
+        self.shape, self.crop_size = self.decoded.shape, (files.size, files.size)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[NDArray[np.float32], int]:
+        pixels = self.decoded.read(np.array([row]))[0]
+        return np.divide(pixels, 255, dtype=np.float32), int(self.labels[row])
+
+    def read_pixels(self, rows: NDArray[np.intp], out: NDArray[np.uint8]) -> None:
+        """Put the bytes of these images into `out`."""
+        self.decoded.read(rows, out)
+
+    def cache_key(self) -> tuple[str, tuple[int, int]]:
+        """What identifies these images in a run store."""
+        return _files_fingerprint(self.decoded.files, self.labels, self.shape), self.crop_size
 
 # %% ../../nbs/data/image_sets.ipynb #9325cfa3
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.checks import check_int, check_number, check_seed
-from .image_sets import Images, ImageSet, decode
+from .image_sets import Images, ImageSet
 from .sources import DataFile, cache_dir, find, locate, unpack
 
 # %% ../../nbs/data/images.ipynb #5daec00d
@@ -77,7 +77,8 @@ def _birdsnap(root: Path, size: int) -> _Loaded:
         )
     classes = sorted({name.split("/")[0] for name in names})
     index = {name: i for i, name in enumerate(classes)}
-    every = _files([base / n for n in names], [index[n.split("/")[0]] for n in names], size)
+    paths = np.array([str((base / name).absolute()) for name in names], dtype=object)
+    every = ImageSet(paths, [index[name.split("/")[0]] for name in names], size, truncated_ok=True)
     is_test = np.array([name in held_out for name in names])
     return every.subset(np.flatnonzero(~is_test)), every.subset(np.flatnonzero(is_test)), classes
 
@@ -243,12 +244,7 @@ def _sample(images: ImageSet, n: int | None, name: str, rng: np.random.Generator
         raise ValueError(f"{name} must be at most {len(images)}, the images available; got {n}")
     if len(images):
         images = images.subset(rng.permutation(_stratified(images.labels, rng)[:n]))
-    if images._items.ndim == 1 and len(images) * np.prod(images.shape) <= _DECODE_ONCE:
-        pixels = np.empty((len(images), *images.shape), np.uint8)  # small enough to decode once
-        for row, path in enumerate(images._items):
-            pixels[row] = decode(path, images.shape[-1])
-        images = ImageSet(pixels, images.labels)
-    return images
+    return images.in_memory() if len(images) * np.prod(images.shape) <= _DECODE_ONCE else images
 
 # %% ../../nbs/data/images.ipynb #ca606a13
 def load_images(
