@@ -32,7 +32,9 @@ VERSIONS = {
     "retrain.Job": 1,  # how a learner is fitted, and its output computed
     "retrain.Recipe": 1,  # the training loop
     "roar.Removal": 1,
+    "roar._crop_and_flip": 2,  # a whole batch at once, from other random numbers
     "roar.impute_linear": 1,
+    "roar.resnet50_recipe": 2,  # for a function of the user's that calls it
 }
 
 

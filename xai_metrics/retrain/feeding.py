@@ -6,102 +6,219 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Feed']
+__all__ = ['Feed', 'WholeImages', 'feed_of']
 
 # %% ../../nbs/retrain/feeding.ipynb #2e7fa4c5
 import math
-import multiprocessing
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import TensorDataset
 
-from ..core.checks import to_numpy, warn
+from ..core.checks import to_numpy
 from ..core.frames import is_sparse
 from ..core.rows import RowReader, is_pair
-from ..core.tensors import to_torch
+from ..core.state import is_instance
+from .readers import Readers, numeric_tensor
 from .recipe import Recipe
+from .streaming import DeviceRows, fits, upload
 
-# %% ../../nbs/retrain/feeding.ipynb #49d831ed
-def _tensor(values: Any) -> Tensor:
-    if not isinstance(values, Tensor) and (values := to_numpy(values)).dtype.kind not in "biuf":
-        raise TypeError(f"a Recipe needs numeric x and labels, got {values.dtype}: encode them")
-    tensor: Tensor = to_torch(values, None)
-    return tensor.detach()
-
-
-@dataclass(frozen=True)
-class _Batches(Dataset[tuple[Tensor, Tensor]]):
-    reader: RowReader
-    seed: int
-
-    def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
-        x, y = self.reader.read(rows, self.seed)
-        return _tensor(x), _tensor(y)
-
-
-class Feed:
+# %% ../../nbs/retrain/feeding.ipynb #469e3571
+class Feed(ABC):
     """Gives batches of one job's data as tensors on the device."""
 
-    def __init__(
-        self, reader: RowReader, recipe: Recipe, device: torch.device, like: Feed | None = None
-    ) -> None:
-        if type(reader.data) is TensorDataset and len(reader.data.tensors) == 2:
-            reader = RowReader(reader.data.tensors, reader.view, reader.labels)
-        self.reader, self.recipe, self.device = reader, recipe, device
+    resident: tuple[Tensor, Tensor] | None = None  # all inputs and labels, ready for the model
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
         self.dtype = torch.float64 if recipe.precision == "float64" else torch.float32
-        self.resident: tuple[Tensor, Tensor] | None = None
-        if is_pair(reader.data) and reader.view is None and self._fits(reader.data[0]):
-            x = like.resident[0] if like and like.resident else self._inputs(reader.data[0])
-            y = reader.data[1] if reader.labels is None else reader.labels
-            self.resident = x, self._targets(y)
+        self.largest_label = 0  # so far, if they are class numbers for cross entropy
 
-    def _fits(self, x: Any) -> bool:
-        if isinstance(x, np.memmap) or is_sparse(x):
-            return False
-        size = math.prod(np.shape(x)) * self.dtype.itemsize
-        if self.device.type == "cuda":
-            return bool(size < torch.cuda.mem_get_info(self.device)[0] / 3)
-        return size < 2**30  # above that, a copy in the model's precision is not worth its memory
+    def _inputs(self, x: Tensor) -> Tensor:
+        return x if x.dtype in (torch.int32, torch.int64) else x.to(self.dtype)  # may be tokens
 
-    def _inputs(self, values: Any) -> Tensor:
-        x = _tensor(values)
-        whole = x.dtype in (torch.int32, torch.int64)  # may be token numbers
-        return x.to(self.device, None if whole else self.dtype)
-
-    def _targets(self, values: Any) -> Tensor:
-        y = _tensor(values)
-        if self.recipe.loss is None and y.ndim == 1:
-            if (y < 0).any() or (y.is_floating_point() and (y != y.round()).any()):
+    def _targets(self, values: Any, rows: Any = slice(None)) -> Tensor:
+        """Labels on the device. Those of `rows` are checked."""
+        y = numeric_tensor(values).cpu()
+        if self.recipe.loss is None and (y.ndim == 1 or not y.is_floating_point()):
+            used = y[rows].double()
+            used = used if y.ndim == 1 else used.where(used != -100, 0)  # torch's "ignore"
+            if (used < 0).any() or (used != used.round()).any() or used.isinf().any():
                 raise ValueError(
                     "cross entropy needs labels 0, 1, 2, ...: encode them, or give a loss"
                 )
-            return y.to(self.device, torch.int64)
-        return y.to(self.device, self.dtype if y.is_floating_point() else None)
+            self.largest_label = max(self.largest_label, int(used.max()))
+            y = y.long() if y.ndim == 1 else y
+        return upload(y.to(self.dtype) if y.is_floating_point() else y, self.device)
+
+    def _on_device(self, parts: Sequence[NDArray[np.int64]]) -> Sequence[Tensor]:
+        order = upload(torch.from_numpy(np.concatenate(parts)), self.device)
+        return order.split([len(part) for part in parts])  # type: ignore[no-any-return,no-untyped-call]
+
+    @abstractmethod
+    def batches(
+        self, parts: Sequence[NDArray[np.int64]], seed: int
+    ) -> Iterator[tuple[Any, Tensor]]:
+        """One batch for each array of row numbers."""
+
+    def close(self) -> None:  # noqa: B027
+        """End any processes that read for it."""
+
+# %% ../../nbs/retrain/feeding.ipynb #60229385
+class _Ready(Feed):
+    resident: tuple[Tensor, Tensor]
+
+    def __init__(
+        self, reader: RowReader, recipe: Recipe, device: torch.device, rows: Any, like: Feed | None
+    ) -> None:
+        super().__init__(recipe, device)
+        if like and like.resident:
+            x = like.resident[0]
+        else:
+            x = self._inputs(numeric_tensor(reader.data[0])).to(device)
+        y = reader.data[1] if reader.labels is None else reader.labels
+        self.resident = x, self._targets(y, rows)
 
     def batches(
         self, parts: Sequence[NDArray[np.int64]], seed: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """One batch for each array of row numbers."""
-        if self.resident:
-            x, y = self.resident
-            order = torch.from_numpy(np.concatenate(parts)).to(self.device)
-            for rows in order.split([len(part) for part in parts]):
-                yield x.index_select(0, rows), y.index_select(0, rows)
-            return
-        dataset = _Batches(self.reader, seed)
-        workers = 0 if is_pair(self.reader.data) else self.recipe.workers
-        if workers and multiprocessing.current_process().daemon:
-            warn("a daemon process cannot start readers, so workers is ignored")
-            workers = 0
-        read: Any = map(dataset.__getitem__, parts)
-        if workers:
-            pinned = self.device.type == "cuda"
-            read = DataLoader(dataset, None, sampler=parts, num_workers=workers, pin_memory=pinned)
-        for x, y in read:
-            yield self._inputs(x), self._targets(y)
+        x, y = self.resident
+        for rows in self._on_device(parts):
+            yield x.index_select(0, rows), y.index_select(0, rows)
+
+# %% ../../nbs/retrain/feeding.ipynb #36adf35c
+@dataclass(frozen=True)
+class WholeImages:
+    """A batch of whole photographs, for the recipe's crop."""
+
+    pixels: Tensor  # each stretched to one square
+    sides: Tensor  # each one's own height and width, on the host
+    size: tuple[int, ...]  # of the crops
+
+# %% ../../nbs/retrain/feeding.ipynb #70639e2f
+_PLAIN = tuple(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
+
+
+def _is_images(data: Any) -> bool:
+    return is_instance(data, "xai_metrics.data.image_sets", "ImageSet", "Photographs")
+
+
+def _is_photographs(data: Any) -> bool:
+    return is_instance(data, "xai_metrics.data.image_sets", "Photographs")
+
+
+def _input_rows(data: Any, device: torch.device, threads: int) -> DeviceRows:
+    if _is_images(data):
+        shape = len(data), *data.shape
+        return DeviceRows(data.read_pixels, shape, np.dtype(np.uint8), device, threads)
+    x = to_numpy(data[0]) if isinstance(data[0], Tensor) else data[0]
+    return DeviceRows(lambda rows, out: np.copyto(out, x[rows]), x.shape, x.dtype, device, threads)
+
+
+def _mask_rows(view: Any, x: DeviceRows) -> DeviceRows:
+    def read(rows: NDArray[np.int64], out: NDArray[np.bool_]) -> None:
+        np.copyto(out, view.removed(rows))
+
+    shape = x.shape[0], *view.removed(np.arange(1)).shape[1:]
+    return DeviceRows(read, shape, np.dtype(bool), x.device, x.threads)
+
+# %% ../../nbs/retrain/feeding.ipynb #b08c2b5b
+class _OnDevice(Feed):
+    def __init__(
+        self, reader: RowReader, recipe: Recipe, device: torch.device, rows: Any, like: Feed | None
+    ) -> None:
+        super().__init__(recipe, device)
+        data: Any = reader.data
+        view: Any = reader.view
+        own_labels = data.labels if _is_images(data) else data[1]
+        self.y = self._targets(own_labels if reader.labels is None else reader.labels, rows)
+        self.x: DeviceRows = (
+            like.x
+            if isinstance(like, _OnDevice)
+            else _input_rows(data, device, recipe.workers or 1)
+        )
+        self.masks = None if view is None else _mask_rows(view, self.x)
+        absent = [part for part in (self.x, self.masks) if part and part.resident is None]
+        if device.type == "cuda" and fits(sum(part.nbytes for part in absent), device):
+            for part in absent:
+                part.keep()
+        self.scale = torch.full((), 255.0, dtype=torch.float32, device=device)
+        self.data, kind = data, np.dtype(np.float32) if _is_images(data) else self.x.dtype
+        self.fill: Any = None if view is None else view.on_device(kind, device)
+        self.sides = data.decoded.sides() if _is_photographs(data) else None
+
+    def batches(
+        self, parts: Sequence[NDArray[np.int64]], seed: int
+    ) -> Iterator[tuple[Tensor | WholeImages, Tensor]]:
+        indices = self._on_device(parts)
+        masks = self.masks.batches(parts, indices) if self.masks else repeat(None, len(parts))
+        inputs = self.x.batches(parts, indices)
+        for rows, index, x, removed in zip(parts, indices, inputs, masks, strict=True):
+            x = x / self.scale if _is_images(self.data) else x
+            x = self._inputs(x if removed is None else self.fill(x, removed))
+            y = self.y.index_select(0, index)
+            if self.sides is None:
+                yield x, y
+            else:
+                yield WholeImages(x, torch.from_numpy(self.sides[rows]), self.data.crop_size), y
+
+# %% ../../nbs/retrain/feeding.ipynb #632317da
+class _OnHost(Feed):
+    def __init__(self, reader: RowReader, recipe: Recipe, device: torch.device) -> None:
+        super().__init__(recipe, device)
+        workers = 0 if is_pair(reader.data) else recipe.workers
+        self.readers = Readers(reader, workers, pinned=device.type == "cuda")
+
+    def batches(
+        self, parts: Sequence[NDArray[np.int64]], seed: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for x, y in self.readers.batches(parts, seed):
+            yield upload(self._inputs(x), self.device), self._targets(y)
+
+    def close(self) -> None:
+        self.readers.close()
+
+# %% ../../nbs/retrain/feeding.ipynb #20dad050
+def _small(x: Any, recipe: Recipe, device: torch.device) -> bool:
+    if isinstance(x, np.memmap) or is_sparse(x):
+        return False
+    size = math.prod(np.shape(x)) * (8 if recipe.precision == "float64" else 4)
+    # Above 1 GiB, a copy on the host in the model's precision is not worth its memory.
+    return fits(size, device) if device.type == "cuda" else size < 2**30
+
+
+def _is_plain(data: Any) -> bool:
+    if not is_pair(data):
+        return _is_images(data)
+    if isinstance(x := data[0], Tensor):
+        return x.layout == torch.strided and to_numpy(x[:1]).dtype in _PLAIN
+    return type(x) in (np.ndarray, np.memmap) and x.dtype in _PLAIN
+
+# %% ../../nbs/retrain/feeding.ipynb #8a5c474d
+def feed_of(
+    reader: RowReader,
+    recipe: Recipe,
+    device: torch.device,
+    rows: Any = slice(None),  # those that will be asked for
+    like: Feed | None = None,  # another job's feed of the same data, whose inputs can be shared
+) -> Feed:
+    """The quickest feed for this data on this device."""
+    if type(reader.data) is TensorDataset and len(reader.data.tensors) == 2:
+        reader = RowReader(reader.data.tensors, reader.view, reader.labels)
+    data, view = reader.data, reader.view
+    shared = like is not None and like.resident is not None
+    if is_pair(data) and view is None and (shared or _small(data[0], recipe, device)):
+        return _Ready(reader, recipe, device, rows, like)
+    if _is_images(data) and data.decoded:
+        data.decoded.write()
+    portable = view is None or hasattr(view, "on_device")
+    if _is_photographs(data) or (device.type == "cuda" and portable and _is_plain(data)):
+        return _OnDevice(reader, recipe, device, rows, like)
+    return _OnHost(reader, recipe, device)

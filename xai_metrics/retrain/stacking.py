@@ -195,6 +195,7 @@ class Stack(Loop):
             if isinstance(error, torch.OutOfMemoryError):
                 raise
             raise _unstackable(str(error).splitlines()[0]) from error
+        self.check_labels(outputs.shape[2] if outputs.ndim > 2 else 1)
         # With the classes on the middle axis, the softmax runs along the rows, which is faster.
         targets = y.movedim(2, 1) if y.is_floating_point() else y
         each = nn.functional.cross_entropy(

@@ -13,7 +13,7 @@ import io
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ from ..core.progress import progress_bar
 from ..core.rows import RowReader, count_rows, seed_globals
 from ..core.state import derive_seed
 from ..core.tensors import find_scores
-from .feeding import Feed
+from .feeding import Feed, feed_of
 from .jobs import Failure, Job
 from .outputs import OutputReader, compute_output, squeeze_advice, with_row_axis
 from .recipe import Recipe
@@ -74,7 +74,10 @@ class Loop:
         self.jobs, self.device = jobs, device
         self.recipe: Recipe = jobs[0].learner
         self.rows = [job.train_rows() for job in jobs]
-        self.feeds = self._feeds([RowReader(j.train, j.train_view, j.labels) for j in jobs])
+        self.feeds: list[Feed] = []
+        for job, rows in zip(jobs, self.rows, strict=True):
+            reader = RowReader(job.train, job.train_view, job.labels)
+            self.feeds.append(feed_of(reader, self.recipe, device, rows, *self.feeds[:1]))
         self.model = self.recipe.build(jobs[0].seed).to(device).train()
         if self.recipe.channels_last:
             for tensor in self.model.parameters():
@@ -95,9 +98,10 @@ class Loop:
         self.per_epoch = len(self.bounds) - 1
         self.steps = min(self.recipe.epochs * self.per_epoch, self.recipe.max_steps or 2**62)
 
-    def _feeds(self, readers: list[RowReader]) -> list[Feed]:
-        first = Feed(readers[0], self.recipe, self.device)
-        return [first, *(Feed(reader, self.recipe, self.device, first) for reader in readers[1:])]
+    def close(self) -> None:
+        """Let go of the training data: its readers, and its room on the device."""
+        while self.feeds:
+            self.feeds.pop().close()
 
     def parameters(self) -> dict[str, Tensor]:
         """The tensors to optimise."""
@@ -156,6 +160,14 @@ class Loop:
         batch: Tensor = with_row_axis(scores, rows)
         return batch.float() if self.mixed else batch
 
+    def check_labels(self, classes: int) -> None:
+        """Refuse a label that the model has no output for, without asking the device."""
+        if (largest := max(feed.largest_label for feed in self.feeds)) >= classes:
+            raise ValueError(
+                "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
+                f"output, give a loss. The label {largest} is beyond the model's {classes} outputs"
+            )
+
     def losses(self, x: Tensor, y: Tensor, at: Pass) -> Tensor:
         """Each job's mean loss on a training batch."""
         self._seed(derive_seed(self.jobs[0].seed, at.step, at.rows.start))
@@ -164,6 +176,7 @@ class Loop:
             outputs = self.scores(self.model(self._layout(x)), len(x))
         if self.recipe.loss is not None:
             return self.recipe.loss(outputs, y).reshape(1)
+        self.check_labels(outputs.shape[1] if outputs.ndim > 1 else 1)
         smoothing = self.recipe.label_smoothing
         return nn.functional.cross_entropy(outputs, y, label_smoothing=smoothing).reshape(1)
 
@@ -176,16 +189,8 @@ class Loop:
         batches = self.batches(self.feeds, orders, [at.rows for at in passes], seeds)
         for (x, y), at in zip(batches, passes, strict=True):
             size = at.rows.stop - at.rows.start
-            try:
-                with squeeze_advice(size):
-                    losses = self.losses(x, y, at)
-            except IndexError as error:
-                if not str(error).startswith("Target"):
-                    raise
-                raise ValueError(
-                    "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
-                    f"output, give a loss. {error}"
-                ) from error
+            with squeeze_advice(size):
+                losses = self.losses(x, y, at)
             total.add_(losses.detach(), alpha=size)
             self.scaler.scale(losses).backward(torch.full_like(losses, at.share))
             if at.last:
@@ -208,11 +213,12 @@ class Loop:
         rows = np.arange(count_rows(job.test, "test"))
         size = self.recipe.micro_batch_size or max(self.recipe.batch_size, 256)
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        feed = Feed(RowReader(job.test, job.test_view), self.recipe, self.device)
+        feed = feed_of(RowReader(job.test, job.test_view), self.recipe, self.device)
         outputs = OutputReader(job, self.model)
-        for x, y in feed.batches(parts, 0):
-            with self._autocast():
-                outputs.add(self._layout(x), y)
+        with closing(feed):
+            for x, y in feed.batches(parts, 0):
+                with self._autocast():
+                    outputs.add(self._layout(x), y)
         result = outputs.result()
         return result.astype(np.float32) if result.dtype == np.float16 else result
 
@@ -286,8 +292,7 @@ def train(
     progress: bool = False,
 ) -> list[Entry | Failure]:
     """Train jobs that share a recipe."""
-    with _repeatable(torch.device(device)):
-        loop = kind(jobs, torch.device(device))
+    with _repeatable(torch.device(device)), closing(kind(jobs, torch.device(device))) as loop:
         history, epochs = _restore(loop, resume), math.ceil(loop.steps / loop.per_epoch)
         saved = time.perf_counter()
         remaining = range(len(history["losses"]), epochs)
@@ -306,4 +311,5 @@ def train(
             if resume and time.perf_counter() - saved >= loop.recipe.checkpoint_seconds:
                 _save(loop, history, resume)
                 saved = time.perf_counter()
+        loop.close()  # before the test data needs readers and room
         return [_finish(loop, index, history) for index in range(len(jobs))]

@@ -25,8 +25,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from filelock import FileLock
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..attribution.batches import fill_where
 from ..attribution.ranking import keyed_uniform, removal_count
@@ -204,6 +206,16 @@ class Removal:
         kind = object if self.fill.dtype == object else np.result_type(x, np.float32)
         filled = fill_where(x.astype(kind, copy=False), self.removed(rows), self.fill.astype(kind))
         return np.asarray(filled)
+
+    def on_device(
+        self, dtype: np.dtype[Any], device: torch.device
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        """The same view as a function of a batch of `dtype` and its `removed`, both on `device`."""
+        values = np.asarray(0 if self.fill is None else self.fill)
+        fill = torch.from_numpy(values.astype(np.result_type(dtype, np.float32))).to(device)
+        if self.fill is None:
+            return lambda x, removed: removed.expand(x.shape).to(fill.dtype).contiguous()
+        return lambda x, removed: torch.where(removed, fill, x.to(fill.dtype))
 
     def cache_key(self) -> tuple[Any, ...]:
         """What decides the view. With all or nothing removed, the ranking does not."""

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['sixteen_features', 'cnn_recipe', 'resnet50_recipe', 'published', 'beside_published']
+__all__ = ['sixteen_features', 'cnn_recipe', 'resnet50_recipe', 'clean_data', 'published', 'beside_published']
 
 # %% ../../nbs/roar/paper.ipynb #4acf3780
 import math
@@ -22,8 +22,9 @@ from torch import nn
 
 from ..core.checks import check_choice, check_int, check_seed
 from ..core.collection import Table
-from ..data.image_sets import Images
+from ..data.image_sets import Images, ImageSet, Photographs
 from ..retrain import Recipe, StepSchedule
+from ..retrain.augmentation import resized_crop_and_flip
 from .curves import Curves
 
 # %% ../../nbs/roar/paper.ipynb #9fa9b422
@@ -108,10 +109,7 @@ def _resnet50(classes: int) -> nn.Module:
 
 
 def _crop_and_flip(batch: torch.Tensor) -> torch.Tensor:
-    from torchvision.transforms import v2
-
-    each = v2.Compose([v2.RandomResizedCrop(tuple(batch.shape[-2:])), v2.RandomHorizontalFlip()])
-    return torch.stack([each(image) for image in batch])
+    return resized_crop_and_flip(batch)
 
 # %% ../../nbs/roar/paper.ipynb #12fdfc3a
 def resnet50_recipe(
@@ -121,7 +119,7 @@ def resnet50_recipe(
     steps: int | None = None,  # default the paper's
     batch_size: int | None = None,  # default the paper's; the learning rate follows it
     micro_batch_size: int = 128,  # images that pass at once; batch norm sees this many
-    workers: int = 0,  # processes that decode images
+    workers: int = 0,  # threads that read images for a GPU that cannot hold them
     device: str = "auto",
 ) -> Recipe:
     """ResNet-50 with the paper's training settings."""
@@ -148,6 +146,14 @@ def resnet50_recipe(
         workers=workers,
         device=device,
     )
+
+# %% ../../nbs/roar/paper.ipynb #43980d67
+def clean_data(learner: Any, train: Any) -> Any:
+    """What a training without masks reads."""
+    crops = isinstance(learner, Recipe) and learner.augment is _crop_and_flip and learner.stack == 1
+    if crops and isinstance(train, ImageSet) and train.files:
+        return Photographs(train.files, train.labels)
+    return train
 
 # %% ../../nbs/roar/paper.ipynb #3ccfb415
 _CLEAN = {"imagenet": 76.68, "birdsnap": 66.65, "food101": 84.54}
