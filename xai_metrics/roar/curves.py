@@ -75,9 +75,12 @@ def row_variances(
     areas = row_areas(correct, fractions)
     return [mean_variance(area - areas[list(correct).index(CONTROL)])[0] for area in areas]
 
-# %% ../../nbs/roar/curves.ipynb #f7fb3585
+# %% ../../nbs/roar/curves.ipynb #8aee62f3
 class LeakWarning(UserWarning):
-    """A method's masks predict the class well enough to explain its ROAR curve."""
+    """A method's masks predict the class well enough to explain its curve.
+
+    With `train_masks="shuffled"` or `"random"`, the retrained model cannot learn to read them.
+    """
 
 # %% ../../nbs/roar/curves.ipynb #07c83b93
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +115,17 @@ class Curves(Result, kind="roar.Curves"):
     @property
     def _retrained(self) -> bool:
         return self.protocol in ("ROAR", "KAR")
+
+    @property
+    def _train_masks(self) -> str:
+        """Results that were saved without this setting had no other choice."""
+        return str(self.record.get("settings", {}).get("train_masks", "own"))
+
+    @property
+    def _title(self) -> str:
+        if self._train_masks == "own":
+            return self.protocol
+        return f"{self.protocol} with {self._train_masks} training masks"
 
     def to_frame(self) -> pd.DataFrame:
         """A row per training: method, fraction, repeat and accuracy."""
@@ -157,6 +171,8 @@ class Curves(Result, kind="roar.Curves"):
         """For each method and the control, the "accuracy_area" under its curve, for `compare`."""
         settings = self.record.get("settings", {})
         asked = {name: settings[name] for name in settings if name not in _NOT_COMPARED}
+        if self._retrained:
+            asked["train_masks"] = self._train_masks
         record = self.record | {"settings": asked | {"protocol": self.protocol}}
         notes = (*self.record.get("notes", ()), *self.leak_findings())
         areas, scores = self._repeat_areas(), {}
@@ -186,20 +202,27 @@ class Curves(Result, kind="roar.Curves"):
             raise ValueError("the leak check was not run: call roar with leak_fractions=[0.9]")
         alone = self._means(self.masks_alone, check_level(level), over_repeats=False)
         frame = alone.merge(self.means(), on=["method", "fraction"], suffixes=("_alone", ""))
-        frame["leaks"] = frame["low_alone"] > self.chance
+        frame["leaks"] = (frame["low_alone"] > self.chance) & (self._train_masks == "own")
         gain, whole = frame["accuracy_alone"] - self.chance, frame["accuracy"] - self.chance
         frame["explains_result"] = frame["leaks"] & (gain >= _EXPLAINED * whole)
+        if not self.higher_is_better:
+            ends = self._means(self.runs, level, over_repeats=False)
+            ends = frame[["method", "fraction"]].merge(ends)
+            control = ends[ends["method"] == CONTROL].set_index("fraction")
+            frame["explains_result"] &= ends["high"] >= ends["fraction"].map(control["low"])
         frame = frame.rename(columns={"accuracy_alone": "masks_alone"})
         return frame[["method", "fraction", "accuracy", "masks_alone", "leaks", "explains_result"]]
 
     def leak_findings(self) -> list[str]:
         """A sentence for each method and fraction whose masks explain its result."""
         rows = [] if self.masks_alone is None else self.leaks().itertuples()
+        truth = "worse" if self.higher_is_better else "better"
         return [
             f"The masks of {row.method} give the class away: alone they reach "
             f"{row.masks_alone:.1%} at fraction {row.fraction:g}, against {row.accuracy:.1%} with "
-            f"the remaining values and {self.chance:.1%} by chance. Its curve there measures that "
-            "leak, not the importance of what was removed."
+            f"the remaining values and {self.chance:.1%} by chance. A leak raises accuracy, so "
+            f"the method may be {truth} than its curve shows. With train_masks='shuffled' or "
+            "'random', the model cannot learn to read the masks."
             for row in rows
             if row.explains_result
         ]
@@ -207,7 +230,7 @@ class Curves(Result, kind="roar.Curves"):
     def summary(self) -> list[str]:
         """The findings in words."""
         better = "higher" if self.higher_is_better else "lower"
-        lines = [f"{self.protocol} on {self.n_test:,} test rows: {better} accuracy is better."]
+        lines = [f"{self._title} on {self.n_test:,} test rows: {better} accuracy is better."]
         for row in self.areas().itertuples():
             gap = f"area {100 * row.area:+.1f} points"
             if np.isnan(row.p_value):
@@ -221,7 +244,12 @@ class Curves(Result, kind="roar.Curves"):
                 f"{row.method} {verdict} random ({gap}, 95% interval {100 * row.low:+.1f} to "
                 f"{100 * row.high:+.1f}, adjusted p = {row.p_value:.2g})."
             )
-        if self.masks_alone is not None:
+        if self._train_masks != "own":
+            lines.append(
+                "The training masks say nothing about the class. This is not the protocol of "
+                "Hooker et al., and masks that the model is not used to count in a method's favour."
+            )
+        elif self.masks_alone is not None:
             lines += self.leak_findings() or ["No method's masks alone explain its result."]
         elif self._retrained:
             lines.append("The masks were not checked for leaking the class.")
@@ -276,7 +304,7 @@ class Curves(Result, kind="roar.Curves"):
                 keys[ax.plot([], [], color="gray", **style)[0]] = label
         ax.legend(keys.keys(), keys.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
         ax.set(xlabel=f"{_PROTOCOLS[self.protocol][1]} (%)", ylabel="test accuracy (%)")
-        ax.set_title(f"{self.protocol}: {'higher' if self.higher_is_better else 'lower'} is better")
+        ax.set_title(f"{self._title}: {'higher' if self.higher_is_better else 'lower'} is better")
         return ax
 
     def plot_examples(self) -> Figure:

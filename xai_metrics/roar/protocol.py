@@ -44,6 +44,7 @@ from . import masks
 from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
 from .rankings import Rankings, adapted, check_methods
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
+from .train_masks import EachView, masked_job
 
 # %% ../../nbs/roar/protocol.ipynb #1b568211
 def _clean_job(learner: Any, train: Split, seed: int) -> Job:
@@ -87,6 +88,7 @@ class _Arguments:
     unit: str
     keep: bool
     fill: Any
+    train_masks: str
     leak_fractions: Sequence[float]
     without_retraining: bool
     model: Any
@@ -110,7 +112,8 @@ class _Arguments:
             check_flag(getattr(self, name), name)
         if self.batch_size is not None:
             check_int(self.batch_size, "batch_size")
-        check_executor(self.executor)
+        self.executor = check_executor(self.executor)
+        check_choice(self.train_masks, "train_masks", ("own", "shuffled", "random"))
         if (
             isinstance(self.fill, str)
             and check_choice(self.fill, "fill", ("mean", "zero")) == "zero"
@@ -215,37 +218,61 @@ class _Experiment(_Arguments):
         model = _fitted(self.clean, self.store, self.executor)
         return model, Predictor(model, trained_on_classes=True)
 
-    def job(self, method: str, fraction: float, alone: bool = False) -> Job:
-        """The job of one point of a curve, before it is given a repeat's seed."""
+    def removes(self, fraction: float) -> bool:
+        """Whether the rows lose anything at this fraction."""
+        return masks.count_of(fraction, self.units) != (self.units if self.keep else 0)
+
+    def views(self, fraction: float, alone: bool = False) -> list[dict[str, masks.Removal]]:
+        """Each method's view of train, and of test. `alone` shows nothing but the masks."""
         count = masks.count_of(fraction, self.units)
-        if not alone and count == (self.units if self.keep else 0):
-            return self.base
         values, key = (None, "") if alone else (self.values, self.fill_key)
-        train, test = (
-            masks.Removal(rankings.files[method], count, self.keep, values, key + self.dtypes_key)
+        return [
+            {
+                method: masks.Removal(file, count, self.keep, values, key + self.dtypes_key)
+                for method, file in rankings.files.items()
+            }
             for rankings in self.rankings
-        )
-        return replace(self.base, train_view=train, test_view=test)
+        ]
+
+    def job(self, method: str, fraction: float, alone: bool, seed: int) -> Job:
+        """One repeat's job for one point of a curve."""
+        clean = replace(self.base, seed=seed)
+        if not self.removes(fraction):
+            return clean
+        train, test = self.views(fraction, alone)
+        return masked_job(clean, method, train, test, self.train_masks)
 
 # %% ../../nbs/roar/protocol.ipynb #4f19fa6f
 def _jobs(run: _Experiment) -> tuple[list[Job], dict[tuple[bool, str], NDArray[np.intp]]]:
     """The distinct trainings, and for each curve their positions by fraction and repeat."""
-    jobs, known, places = list[Job](), dict[Any, range](), {}
+    jobs, known, places = list[Job](), dict[str, int](), {}
     seeds = retrain.seeds(run.seed, run.repeats + 1)[1:]
     for alone, fractions in ((False, run.fractions), (True, run.leak_fractions)):
         for method in run.rankings[0].files:
-            curve = []
-            for fraction in fractions:
-                job = run.job(method, fraction, alone)
-                same = digest(job.train_view, job.test_view)
-                if same not in known:
-                    known[same] = range(len(jobs), len(jobs) + run.repeats)
-                    name = {"method": method, "fraction": fraction, "masks_alone": alone}
-                    for repeat, seed in enumerate(seeds):
-                        jobs.append(replace(job, seed=seed, name=name | {"repeat": repeat}))
-                curve.append(known[same])
-            places[alone, method] = np.array(curve, dtype=np.intp)
+            curve = places[alone, method] = np.empty((len(fractions), run.repeats), np.intp)
+            for i, repeat in np.ndindex(curve.shape):
+                job = run.job(method, fractions[i], alone, seeds[repeat])
+                same = digest(job.train_view, job.test_view, repeat)
+                curve[i, repeat] = known.setdefault(same, len(jobs))
+                if curve[i, repeat] == len(jobs):
+                    name = {"method": method, "fraction": fractions[i], "masks_alone": alone}
+                    jobs.append(replace(job, name=name | {"repeat": repeat}))
     return jobs, places
+
+
+def _retrained(run: _Experiment) -> dict[tuple[bool, str], NDArray[np.bool_]]:
+    """For each curve, which test rows are right: fractions by repeats by rows."""
+    jobs, places = _jobs(run)
+    outcomes = retrain.run(jobs, store=run.store, executor=run.executor, progress=run.progress)
+    methods, correct = list(run.rankings[1].files), {}
+    for (alone, method), curve in places.items():
+        correct[alone, method] = np.empty((*curve.shape, run.test.n), bool)
+        for point, place in np.ndenumerate(curve):
+            predicted: Any = outcomes[place].output
+            if isinstance(jobs[place].output, EachView):
+                predicted = predicted[methods.index(method)]
+            correct[alone, method][point] = hits(predicted, run.test.labels)
+    return correct
 
 
 def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
@@ -259,9 +286,12 @@ def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
         key = digest(run.model_key, run.test.key, job.test_view, *raised("core.Model"))
         return masks.cached_array(folder, key, partial(compute, job))
 
+    def job(method: str, t: float) -> Job:
+        return replace(run.base, test_view=run.views(t)[1][method] if run.removes(t) else None)
+
     methods = list(run.rankings[1].files)
     correct = {
-        method: np.array([[score(run.job(method, t))] for t in run.fractions])
+        method: np.array([[score(job(method, t))] for t in run.fractions])
         for method in progress_bar(methods, description="Not retrained", enabled=run.progress)
     }
     return tabulate(correct, run.fractions)
@@ -269,7 +299,7 @@ def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
 # %% ../../nbs/roar/protocol.ipynb #53842904
 def _record(run: _Experiment) -> dict[str, Any]:
     names = ("fractions", "repeats", "unit", "keep", "leak_fractions", "example", "seed")
-    settings = {name: getattr(run, name) for name in names}
+    settings = {name: getattr(run, name) for name in (*names, "train_masks")}
     learner = unfitted_copy(run.learner) if is_estimator(run.learner) else run.learner
     with suppress(RecursionError):  # without a store, a learner need not have a key
         settings["learner"] = Hasher(lenient=True)(learner)
@@ -288,19 +318,16 @@ def _curves(run: _Experiment, folder: Path) -> Curves:
     if run.without_retraining:
         fields["not_retrained"] = _not_retrained(run, folder)
     vars(run).pop("explained", None)  # frees its device for the trainings
-    jobs, places = _jobs(run)
-    outcomes = retrain.run(jobs, store=run.store, executor=run.executor, progress=run.progress)
-    every = np.array([hits(outcome.output, run.test.labels) for outcome in outcomes])
-    methods = list(run.rankings[1].files)
+    retrained, methods = _retrained(run), list(run.rankings[1].files)
     if run.leak_fractions:
-        alone = {method: every[places[True, method]] for method in methods}
+        alone = {method: retrained[True, method] for method in methods}
         fields["masks_alone"] = tabulate(alone, run.leak_fractions)
     if run.example is not None and len(run.test.shape) > 1:
         counts = [masks.count_of(t, run.units) for t in run.fractions]
         files = run.rankings[1].files.values()
         views = [[masks.Removal(f, count, run.keep, run.values) for count in counts] for f in files]
         fields["examples"] = thumbnails(run.test.read(np.array([run.example])), run.example, views)
-    correct = {method: every[places[False, method]] for method in methods}
+    correct = {method: retrained[False, method] for method in methods}
     return gather("KAR" if run.keep else "ROAR", correct, run.fractions, run.test.labels, **fields)
 
 # %% ../../nbs/roar/protocol.ipynb #e0623489
@@ -317,6 +344,7 @@ def roar(
     unit: str = "value",  # rank each "value", as the paper's code does, or each whole "pixel"
     keep: bool = False,  # KAR: keep the top fraction and fill the rest
     fill: str | ArrayLike = "mean",  # or "zero", a number, or a value per column or channel
+    train_masks: str = "own",  # or "shuffled" between rows, or "random": masks that cannot leak
     leak_fractions: Sequence[float] = (),  # fractions at which to train on the masks alone too
     without_retraining: bool = False,  # also score the explained model on the masked test rows
     model: Any = None,  # a trained model to explain; by default the learner trains one
@@ -338,6 +366,7 @@ def roar(
         unit=unit,
         keep=keep,
         fill=fill,
+        train_masks=train_masks,
         leak_fractions=leak_fractions,
         without_retraining=without_retraining,
         model=model,
