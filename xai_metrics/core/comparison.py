@@ -222,6 +222,13 @@ def _check_pairable(results: dict[str, Scores]) -> None:
                 )
             if a.higher_is_better != b.higher_is_better:
                 raise ValueError(f"results disagree on the direction of {name}: {method!r}")
+    records = [score.record for scores in results.values() for score in scores.values()]
+    masks = {record.get("settings", {}).get("train_masks") for record in records} - {None}
+    if len(masks) > 1:
+        raise ValueError(
+            f"results must share their train_masks, got {sorted(masks)}: these are different "
+            "protocols, so compare the methods within each"
+        )
 
 # %% ../../nbs/core/comparison.ipynb #be8180dc
 def _repeats(a: Score, b: Score) -> list[NDArray[np.float64]]:
