@@ -63,8 +63,11 @@ def test_a_released_tda_store_repeats_no_training(store):
 
 
 @same_python
-def test_the_keys_of_our_recipes_and_of_functions_that_use_our_code():
-    assert programs.job_keys() == json.loads((RELEASED / "keys.json").read_text())
+def test_the_keys_of_our_recipes_and_of_functions_that_use_our_code(monkeypatch):
+    keys = json.loads((RELEASED / "keys.json").read_text())
+    assert [name for name, key in programs.job_keys().items() if key != keys[name]] == ["resnet50"]
+    monkeypatch.setitem(versions.VERSIONS, "roar._crop_and_flip", 1)  # its crops are other ones
+    assert programs.job_keys() == keys
 
 
 @each([programs.roar_table, programs.road])

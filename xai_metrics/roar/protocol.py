@@ -35,6 +35,8 @@ from ..core.result import make_record
 from ..core.state import isolated_rng
 from ..core.tensors import resolve_device
 from ..core.versions import raised
+from ..data.image_files import DecodedFile, disk_needed, write_decoded
+from ..data.image_sets import ImageSet, Photographs
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unfitted_copy, unwrapped
@@ -42,6 +44,7 @@ from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
 from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
+from .paper import clean_data
 from .rankings import Rankings, adapted, check_methods
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
 from .train_masks import EachView, masked_job
@@ -50,7 +53,8 @@ from .train_masks import EachView, masked_job
 def _clean_job(learner: Any, train: Split, seed: int) -> Job:
     keep, name = "model" if isinstance(learner, Recipe) else "output", {"model": "explained"}
     first = retrain.seeds(seed, 1)[0]
-    return Job(learner, train.data, seed=first, output=None, keep=keep, name=name)
+    data = clean_data(learner, train.data)
+    return Job(learner, data, seed=first, output=None, keep=keep, name=name)
 
 
 def _fitted(job: Job, store: str | Path | None, executor: Executor | None) -> Any:
@@ -222,6 +226,12 @@ class _Experiment(_Arguments):
         """Whether the rows lose anything at this fraction."""
         return masks.count_of(fraction, self.units) != (self.units if self.keep else 0)
 
+    def decoded_files(self) -> list[DecodedFile]:
+        """The files of pixels that the run reads."""
+        trains_clean = self.trains_model or not all(map(self.removes, self.fractions))
+        sets = [self.train.data, self.test.data, self.clean.train if trains_clean else None]
+        return [s.decoded for s in sets if isinstance(s, ImageSet | Photographs) and s.decoded]
+
     def views(self, fraction: float, alone: bool = False) -> list[dict[str, masks.Removal]]:
         """Each method's view of train, and of test. `alone` shows nothing but the masks."""
         count = masks.count_of(fraction, self.units)
@@ -238,7 +248,7 @@ class _Experiment(_Arguments):
         """One repeat's job for one point of a curve."""
         clean = replace(self.base, seed=seed)
         if not self.removes(fraction):
-            return clean
+            return replace(clean, train=self.clean.train)
         train, test = self.views(fraction, alone)
         return masked_job(clean, method, train, test, self.train_masks)
 
@@ -308,6 +318,7 @@ def _record(run: _Experiment) -> dict[str, Any]:
 
 
 def _curves(run: _Experiment, folder: Path) -> Curves:
+    write_decoded(run.decoded_files(), run.progress)
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
     fields: dict[str, Any] = {"record": _record(run)}
@@ -404,4 +415,5 @@ def plan(
     kept = experiment.trains_model and isinstance(learner, Recipe)  # other models cannot be stored
     jobs += [experiment.clean] * kept
     planned = retrain.plan(jobs, store=experiment.store, executor=experiment.executor)
-    return planned + Plan(int(experiment.trains_model and not kept), 0, ranks)
+    disk = ranks + disk_needed(experiment.decoded_files())
+    return planned + Plan(int(experiment.trains_model and not kept), 0, disk)

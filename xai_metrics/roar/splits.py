@@ -42,7 +42,7 @@ class Split:
         self.x: Any = data[0] if is_pair(data) else None
         self.frame: Any = as_pandas(self.x).infer_objects() if hasattr(self.x, "columns") else None
         self.text = [] if self.frame is None else text_columns(InputArray.of(self.frame[:1], name))
-        shape = self.shape = self.read(np.arange(1)).shape[1:]
+        shape = self.shape = self.blank().shape[1:]
         # The axis of a batch that holds the channels; None for a table, a grey image or a series.
         self.channels = -1 if has_channels_last(shape) else 1 if len(shape) > 2 else None
         if not 1 <= len(shape) <= 4:
@@ -64,6 +64,12 @@ class Split:
     def read(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         """These rows' features as an array."""
         return self.data.read(rows) if isinstance(self.data, ImageSet) else self._read(rows)[0]
+
+    def blank(self) -> NDArray[Any]:
+        """One row of the right shape and type. No image is decoded for it."""
+        if isinstance(self.data, ImageSet):
+            return np.zeros((1, *self.data.shape), np.float32)
+        return self.read(np.arange(1))
 
     def for_model(self, rows: NDArray[np.int64], model: Any) -> Any:
         """The same rows in their own form, and as floats for a torch module."""
@@ -165,7 +171,7 @@ def mean_fill(train: Split, categorical: Sequence[int] = ()) -> NDArray[Any]:
 # %% ../../nbs/roar/splits.ipynb #83b09d90
 def given_fill(fill: Any, train: Split) -> NDArray[Any]:
     """The user's fill, as one value or one per column or channel."""
-    first = train.read(np.arange(1)) if train.frame is None else train.frame[:1]
+    first = train.blank() if train.frame is None else train.frame[:1]
     part = InputArray.of(first, "train")
     if train.text and np.isscalar(fill):
         if part.values.dtype == object and not pd.isna(fill):
