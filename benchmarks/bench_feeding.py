@@ -114,8 +114,8 @@ def decoding():
     with tempfile.TemporaryDirectory() as folder:
         decoded, trainings = counts.decodings_in_a_run(Path(folder), n=200, epochs=3, repeats=2)
     method = (
-        f"a plan and a whole run of {trainings} trainings of 3 epochs on {len(decoded)} JPEGs, with "
-        "explanations, the leak check and the scores without retraining. A training image is "
+        f"a plan and a whole run of {trainings} trainings of 3 epochs on {len(decoded)} JPEGs, "
+        "with explanations, the leak check and the scores without retraining. A training image is "
         "decoded once for its centre and once whole"
     )
     name = "Most decodings of one JPEG in a ROAR run"

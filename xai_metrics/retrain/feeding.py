@@ -123,11 +123,8 @@ def _input_rows(data: Any, device: torch.device, threads: int) -> DeviceRows:
 
 
 def _mask_rows(view: Any, x: DeviceRows) -> DeviceRows:
-    def read(rows: NDArray[np.int64], out: NDArray[np.bool_]) -> None:
-        np.copyto(out, view.removed(rows))
-
     shape = x.shape[0], *view.removed(np.arange(1)).shape[1:]
-    return DeviceRows(read, shape, np.dtype(bool), x.device, x.threads)
+    return DeviceRows(view.removed, shape, np.dtype(bool), x.device, x.threads)
 
 # %% ../../nbs/retrain/feeding.ipynb #b08c2b5b
 class _OnDevice(Feed):

@@ -141,12 +141,19 @@ class RankFile:
                 file.seek(int(rows[0]) * records.itemsize)
                 file.write(records.tobytes())
 
-    def top(self, rows: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
+    def top(
+        self, rows: NDArray[np.int64], count: int, out: NDArray[np.bool_] | None = None
+    ) -> NDArray[np.bool_]:
         """Marks exactly the `count` highest-ranked units of each row."""
+        marks = np.empty((len(rows), *self.shape), bool) if out is None else out
         if count in (0, self.units):
-            return np.full((len(rows), *self.shape), count > 0)
+            marks.fill(count > 0)
+            return marks
         level = self.cuts.index(count) + 1 if self.cuts else count
-        return np.asarray(self._records(rows)["levels"] < level)
+        step = 1 + 2**20 // self.units  # what is read is compared while the processor has it cached
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            np.less(self._records(rows[part])["levels"], level, out=marks[part])
+        return marks
 
 # %% ../../nbs/roar/masks.ipynb #eedd041f
 @contextmanager
@@ -193,9 +200,12 @@ class Removal:
         """The rows of the ranking whose masks these rows get."""
         return rows if self.shuffle is None else _permutation(self.ranks.n, self.shuffle)[rows]
 
-    def removed(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def removed(
+        self, rows: NDArray[np.int64], out: NDArray[np.bool_] | None = None
+    ) -> NDArray[np.bool_]:
         """Marks what is filled."""
-        return self.ranks.top(self.sources(rows), self.count) ^ self.keep
+        top = self.ranks.top(self.sources(rows), self.count, out)
+        return np.logical_not(top, out=top) if self.keep else top
 
     def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         if self.fill is None:
