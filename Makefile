@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: replicate test lint export readme check-generated docs docs-check bench test-lowest quarto
+.PHONY: replicate test lint export readme check-generated docs docs-check bench gpu-check pretend-gpu test-lowest quarto
 
 # The larger profiles, and a scheduler, need the replications extra.
 LARGER := $(filter standard gpu paper scheduler,$(subst =, ,$(ARGS)))
@@ -41,6 +41,13 @@ bench: .venv/installed-dev  ## Time us beside the peers; FAMILIES picks some
 	for family in $(or $(FAMILIES),eraser retrain roar tda counterfactual feat); do \
 	    OMP_NUM_THREADS=1 $(BIN)/python benchmarks/bench_$$family.py || exit 1; \
 	done
+
+gpu-check: .venv/installed-dev  ## Test and time us on a CUDA GPU
+	$(BIN)/python benchmarks/gpu_check.py
+
+pretend-gpu: .venv/installed-dev  ## Run what needs a GPU, cut down, on a pretend one
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -rs --pretend-gpu -m gpu $(ARGS) \
+	    $$(grep -rl 'pytest.mark.gpu' tests --include='*.py')
 
 test-lowest: .venv/installed-dev  ## Test on the lowest versions that pyproject.toml allows
 	$(PYTHON) -m venv .venv-lowest

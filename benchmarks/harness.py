@@ -91,14 +91,19 @@ def row(
     return {"name": name, "value": float(value), "unit": unit, **target, "method": method}
 
 
-def write_results(family: str, rows: Sequence[dict[str, Any]], *, merge: bool = False) -> None:
+def write_results(
+    family: str, rows: Sequence[dict[str, Any]], *, merge: bool = False, gpu: str = ""
+) -> None:
     """Print the rows and write the family's file. `merge` keeps its rows of other names."""
     from xai_metrics.cli.running import hardware  # peers import this module without our package
 
     path = ROOT / "benchmarks" / "results" / f"{family}.json"
     kept = json.loads(path.read_text())["rows"] if merge and path.exists() else []
     by_name = {line["name"]: line for line in [*kept, *rows]}
-    results = {"hardware": hardware(), "rows": list(by_name.values())}
+    results = {
+        "hardware": f"{gpu}; {hardware()}" if gpu else hardware(),
+        "rows": list(by_name.values()),
+    }
     path.write_text(json.dumps(results, indent=1) + "\n")
     for line in rows:
         verdict = "" if line["met"] else " MISSED"

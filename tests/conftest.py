@@ -90,7 +90,8 @@ def pytest_runtest_makereport(item):
     """With XAI_METRICS_NO_SKIPS set, a skip fails unless the test needs a GPU or the model hub."""
     report = yield
     strict = os.environ.get("XAI_METRICS_NO_SKIPS")
-    if strict and report.skipped and not any(map(item.get_closest_marker, ("gpu", "hub"))):
+    excuses = ["hub"] if item.config.getoption("--pretend-gpu") else ["hub", "gpu"]
+    if strict and report.skipped and not any(map(item.get_closest_marker, excuses)):
         report.outcome = "failed"
         report.longrepr = f"this test must not skip: {report.longrepr}"
     return report

@@ -22,7 +22,10 @@ subtitle: Speed and memory beside the peers.
 
 `make bench` installs each peer in an environment of its own and times it beside us in one run
 (`make bench FAMILIES=tda` for one family). Unless its line says otherwise, a time is the median
-of five runs, in CPU seconds on one thread. Nothing here was measured on a GPU.
+of five runs, in CPU seconds on one thread.
+"""
+ON_A_GPU = """`make gpu-check` runs the GPU tests of every family, times us beside the bare model on
+the same GPU, and writes this section. It downloads nothing. Its times are by the clock.
 """
 
 
@@ -74,17 +77,26 @@ def performance_row(row: dict) -> str:
     )
 
 
+def performance_table(path: Path) -> str:
+    saved = json.loads(path.read_text())
+    table = (
+        '<div style="overflow-x:auto"><table class="table" '
+        'data-quarto-disable-processing="true"><tr><th>what, and how</th><th>measured</th>'
+        f"<th>target</th><th></th></tr>{''.join(map(performance_row, saved['rows']))}"
+        "</table></div>"
+    )
+    return f"Hardware: {saved['hardware']}.\n\n{raw(table)}"
+
+
 def performance_page() -> str:
-    lines = [PERFORMANCE]
+    lines, folder = [PERFORMANCE], ROOT / "benchmarks" / "results"
     for family, name in (NAMES | {"retrain": "Retraining"}).items():
-        saved = json.loads((ROOT / "benchmarks" / "results" / f"{family}.json").read_text())
-        table = (
-            '<div style="overflow-x:auto"><table class="table" '
-            'data-quarto-disable-processing="true"><tr><th>what, and how</th><th>measured</th>'
-            f"<th>target</th><th></th></tr>{''.join(map(performance_row, saved['rows']))}"
-            "</table></div>"
-        )
-        lines += [f"## {name}\n", f"Hardware: {saved['hardware']}.\n", raw(table)]
+        lines += [f"## {name}\n", performance_table(folder / f"{family}.json")]
+    lines += ["## On a GPU\n", ON_A_GPU]
+    if (folder / "gpu.json").exists():
+        lines.append(performance_table(folder / "gpu.json"))
+    else:
+        lines.append("**Nothing has been measured on a GPU.**\n")
     return "\n".join(lines)
 
 
