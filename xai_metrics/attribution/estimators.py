@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Estimator', 'sobel', 'paper_explainers']
+__all__ = ['Estimator', 'sobel', 'paper_explainers', 'estimate', 'noise_key']
 
 # %% ../../nbs/attribution/estimators.ipynb #7a6bc262
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from scipy import ndimage
 
 from .adapters.captum import ClassScores
 from .explainers import explain
+from .on_device import normal_like
+from .ranking import ENSEMBLE_NOISE
 from .requests import Explained, Request
 from ..core.checks import as_array, check_choice, check_flag, check_int, check_number
 from ..core.frames import has_channels_last
@@ -60,20 +62,7 @@ class Estimator:
         return explain(model, x, {"estimator": self}, target=target)["estimator"]
 
     def _adapted(self, name: str, request: Request) -> Explained:
-        check_explainable(request.model, name, self)
-        scores, x = ClassScores(request, name), request.inputs()
-        if isinstance(x, dict) and len(request.batch.parts) == 1:
-            (x,) = (x[key] for key in request.batch.parts)
-        if not (is_tensor(x) and x.is_floating_point()):
-            raise TypeError(f"{name} needs gradients, so one input of floating-point numbers")
-        target, power = request.for_model(request.target), 2 if self.squared else 1
-        if self.ensemble == "none":
-            return Explained(_base(scores, x, target, self) ** power, "target")
-        shared = replace(self, ensemble="smoothgrad", squared=False)
-        if shared not in request.shared:
-            keys = [[request.seed, int(row)] for row in request.rows]
-            request.shared[shared] = _ensembles(scores, x, target, shared, keys)
-        return Explained(request.shared[shared][self.ensemble] ** power, "target")
+        return Explained(estimate(self, name, request).cpu().double().numpy(), "target")
 
 
 _BASES = {"GRAD": "gradient", "IG": "integrated_gradients", "GB": "guided_backprop"}
@@ -133,9 +122,7 @@ def check_explainable(model: Any, name: str, explainer: Any) -> None:
         raise ValueError(f"{name} acts on torch.nn.ReLU modules, and the model has none")
 
 
-def _base(
-    logits: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator
-) -> NDArray[np.float64]:
+def _base(logits: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator) -> torch.Tensor:
     from captum.attr import GuidedBackprop, IntegratedGradients, Saliency
 
     x = x.detach().clone().requires_grad_()
@@ -154,22 +141,58 @@ def _base(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Setting backward hooks")
             maps = GuidedBackprop(logits).attribute(x, target)
-    return np.asarray(maps.detach().cpu().double().numpy())
+    precision = torch.float32 if x.device.type == "mps" else torch.float64  # Apple's GPUs lack it
+    found: torch.Tensor = maps.detach().to(precision)
+    return found
+
+# %% ../../nbs/attribution/estimators.ipynb #1aa91be1
+def _noise(flat: torch.Tensor, samples: int, request: Request) -> Iterator[torch.Tensor]:
+    """Standard normal noise for each copy of a batch."""
+    if flat.device.type != "cpu":
+        for copy in range(samples):
+            stream = ENSEMBLE_NOISE + copy
+            yield normal_like(flat, rows=request.rows, seed=request.seed, stream=stream)
+        return
+    generators = [np.random.default_rng([request.seed, int(row)]) for row in request.rows]
+    for _ in range(samples):
+        draws = np.stack([rng.standard_normal(flat.shape[1], np.float32) for rng in generators])
+        yield torch.from_numpy(draws).to(flat)
 
 
 def _ensembles(
-    model: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator, keys: list[list[int]]
-) -> dict[str, NDArray[np.float64]]:
-    generators = [np.random.default_rng(key) for key in keys]
+    model: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator, request: Request
+) -> dict[str, torch.Tensor]:
     flat = x.reshape(len(x), -1)
     sigma = how.noise * (flat.amax(1, keepdim=True) - flat.amin(1, keepdim=True))
-    mean, spread = np.zeros(x.shape), np.zeros(x.shape)
-    for seen in range(1, how.samples + 1):
-        draws = np.stack([rng.standard_normal(flat.shape[1], np.float32) for rng in generators])
-        noisy = flat + sigma * torch.from_numpy(draws).to(flat)
-        maps = _base(model, noisy.reshape(x.shape), target, how)
+    mean = spread = x.new_zeros(())
+    for seen, noise in enumerate(_noise(flat, how.samples, request), 1):
+        maps = _base(model, (flat + sigma * noise).reshape(x.shape), target, how)
         change = maps - mean  # Welford's update: the variance cannot come out negative
-        mean += change / seen
-        spread += change * (maps - mean)
+        mean = mean + change / seen
+        spread = spread + change * (maps - mean)
     variance = spread / how.samples
     return {"smoothgrad": mean, "smoothgrad_squared": variance + mean**2, "vargrad": variance}
+
+# %% ../../nbs/attribution/estimators.ipynb #740e582e
+def estimate(how: Estimator, name: str, request: Request) -> torch.Tensor:
+    """An estimator's maps, on the model's device."""
+    check_explainable(request.model, name, how)
+    scores, x = ClassScores(request, name), request.inputs()
+    if isinstance(x, dict) and len(request.batch.parts) == 1:
+        (x,) = (x[key] for key in request.batch.parts)
+    if not (is_tensor(x) and x.is_floating_point()):
+        raise TypeError(f"{name} needs gradients, so one input of floating-point numbers")
+    target, power = request.for_model(request.target), 2 if how.squared else 1
+    if how.ensemble == "none":
+        return _base(scores, x, target, how) ** power
+    shared = replace(how, ensemble="smoothgrad", squared=False)
+    if shared not in request.shared:
+        request.shared[shared] = _ensembles(scores, x, target, shared, request)
+    maps: torch.Tensor = request.shared[shared][how.ensemble]
+    return maps**power
+
+
+def noise_key(explainer: Any, device: str) -> list[str]:
+    """What an explainer's noise on this device adds to the key of a stored result."""
+    is_noisy = isinstance(explainer, Estimator) and explainer.ensemble != "none"
+    return ["keyed noise"] if is_noisy and not device.startswith("cpu") else []

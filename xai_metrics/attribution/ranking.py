@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['CONTROL', 'CONTROL_STREAM', 'FILL_NOISE', 'METRIC_NOISE', 'removal_count', 'keyed_uniform', 'keyed_normal',
-           'rank_rows']
+__all__ = ['CONTROL', 'CONTROL_STREAM', 'FILL_NOISE', 'METRIC_NOISE', 'ENSEMBLE_NOISE', 'removal_count', 'row_keys',
+           'keyed_uniform', 'keyed_normal', 'rank_rows']
 
 # %% ../../nbs/attribution/ranking.ipynb #75b9260c
 import math
@@ -56,6 +56,13 @@ CONTROL = "random"  # the name of the control
 CONTROL_STREAM = 1
 FILL_NOISE = 2  # plus the input's position
 METRIC_NOISE = 2**32  # plus a checksum of the metric's name and the draw
+ENSEMBLE_NOISE = 2**48  # plus the number of the noisy copy
+
+
+def row_keys(rows: ArrayLike, seed: int, stream: int) -> NDArray[np.uint64]:
+    """The 64 bits from which each row's numbers follow."""
+    key = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+    return np.asarray(split_mix(key ^ split_mix(np.asarray(rows).astype(np.uint64))))
 
 
 def keyed_uniform(
@@ -67,11 +74,10 @@ def keyed_uniform(
     mask: NDArray[np.bool_] | None = None,  # rows by n; positions marked False are not counted
 ) -> NDArray[np.float64]:
     """Uniform numbers strictly between 0 and 1, rows by `n`, the same in any batch."""
-    key = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
-    row_keys = split_mix(key ^ split_mix(np.asarray(rows).astype(np.uint64)))
+    keys = row_keys(rows, seed, stream)
     places = np.arange(1, n + 1) if mask is None else mask.cumsum(axis=1)
     bits: NDArray[np.uint64] = split_mix(
-        row_keys[:, None] + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        keys[:, None] + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     )
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
 

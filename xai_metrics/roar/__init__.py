@@ -7,6 +7,7 @@ from xai_metrics.roar.curves import Curves, LeakWarning
 
 if TYPE_CHECKING:
     from xai_metrics.roar.debiased import road
+    from xai_metrics.roar.explained import explained_model
     from xai_metrics.roar.imputation import impute_linear
     from xai_metrics.roar.paper import (
         beside_published,
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
         resnet50_recipe,
         sixteen_features,
     )
-    from xai_metrics.roar.protocol import explained_model, plan, roar
+    from xai_metrics.roar.protocol import plan, roar
 
 __all__ = [
     "Curves",

@@ -140,7 +140,8 @@ def road(
     _check_labels(predictor, split)
     rankings = Rankings(split, methods, "pixel", seed, predictor)
     with masks.ranks_folder(store) as folder:
-        rankings.locate(folder, fractions, model_key)
+        device = "cpu" if predictor.weight is None else str(predictor.weight.device)
+        rankings.locate(folder, fractions, model_key, device)
         rankings.compute(lambda: predictor, batch_size, progress)
 
         def score(view: _Imputed) -> NDArray[np.bool_]:

@@ -6,23 +6,22 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['explained_model', 'roar', 'plan']
+__all__ = ['roar', 'plan']
 
 # %% ../../nbs/roar/protocol.ipynb #0752d48d
 import inspect
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from .. import retrain
@@ -33,7 +32,6 @@ from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
-from ..core.tensors import resolve_device
 from ..core.versions import raised
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
@@ -42,37 +40,10 @@ from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
 from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
-from .rankings import Rankings, adapted, check_methods
+from .explained import ExplainedModel, clean_job
+from .rankings import Rankings, adapted, check_methods, runs_anywhere
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
 from .train_masks import EachView, masked_job
-
-# %% ../../nbs/roar/protocol.ipynb #1b568211
-def _clean_job(learner: Any, train: Split, seed: int) -> Job:
-    keep, name = "model" if isinstance(learner, Recipe) else "output", {"model": "explained"}
-    first = retrain.seeds(seed, 1)[0]
-    return Job(learner, train.data, seed=first, output=None, keep=keep, name=name)
-
-
-def _fitted(job: Job, store: str | Path | None, executor: Executor | None) -> Any:
-    model = retrain.fit(job, store=store, executor=executor, progress=False)
-    if isinstance(job.learner, Recipe):
-        with suppress(ValueError):  # the workers may have a GPU that this process lacks
-            model = model.to(resolve_device(job.learner.device))
-        if job.learner.channels_last:
-            model = model.to(memory_format=torch.channels_last)
-    return model
-
-# %% ../../nbs/roar/protocol.ipynb #8ee44bb9
-def explained_model(
-    learner: Any,
-    train: Any,
-    *,
-    store: str | Path | None = None,  # a recipe's weights are read from here if `roar` left them
-    executor: Executor | None = None,
-    seed: int = 0,
-) -> Any:
-    """The model that `roar` trains and explains, given the same arguments."""
-    return _fitted(_clean_job(learner, Split(train, "train"), seed), store, executor)
 
 # %% ../../nbs/roar/protocol.ipynb #e5e6910e
 @dataclass
@@ -174,11 +145,12 @@ class _Experiment(_Arguments):
     def __post_init__(self) -> None:
         super().__post_init__()
         train, learner, needs_model = self.train, unwrapped(self.learner), self.without_retraining
-        self.clean = _clean_job(self.learner, train, self.seed)
+        self.clean = clean_job(self.learner, train, self.seed)
         self.base = Job(self.learner, train.data, self.test.data, output="predictions")
         if estimator_type(learner) == "regressor":
             raise ValueError("learner is a regressor, and accuracy needs a classifier")
         self.own = None if self.model is None else Predictor(self.model)
+        self.explained = ExplainedModel(self.clean, self.model, self.store, self.executor)
         self.categorical = _categorical(train, learner, self.own)
         self.dtypes_key = f" as categories: {train.text}" if train.text else ""
         if isinstance(self.fill, str):
@@ -191,9 +163,15 @@ class _Experiment(_Arguments):
             self.values, self.fill_key = values.reshape(-1, *[1] * after), digest(values)
         methods = check_methods(self.attributions)
         pairs = {name: _pair(how, name, train) for name, how in methods.items()}
+        stay_here: dict[str, None] = {}
         for name, pair in pairs.items():
             for how in pair:
-                needs_model |= _check_explainer(how, name, learner, self.model)
+                explains = _check_explainer(how, name, learner, self.model)
+                needs_model |= explains
+                if explains and not runs_anywhere(how):
+                    stay_here[name] = None
+        for name in stay_here:
+            self.explained.warn_if_on_cpu(f"attributions[{name!r}]")
         self.model_key = None
         if self.store and self.own:
             self.model_key = digest(self.model)
@@ -211,12 +189,14 @@ class _Experiment(_Arguments):
         self.trains_model = self.model is None and needs_model
 
     @cached_property
-    def explained(self) -> tuple[Any, Predictor]:
-        """The explained model, and how to call it."""
-        if self.own:
-            return self.model, self.own
-        model = _fitted(self.clean, self.store, self.executor)
-        return model, Predictor(model, trained_on_classes=True)
+    def predictor(self) -> Predictor:
+        """How to call the explained model in this process."""
+        return self.own or Predictor(self.explained.here, trained_on_classes=True)
+
+    def locate(self, folder: Path) -> None:
+        """Name the files of the rankings."""
+        for rankings in self.rankings:
+            rankings.locate(folder, self.fractions, self.model_key, self.explained.device)
 
     def removes(self, fraction: float) -> bool:
         """Whether the rows lose anything at this fraction."""
@@ -274,26 +254,35 @@ def _retrained(run: _Experiment) -> dict[tuple[bool, str], NDArray[np.bool_]]:
             correct[alone, method][point] = hits(predicted, run.test.labels)
     return correct
 
+# %% ../../nbs/roar/protocol.ipynb #b91f35c2
+def _score(shared: tuple[Any, ...], part: tuple[str, Any], model: Callable[[], Any]) -> Any:
+    """Which test rows the explained model gets right through one view."""
+    (job, labels, seed, folder), (key, view) = shared, part
+
+    def compute() -> NDArray[np.bool_]:
+        with isolated_rng(seed):
+            return hits(compute_output(replace(job, test_view=view), model()), labels)
+
+    return masks.cached_array(folder, key, compute)
+
 
 def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
     """The explained model's accuracy on the masked test rows."""
-
-    def compute(job: Job) -> NDArray[np.bool_]:
-        with isolated_rng(run.seed):
-            return hits(compute_output(job, run.explained[0]), run.test.labels)
-
-    def score(job: Job) -> NDArray[np.bool_]:
-        key = digest(run.model_key, run.test.key, job.test_view, *raised("core.Model"))
-        return masks.cached_array(folder, key, partial(compute, job))
-
-    def job(method: str, t: float) -> Job:
-        return replace(run.base, test_view=run.views(t)[1][method] if run.removes(t) else None)
-
-    methods = list(run.rankings[1].files)
-    correct = {
-        method: np.array([[score(job(method, t))] for t in run.fractions])
-        for method in progress_bar(methods, description="Not retrained", enabled=run.progress)
-    }
+    views, keys = {}, {method: list[str]() for method in run.rankings[1].files}
+    for fraction in run.fractions:
+        for method, removal in run.views(fraction)[1].items():
+            view = removal if run.removes(fraction) else None
+            key = digest(run.model_key, run.test.key, view, *raised("core.Model"))
+            views[key] = view
+            keys[method].append(key)
+    shared, parts = (run.base, run.test.labels, run.seed, folder), list(views.items())
+    if workers := run.explained.workers:
+        done = workers.map(_score, shared, parts)
+    else:
+        done = enumerate(_score(shared, part, lambda: run.explained.here) for part in parts)
+    bar = progress_bar(done, total=len(parts), description="Not retrained", enabled=run.progress)
+    scored = {parts[position][0]: right for position, right in bar}
+    correct = {method: np.array([[scored[key]] for key in keys[method]]) for method in keys}
     return tabulate(correct, run.fractions)
 
 # %% ../../nbs/roar/protocol.ipynb #53842904
@@ -311,13 +300,13 @@ def _curves(run: _Experiment, folder: Path) -> Curves:
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
     fields: dict[str, Any] = {"record": _record(run)}
+    run.locate(folder)
     for rankings in run.rankings:
-        rankings.locate(folder, run.fractions, run.model_key)
-    for rankings in run.rankings:
-        rankings.compute(lambda: run.explained[1], run.batch_size, run.progress)
+        rankings.compute(lambda: run.predictor, run.batch_size, run.progress, run.explained.workers)
     if run.without_retraining:
         fields["not_retrained"] = _not_retrained(run, folder)
-    vars(run).pop("explained", None)  # frees its device for the trainings
+    del run.explained  # frees its device for the trainings
+    vars(run).pop("predictor", None)
     retrained, methods = _retrained(run), list(run.rankings[1].files)
     if run.leak_fractions:
         alone = {method: retrained[True, method] for method in methods}
@@ -349,9 +338,9 @@ def roar(
     without_retraining: bool = False,  # also score the explained model on the masked test rows
     model: Any = None,  # a trained model to explain; by default the learner trains one
     example: int | None = 0,  # the test image to keep pictures of
-    batch_size: int | None = None,  # rows explained at once
+    batch_size: int | None = None,  # rows explained at once; on a GPU, by default what fits
     store: str | Path | None = None,  # a folder from which an interrupted run resumes
-    executor: Executor | None = None,  # where the trainings run
+    executor: Executor | None = None,  # where the trainings run, and a recipe's explanations
     progress: bool = True,
     seed: int = 0,
 ) -> Curves:
@@ -396,8 +385,7 @@ def plan(
     arguments.apply_defaults()
     experiment = _Experiment(**arguments.arguments)
     with masks.ranks_folder(experiment.store) as folder:
-        for rankings in experiment.rankings:
-            rankings.locate(folder, experiment.fractions, experiment.model_key)
+        experiment.locate(folder)
         files = {file for rankings in experiment.rankings for file in rankings.files.values()}
         ranks = sum((file.n - file.rows_written()) * file.record.itemsize for file in files)
     jobs = _jobs(experiment)[0]

@@ -6,44 +6,34 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['check_methods', 'adapted', 'Rankings']
+__all__ = ['check_methods', 'adapted', 'runs_anywhere', 'missing_parts', 'Rankings']
 
 # %% ../../nbs/roar/rankings.ipynb #fa961dfb
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..attribution.estimators import Estimator, sobel
-from ..attribution.explainers import as_explainer, explain
-from xai_metrics.attribution.ranking import (
-    CONTROL,
-    CONTROL_STREAM,
-    keyed_uniform,
-    rank_rows,
-)
+from ..attribution.estimators import Estimator, noise_key, sobel
+from ..attribution.explainers import as_explainer
+from ..attribution.ranking import CONTROL
 from ..attribution.requests import Explainer
-from ..core.checks import to_numpy
-from ..core.frames import is_sparse
 from ..core.predictors import Predictor
 from ..core.progress import progress_bar
-from xai_metrics.core.state import (
-    derive_seed,
-    is_instance,
-    is_tensor,
-    is_torch_module,
-)
+from ..core.state import derive_seed
 from ..core.versions import raised
 from ..retrain.jobs import unwrapped
 from ..retrain.keys import digest
+from .explained import Workers
 from .masks import RankFile, rank_cuts
+from .ranker import Part, Ranker
 from .splits import Split
-from .stored import StoredMaps, unit_scores
+from .stored import StoredMaps
 
 # %% ../../nbs/roar/rankings.ipynb #6bde19db
 def check_methods(attributions: Any) -> dict[str, Any]:
@@ -66,9 +56,28 @@ def adapted(how: Any, name: str) -> Explainer:
     """One of the user's methods as an explainer, whose `stored` holds any attributions."""
     return as_explainer(unwrapped(how), f"attributions[{name!r}]")
 
+# %% ../../nbs/roar/rankings.ipynb #809f0add
+def runs_anywhere(how: Any) -> bool:
+    """Whether a method can be sent to a worker."""
+    how = unwrapped(how)
+    return how is sobel or isinstance(how, Estimator) or isinstance(getattr(how, "func", how), type)
 
-def _on_array(function: Any, model: Any, x: Any, target: Any) -> Any:
-    return function(model, to_numpy(x), target)
+# %% ../../nbs/roar/rankings.ipynb #1bf7a4f0
+def missing_parts(split: Split, files: Mapping[str, RankFile], size: int | None) -> Iterator[Part]:
+    """The ranges of rows that some of these files lack."""
+    batches = list(split.batches(size))
+    step = len(batches[0])
+    longest = step * math.ceil(max(split.n / 64, 1024) / step)
+    distinct = {file: name for name, file in files.items()}
+
+    def lacking(rows: NDArray[np.int64]) -> tuple[int, tuple[str, ...]]:
+        names = tuple(name for file, name in distinct.items() if not file.holds(rows))
+        return rows[0] // longest, names
+
+    for (_, names), group in groupby(batches, lacking):
+        if names:
+            rows = np.concatenate(list(group))
+            yield Part(range(rows[0], rows[-1] + 1), names, step)
 
 # %% ../../nbs/roar/rankings.ipynb #b0bc9cb4
 @dataclass
@@ -96,7 +105,13 @@ class Rankings:
                     how, split, self.unit, label, self.predictor, classes
                 )
 
-    def locate(self, folder: Path, fractions: Sequence[float], model_key: str | None) -> None:
+    def locate(
+        self,
+        folder: Path,
+        fractions: Sequence[float],
+        model_key: str | None,
+        device: str = "cpu",  # where our estimators will run
+    ) -> None:
         """Name the files. `model_key` is None if they will not outlive the call."""
         shape = self.split.unit_shape(self.unit)
         cuts = rank_cuts(math.prod(shape), fractions)
@@ -107,7 +122,7 @@ class Rankings:
             elif how is sobel:
                 origin = how, "channels last" if self.split.channels == -1 else None
             elif explains:
-                origin = how, model_key
+                origin = how, model_key, *noise_key(unwrapped(how), device)
             elif name != CONTROL and self.stored[name].awaits_model:
                 origin = self.stored[name].key, model_key
             else:
@@ -126,37 +141,45 @@ class Rankings:
             for name, how in made.items()
         }
 
-    def compute(self, model: Callable[[], Any], batch_size: int | None, progress: bool) -> None:
-        """Rank whatever is not stored. `model` gives a `Predictor`, if a method needs one."""
+    def compute(
+        self,
+        model: Callable[[], Any],  # gives a `Predictor`, if a method needs one
+        batch_size: int | None,
+        progress: bool,
+        workers: Workers | None = None,
+    ) -> None:
+        """Rank whatever is not stored."""
         self.files[CONTROL].folder.mkdir(parents=True, exist_ok=True)
-        batches = list(self.split.batches(batch_size))
+        methods = {CONTROL: None} | {name: unwrapped(how) for name, how in self.methods.items()}
+        ranker = Ranker(
+            self.split, methods | self.stored, self.files, self.unit, self.seed, batch_size is None
+        )
         description = f"Explaining {self.split.name}"
-        for rows in progress_bar(batches, description=description, enabled=progress):
-            missing = {file: name for name, file in self.files.items() if not file.holds(rows)}
-            maps = self._explain(set(missing.values()) - {CONTROL, *self.stored}, rows, model)
-            for file, name in missing.items():
-                if name == CONTROL:
-                    scores = keyed_uniform(rows, file.units, seed=self.seed, stream=CONTROL_STREAM)
-                elif name in self.stored:
-                    stored = self.stored[name]
-                    scores = stored.scores(rows, model() if stored.awaits_model else self.predictor)
-                else:
-                    label = f"the attributions of {name!r}"
-                    scores = unit_scores(maps.pop(name), self.split, len(rows), self.unit, label)
-                file.write(rows, rank_rows(scores, seed=self.seed, rows=rows))
+        if workers:
+            sent = [name for name, how in methods.items() if name == CONTROL or runs_anywhere(how)]
+            _rank_on(workers, ranker.only(sent), batch_size, description, progress)
+            ranker = ranker.only([name for name in methods if name not in sent])
+        parts = list(missing_parts(self.split, ranker.files, batch_size))
+        for part in progress_bar(parts, description=description, enabled=progress):
+            ranker.rank(part, model() if ranker.needs_model(part) else self.predictor)
 
-    def _explain(
-        self, names: set[str], rows: NDArray[np.int64], model: Callable[[], Any]
-    ) -> dict[str, NDArray[Any]]:
-        explainers = {name: unwrapped(how) for name, how in self.methods.items() if name in names}
-        if not explainers:
-            return {}
-        predictor = None if all(how is sobel for how in explainers.values()) else model()
-        x = self.split.for_model(rows, predictor and predictor.model)
-        unwrap = is_sparse(x) or (is_instance(x, "polars", "DataFrame") and not self.split.text)
-        unwrap |= is_tensor(x) and not is_torch_module(predictor and predictor.model)
-        for name, how in explainers.items():
-            is_function = callable(how) and not isinstance(getattr(how, "func", how), type)
-            if unwrap and is_function and adapted(how, name).rebindable:
-                explainers[name] = partial(_on_array, how)
-        return explain(predictor, x, explainers, rows=rows, seed=self.seed)
+# %% ../../nbs/roar/rankings.ipynb #99aa0f75
+def _rank_part(ranker: Ranker, part: Part, model: Callable[[], Any]) -> None:
+    needed = ranker.needs_model(part)
+    ranker.rank(part, Predictor(model(), trained_on_classes=True) if needed else None)
+
+
+def _rank_on(
+    workers: Workers, ranker: Ranker, batch_size: int | None, description: str, progress: bool
+) -> None:
+    if not (parts := list(missing_parts(ranker.split, ranker.files, batch_size))):
+        return
+    done = workers.map(_rank_part, ranker, parts, needs_model=any(map(ranker.needs_model, parts)))
+    for _ in progress_bar(done, total=len(parts), description=description, enabled=progress):
+        pass
+    for file in ranker.files.values():
+        if file.rows_written() < file.n:
+            raise OSError(
+                f"the workers' rankings did not arrive in {file.folder}: give store= a folder on "
+                "a file system that they share with this process"
+            )
