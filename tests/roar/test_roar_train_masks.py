@@ -149,5 +149,5 @@ def test_a_leak_does_not_count_against_a_clear_win_in_roar(protocol, right, trut
 
 
 def test_an_unknown_choice_is_refused():
-    with pytest.raises(ValueError, match="train_masks.*shuffled"):
+    with pytest.raises(ValueError, match=r"train_masks.*shuffled"):
         roar.plan(TREE, *planted(20), train_masks="shuffle")
