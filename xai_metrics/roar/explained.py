@@ -25,6 +25,7 @@ from ..core.tensors import first_weight, resolve_device
 from ..retrain import Job, Recipe
 from ..retrain.executors import best_device, check_executor, execute_parts
 from ..retrain.jobs import bare_model
+from .paper import clean_data
 from .splits import Split
 
 # %% ../../nbs/roar/explained.ipynb #4b21533a
@@ -32,7 +33,8 @@ def clean_job(learner: Any, train: Split, seed: int) -> Job:
     """The training of the explained model."""
     keep, name = "model" if isinstance(learner, Recipe) else "output", {"model": "explained"}
     first = retrain.seeds(seed, 1)[0]
-    return Job(learner, train.data, seed=first, output=None, keep=keep, name=name)
+    data = clean_data(learner, train.data)
+    return Job(learner, data, seed=first, output=None, keep=keep, name=name)
 
 # %% ../../nbs/roar/explained.ipynb #8a74594c
 def _with_model(shared: tuple[Any, ...], part: Any, device: str) -> Any:

@@ -33,6 +33,8 @@ from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
 from ..core.versions import raised
+from ..data.image_files import DecodedFile, disk_needed, write_decoded
+from ..data.image_sets import ImageSet, Photographs
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unfitted_copy, unwrapped
@@ -202,6 +204,12 @@ class _Experiment(_Arguments):
         """Whether the rows lose anything at this fraction."""
         return masks.count_of(fraction, self.units) != (self.units if self.keep else 0)
 
+    def decoded_files(self) -> list[DecodedFile]:
+        """The files of pixels that the run reads."""
+        trains_clean = self.trains_model or not all(map(self.removes, self.fractions))
+        sets = [self.train.data, self.test.data, self.clean.train if trains_clean else None]
+        return [s.decoded for s in sets if isinstance(s, ImageSet | Photographs) and s.decoded]
+
     def views(self, fraction: float, alone: bool = False) -> list[dict[str, masks.Removal]]:
         """Each method's view of train, and of test. `alone` shows nothing but the masks."""
         count = masks.count_of(fraction, self.units)
@@ -218,7 +226,7 @@ class _Experiment(_Arguments):
         """One repeat's job for one point of a curve."""
         clean = replace(self.base, seed=seed)
         if not self.removes(fraction):
-            return clean
+            return replace(clean, train=self.clean.train)
         train, test = self.views(fraction, alone)
         return masked_job(clean, method, train, test, self.train_masks)
 
@@ -297,6 +305,7 @@ def _record(run: _Experiment) -> dict[str, Any]:
 
 
 def _curves(run: _Experiment, folder: Path) -> Curves:
+    write_decoded(run.decoded_files(), run.progress)
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
     fields: dict[str, Any] = {"record": _record(run)}
@@ -392,4 +401,5 @@ def plan(
     kept = experiment.trains_model and isinstance(learner, Recipe)  # other models cannot be stored
     jobs += [experiment.clean] * kept
     planned = retrain.plan(jobs, store=experiment.store, executor=experiment.executor)
-    return planned + Plan(int(experiment.trains_model and not kept), 0, ranks)
+    disk = ranks + disk_needed(experiment.decoded_files())
+    return planned + Plan(int(experiment.trains_model and not kept), 0, disk)
