@@ -121,7 +121,9 @@ class RankFile:
         """Whether these rows are stored and undamaged."""
         if rows.max() >= self.rows_written():
             return False
-        if len(bad := rows[~self._good(rows)]):
+        bad = rows[~self._good(rows)]
+        # Workers write their ranges in any order, and a range that was never reached is all zeros.
+        if len(bad) and self._records(bad).view(np.uint8).any():
             warn(f"{self.path} is damaged at row {bad[0]}; redoing it")
         return not len(bad)
 
