@@ -239,6 +239,8 @@ def beside_published(
     both.columns = ["method", "fraction", "here (%)", "published (%)"]
     both[["here (%)", "published (%)"]] *= 100
     notes = [f"Published: Hooker et al. (2019), Table 2, ResNet-50 on {dataset}."]
+    if (masks := curves.record.get("settings", {}).get("train_masks", "own")) != "own":
+        notes.append(f"The paper trains on each row's own mask, and this run on {masks} ones.")
     shared = both[(both["fraction"] != float(keep)) & both["published (%)"].notna()]
     if shared["method"].nunique() > 1:
         fraction = shared["fraction"].min() if keep else shared["fraction"].max()
