@@ -34,6 +34,7 @@ from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
 from ..core.versions import raised
+from ..data.image_files import write_decoded
 from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
 from ..retrain.outputs import hits
@@ -135,6 +136,8 @@ def road(
         raise ValueError(f"fractions must leave a pixel to impute from; got {fractions[-1]}")
     _check_images(split, methods, model)
     masks.check_counts(fractions, pixels)
+    if isinstance(test, ImageSet) and test.decoded:
+        write_decoded([test.decoded], progress)
     model_key = digest(model) if store else None
     about_model = check_model(predictor, split, batch_size)
     _check_labels(predictor, split)
