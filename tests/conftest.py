@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
@@ -48,10 +49,32 @@ def booster(request):
     return fit
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Decoded and unpacked images stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XAI_METRICS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield
     plt.close("all")
+
+
+def pytest_addoption(parser):
+    text = "let torch find a pretend GPU, so that the tests marked gpu run on any machine"
+    parser.addoption("--pretend-gpu", action="store_true", help=text)
+
+
+def pytest_configure(config):
+    if config.getoption("--pretend-gpu"):
+        from pretend_gpu import pretend_gpu
+
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(pretend_gpu())
 
 
 def pytest_runtest_setup(item):
@@ -67,7 +90,8 @@ def pytest_runtest_makereport(item):
     """With XAI_METRICS_NO_SKIPS set, a skip fails unless the test needs a GPU or the model hub."""
     report = yield
     strict = os.environ.get("XAI_METRICS_NO_SKIPS")
-    if strict and report.skipped and not any(map(item.get_closest_marker, ("gpu", "hub"))):
+    excuses = ["hub"] if item.config.getoption("--pretend-gpu") else ["hub", "gpu"]
+    if strict and report.skipped and not any(map(item.get_closest_marker, excuses)):
         report.outcome = "failed"
         report.longrepr = f"this test must not skip: {report.longrepr}"
     return report

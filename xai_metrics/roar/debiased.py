@@ -34,12 +34,14 @@ from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
 from ..core.versions import raised
+from ..data.image_files import write_decoded
 from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
 from ..retrain.outputs import hits
 from . import masks
 from .curves import Curves, gather, thumbnails
 from .imputation import fill_holes
+from .rankings import Rankings, check_methods
 from .splits import Split, check_model
 
 # %% ../../nbs/roar/debiased.ipynb #4dda9b9f
@@ -123,7 +125,7 @@ def road(
     batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
     split, methods, predictor = (
         Split(test, "test"),
-        masks.check_methods(attributions),
+        check_methods(attributions),
         Predictor(model),
     )
     pixels = int(np.prod(split.unit_shape("pixel")))
@@ -134,12 +136,15 @@ def road(
         raise ValueError(f"fractions must leave a pixel to impute from; got {fractions[-1]}")
     _check_images(split, methods, model)
     masks.check_counts(fractions, pixels)
+    if isinstance(test, ImageSet) and test.decoded:
+        write_decoded([test.decoded], progress)
     model_key = digest(model) if store else None
     about_model = check_model(predictor, split, batch_size)
     _check_labels(predictor, split)
-    rankings = masks.Rankings(split, methods, "pixel", seed, predictor)
+    rankings = Rankings(split, methods, "pixel", seed, predictor)
     with masks.ranks_folder(store) as folder:
-        rankings.locate(folder, fractions, model_key)
+        device = "cpu" if predictor.weight is None else str(predictor.weight.device)
+        rankings.locate(folder, fractions, model_key, device)
         rankings.compute(lambda: predictor, batch_size, progress)
 
         def score(view: _Imputed) -> NDArray[np.bool_]:
