@@ -281,7 +281,7 @@ def _record(run: _Experiment) -> dict[str, Any]:
 def _curves(run: _Experiment, folder: Path) -> Curves:
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
-    fields: dict[str, Any] = {"record": _record(run)}
+    fields: dict[str, Any] = {"record": _record(run) | {"training_rows": run.train.n}}
     for rankings in run.rankings:
         rankings.locate(folder, run.fractions, run.model_key)
     for rankings in run.rankings:
