@@ -59,7 +59,11 @@ def test_a_released_tda_store_repeats_no_training(store):
     found, wanted = programs.tda_benchmark(store, progress=False), released(programs.tda_benchmark)
     assert contents(store / "results") == before
     for name in wanted:
-        pd.testing.assert_frame_equal(found[name].to_frame(), wanted[name].to_frame(), atol=1e-5)
+        now, then = (  # an interval may be corrected
+            each[name].to_frame().drop(columns=["low", "high", "caution"], errors="ignore")
+            for each in (found, wanted)
+        )
+        pd.testing.assert_frame_equal(now, then, atol=1e-5)
 
 
 @same_python

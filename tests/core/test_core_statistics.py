@@ -13,19 +13,35 @@ def score(samples, higher=True, rows="rows", name="m", **fields):
 
 
 @given(st.integers(0, 999), st.integers(2, 60), st.sampled_from([0.8, 0.95, 0.99]))
-def test_intervals_and_p_values_match_scipy(seed, n, level):
-    a, b = np.random.default_rng(seed).normal(size=(2, n))
-    assert np.allclose(score(a).interval(level), stats.ttest_1samp(a, 0).confidence_interval(level))
+def test_intervals_hold_students_and_agree_with_their_p_values(seed, n, level):
+    a, b = np.random.default_rng(seed).lognormal(size=(2, n))
+    student = stats.ttest_rel(a, b)
     pair = xm.compare({"a": score(a), "b": score(b)}, level=level).pairs.iloc[0]
-    expected = stats.ttest_rel(a, b)
-    assert np.isclose(pair["p_value"], expected.pvalue)
-    assert np.allclose([pair["low"], pair["high"]], expected.confidence_interval(level))
+    ends = score(a - b).interval(level)
+    assert np.allclose([pair["low"], pair["high"]], ends)
+    assert ends[0] < student.confidence_interval(level).low
+    assert ends[1] > student.confidence_interval(level).high
+    assert pair["p_value"] >= student.pvalue
+    for end in ends:
+        at_end = xm.compare({"a": score(a - end), "b": score(b)}).pairs["p_value"].item()
+        assert np.isclose(at_end, 1 - level)
+
+
+def test_without_skew_or_heavy_tails_the_interval_is_students_with_a_margin():
+    samples = np.linspace(-1, 1, 50)
+    student = stats.ttest_1samp(samples, 0).confidence_interval()
+    assert np.allclose(score(samples).interval(), np.multiply(student, 1 + 1 / 50))
 
 
 @given(st.integers(0, 30), st.integers(1, 30))
 def test_a_share_of_hits_gets_wilsons_interval(hits, misses):
-    expected = stats.binomtest(hits, hits + misses).proportion_ci(method="wilson")
-    assert np.allclose(score([1] * hits + [0] * misses, bounds=(0, 1)).interval(), expected)
+    n = hits + misses
+    low, high = stats.binomtest(hits, n).proportion_ci(method="wilson")
+    if 1 <= hits <= 3:
+        low = min(low, stats.chi2.ppf(0.05, 2 * hits) / (2 * n))
+    if misses <= 3:
+        high = max(high, 1 - stats.chi2.ppf(0.05, 2 * misses) / (2 * n))
+    assert np.allclose(score([1] * hits + [0] * misses, bounds=(0, 1)).interval(), (low, high))
 
 
 def test_hits_and_misses_are_compared_by_the_exact_sign_test():

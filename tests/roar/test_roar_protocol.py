@@ -154,12 +154,18 @@ def test_areas_and_bands_against_scipy(protocol, sign):
     gaps = sign * np.trapezoid(1.0 * correct["random"] - correct["m"], fractions, axis=0) / 0.8
     runs, by_rows = tabulate(correct, fractions), row_variances(correct, fractions)
     curves = roar.Curves(protocol, runs, 50, 0.5, by_rows)
-    welch = stats.ttest_ind(gaps.mean(axis=1), gaps.mean(axis=0) - gaps.mean(), equal_var=False)
+    by_repeat = gaps.mean() + 1.04 * (gaps.mean(axis=1) - gaps.mean())  # the margin for 4 units
+    welch = stats.ttest_ind(by_repeat, gaps.mean(axis=0) - gaps.mean(), equal_var=False)
     area = curves.areas(0.9).iloc[0]
     assert (area["area"], area["p_value"]) == pytest.approx((gaps.mean(), welch.pvalue))
     assert (area["low"], area["high"]) == pytest.approx(welch.confidence_interval(0.9))
-    band = stats.ttest_1samp(correct["m"][2].mean(axis=1), 0).confidence_interval()
-    assert tuple(curves.means().iloc[-1][["low", "high"]]) == pytest.approx(band)
+    hits = correct["m"][2]
+    by_repeats = stats.ttest_1samp(hits.mean(axis=1), 0).confidence_interval()
+    share = (hits.mean() + stats.norm.ppf(0.975) ** 2 / 100, 1 + stats.norm.ppf(0.975) ** 2 / 50)
+    by_rows = np.sort(np.roots([share[1], -2 * share[0], hits.mean() ** 2]))  # Wilson's equation
+    reach = np.hypot(by_repeats - hits.mean(), by_rows - hits.mean())
+    band = curves.means().iloc[-1][["low", "high"]]
+    assert tuple(band) == pytest.approx(hits.mean() + reach * [-1, 1])
     assert ("m is better" if sign > 0 else "m is worse") in curves.summary()[1]
 
 

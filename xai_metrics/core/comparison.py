@@ -19,13 +19,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from .checks import check_choice, check_level, check_seed
+from .differences import paired
 from .plots import escape_label, interval_plot, panels
 from .result import Result, make_record
-from .scores import N_DRAWS, Score, Scores, direction, percentile_interval
-from .stats import holm, mean_interval, mean_variance, paired_p_value, satterthwaite
+from .scores import Score, Scores, caution_lines, direction, without_empty_caution
+from .stats import holm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -134,7 +134,7 @@ class Comparison(Result, kind="core.Comparison"):
         return {"Scores": self.ranking, "Paired differences (method minus other)": self.pairs}
 
     def summary(self) -> list[str]:
-        """Per metric, which differences are larger than chance; then the scores' notes."""
+        """Per metric, which differences are larger than chance; then notes and cautions."""
         lines = _unlike_settings(self.results)
         one_model = "models" not in _unlike_names(self.results)
         for metric, table in self.ranking.groupby("metric", sort=False) if one_model else ():
@@ -148,7 +148,8 @@ class Comparison(Result, kind="core.Comparison"):
         for note, methods in noted.items():
             everyone = len(methods) == len(self.results)
             lines.append(note if everyone else f"{', '.join(methods)}: {note}")
-        return lines
+        cautions = [*self.ranking.get("caution", ()), *self.pairs.get("caution", ())]
+        return lines + caution_lines(", or ".join(dict.fromkeys(filter(None, cautions))))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """A panel per metric, with the control in grey. On a given `ax`, all share one axis."""
@@ -223,57 +224,19 @@ def _check_pairable(results: dict[str, Scores]) -> None:
             if a.higher_is_better != b.higher_is_better:
                 raise ValueError(f"results disagree on the direction of {name}: {method!r}")
 
-# %% ../../nbs/core/comparison.ipynb #be8180dc
-def _repeats(a: Score, b: Score) -> list[NDArray[np.float64]]:
-    """How scores of retrained models vary between repeats; paired, if both have as many."""
-    means = [score.details["repeat_means"] for score in (a, b) if "repeat_means" in score.details]
-    return [means[0] - means[1]] if len(means) == 2 and len(means[0]) == len(means[1]) else means
-
-
-def _difference(
-    a: Score, b: Score, draws: NDArray[np.float64] | None, level: float
-) -> dict[str, Any]:
-    """`a` minus `b`; `draws` holds that difference on shared resamples, if both have them."""
-    difference, n = a.value - b.value, a.n
-    ends, p_value, unlike = (math.nan, math.nan), math.nan, False
-    if a.samples is not None and b.samples is not None:
-        both = a.samples - b.samples
-        # Two routes to one number differ by rounding, which is no evidence for either.
-        both[abs(both) <= 1e-12 * np.maximum(abs(a.samples), abs(b.samples))] = 0
-        both = both[~np.isnan(both)]
-        difference, n = float(both.mean()) if len(both) else math.nan, len(both)
-        ends, p_value = mean_interval(both, level), paired_p_value(both)
-        if repeats := _repeats(a, b):
-            variances = [mean_variance(source) for source in (both, *repeats)]
-            low, high, p_value = satterthwaite(difference, variances, level)
-            ends = low, high
-        unlike = not np.array_equal(np.isnan(a.samples), np.isnan(b.samples))
-    if draws is not None and np.isfinite(draws).sum() > 1 and not math.isnan(difference):
-        by_rows, p_by_rows = ends, p_value
-        draws = draws + (difference - (a.value - b.value) if unlike else 0)
-        ends, error = percentile_interval(draws, level), float(np.nanstd(draws, ddof=1))
-        if error > 1e-12 * max(abs(a.value), abs(b.value)):
-            p_value = math.erfc(abs(difference) / error / math.sqrt(2))
-        elif a.samples is None:
-            p_value = 1.0 if math.isclose(a.value, b.value) else 1 / (N_DRAWS + 1)
-        if unlike:  # the resamples cover other rows than the pairs do, so take the more cautious
-            ends = float(np.minimum(ends[0], by_rows[0])), float(np.maximum(ends[1], by_rows[1]))
-            p_value = float(np.maximum(p_value, p_by_rows))
-    return {"difference": difference, "low": ends[0], "high": ends[1], "n": n, "p_value": p_value}
-
 # %% ../../nbs/core/comparison.ipynb #7a66b832
 def _pairs(scores: dict[str, Score], level: float, seed: int) -> pd.DataFrame:
-    draws = {m: s.resampler.draws(N_DRAWS, seed) for m, s in scores.items() if s.resampler}
+    effects = {method: score._effects(seed) for method, score in scores.items()}
     rows = []
     for (method, a), (other, b) in combinations(scores.items(), 2):
-        shared = draws[method] - draws[other] if {method, other} <= draws.keys() else None
         names = {"metric": a.name, "method": method, "other": other}
-        rows.append(names | _difference(a, b, shared, level))
+        rows.append(names | paired(a, b, effects[method], effects[other], level))
     pairs = pd.DataFrame(rows)
     pairs["p_holm"] = holm(pairs["p_value"])
     better = (pairs["difference"] > 0) == next(iter(scores.values())).higher_is_better
     cases = [pairs["p_holm"].isna(), pairs["p_holm"] >= 1 - level, better]
     pairs["finding"] = np.select(cases, [_UNTESTED, _CHANCE, _BETTER], _WORSE)
+    pairs["caution"] = pairs.pop("caution")  # as the last column
     return pairs
 
 
@@ -284,11 +247,9 @@ def _ranking(
     for method, score in scores.items():
         lead = pairs["difference"] * (1 if score.higher_is_better else -1)
         lost = (pairs["method"] == method) & (lead < 0) | (pairs["other"] == method) & (lead > 0)
-        low, high = score.interval(level, seed)
         rank = math.nan if math.isnan(score.value) else 1.0 + lost.sum()
-        row = {"metric": score.name, "method": method, "rank": rank, "value": score.value}
-        row |= {"low": low, "high": high, "n": score.n, "n_undefined": score.n_undefined}
-        rows.append(row | {"higher_is_better": score.higher_is_better})
+        row = {"metric": score.name, "method": method, "rank": rank}
+        rows.append(row | score._row(level, seed))
     return pd.DataFrame(rows).sort_values("rank", kind="stable")
 
 # %% ../../nbs/core/comparison.ipynb #b64ca250
@@ -297,7 +258,7 @@ def compare(
     *,
     control: str | None = None,  # the method that the findings in words start from
     level: float = 0.95,  # confidence level of the intervals and findings
-    seed: int = 0,  # for metrics that are recomputed on resamples
+    seed: int = 0,  # for a metric of your own that is recomputed on resamples
 ) -> Comparison:
     """Rank methods by each metric's direction, and test every pair."""
     methods = _as_scores(results)
@@ -312,6 +273,8 @@ def compare(
         scores = {method: methods[method][metric] for method in order}
         pairs.append(_pairs(scores, level, seed))
         rankings.append(_ranking(scores, pairs[-1], level, seed))
-    tables = (pd.concat(parts, ignore_index=True) for parts in (rankings, pairs))
+    tables = (
+        without_empty_caution(pd.concat(parts, ignore_index=True)) for parts in (rankings, pairs)
+    )
     record = make_record(level=level, seed=seed, methods={m: s.record for m, s in methods.items()})
     return Comparison(methods, next(tables), next(tables), control, level, record=record)

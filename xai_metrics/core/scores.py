@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['N_DRAWS', 'Resampler', 'percentile_interval', 'direction', 'Score', 'Scores']
+__all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'direction', 'Score', 'Scores']
 
 # %% ../../nbs/core/scores.ipynb #f106d981
 import math
@@ -23,14 +23,15 @@ from .checks import as_array, check_level, check_seed
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result, make_record
-from .stats import mean_interval, mean_variance, satterthwaite, wilson
+from .stats import ENOUGH, Estimate, Source, mean_effects, wilson
 from .storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/core/scores.ipynb #196a3781
-N_DRAWS = 1000
+# %% ../../nbs/core/scores.ipynb #3a56ee98
+_DRAWS = 1000
+_FEWEST = {"repeats": 3}  # of the units that need fewer than `ENOUGH`
 
 
 class Resampler(Stored):
@@ -40,14 +41,33 @@ class Resampler(Stored):
         """The statistic on `n` resamples, which depend only on the rows and the seed."""
         raise NotImplementedError
 
+    def effects_by_unit(self, seed: int) -> dict[str, NDArray[np.float64]]:
+        """For each kind of sampled unit, the effect of each on the statistic."""
+        effects = mean_effects(self.draws(_DRAWS, seed))
+        return {"resamples": effects * math.sqrt(len(effects))}
 
-def percentile_interval(draws: NDArray[np.float64], level: float) -> tuple[float, float]:
-    """The interval that holds `level` of the defined draws."""
-    draws = draws[~np.isnan(draws)]
-    if len(draws) < 2:
-        return math.nan, math.nan
-    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
-    return float(low), float(high)
+    def limits(self) -> tuple[float, float] | None:
+        """The range of the statistic on data of this size, if it is narrower than the metric's."""
+        return None
+
+
+def too_few(counts: Mapping[str, int]) -> str:
+    """A caution about the samples, by their units, that are too small for an interval."""
+    few = [(n, unit) for unit, n in counts.items() if 0 < n < _FEWEST.get(unit, ENOUGH)]
+    named = [f"{n} {unit.removesuffix('s') if n == 1 else unit}" for n, unit in few]
+    return f"only {' and '.join(named)}" if few else ""
+
+
+def caution_lines(caution: str) -> list[str]:
+    """A caution as a sentence for a summary, if there is one."""
+    if not caution:
+        return []
+    return [f"Caution: with {caution}, intervals and tests may claim too much."]
+
+
+def without_empty_caution(table: pd.DataFrame) -> pd.DataFrame:
+    """The table, with its column `caution` only if a row has one."""
+    return table if table["caution"].ne("").any() else table.drop(columns="caution")
 
 
 def direction(higher_is_better: bool) -> str:
@@ -106,37 +126,56 @@ class Score(Result, kind="core.Score"):
         fields["resampler"] = resampler
         return cls(name, float(value), higher_is_better, n, undefined, None, rows, **fields)
 
+    def _effects(self, seed: int) -> dict[str, NDArray[np.float64]]:
+        """For each kind of sampled unit, the effect of each on the value."""
+        effects = {} if self.resampler is None else self.resampler.effects_by_unit(seed)
+        if self.samples is not None and "resamples" not in effects:
+            effects["rows"] = mean_effects(self.samples)
+        if "repeat_means" in self.details:  # of retrained models: the mean of each repeat
+            effects["repeats"] = mean_effects(self.details["repeat_means"])
+        return effects
+
+    def _uncertainty(self, level: float, seed: int) -> dict[str, Any]:
+        """The columns low, high and caution."""
+        effects = self._effects(seed)
+        sources = [Source.of(each) for each in effects.values()]
+        limits = self.resampler.limits() if self.resampler else None
+        estimate = Estimate(self.value, sources, limits or self.bounds or (-math.inf, math.inf))
+        counts = {unit: len(each) for unit, each in effects.items()}
+        if "rows" in counts:
+            counts["rows"] = self.n - self.n_undefined
+        caution = too_few(counts)
+        defined = np.empty(0) if self.samples is None else self.samples[~np.isnan(self.samples)]
+        of_rows = list(effects) == ["rows"] and len(defined) > 0
+        if of_rows and self.bounds == (0, 1) and np.isin(defined, (0, 1)).all():
+            low, high = wilson(float(defined.sum()), len(defined), level)
+        else:
+            low, high = estimate.interval(level)
+            if estimate.alike and not caution and np.isinf(estimate.bounds).any():
+                caution = "rows that are all alike"
+        return {"low": low, "high": high, "caution": caution}
+
     def interval(self, level: float = 0.95, seed: int = 0) -> tuple[float, float]:
         """The confidence interval (low, high); NaN where too few rows are defined."""
-        level, seed = check_level(level), check_seed(seed)
-        if math.isnan(self.value):
-            return math.nan, math.nan
-        if self.resampler is not None:
-            ends = percentile_interval(self.resampler.draws(N_DRAWS, seed), level)
-        elif self.samples is None:
-            return math.nan, math.nan
-        elif "repeat_means" in self.details:  # of retrained models: the mean of each repeat
-            sources = map(mean_variance, (self.samples, self.details["repeat_means"]))
-            ends = satterthwaite(self.value, list(sources), level)[:2]
-        else:
-            defined = self.samples[~np.isnan(self.samples)]
-            if self.bounds == (0, 1) and np.isin(defined, (0, 1)).all():
-                return wilson(float(defined.sum()), len(defined), level)
-            ends = mean_interval(defined, level)
-        low, high = np.clip(ends, *(self.bounds or (-math.inf, math.inf)))
-        return float(low), float(high)
+        found = self._uncertainty(check_level(level), check_seed(seed))
+        return found["low"], found["high"]
+
+    def _row(self, level: float = 0.95, seed: int = 0) -> dict[str, Any]:
+        found = self._uncertainty(level, seed)
+        row = {"metric": self.name, "value": self.value, "low": found["low"], "high": found["high"]}
+        row |= {"n": self.n, "n_undefined": self.n_undefined}
+        return row | {"higher_is_better": self.higher_is_better, "caution": found["caution"]}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row: the value, its 95% interval, the counts and the direction."""
-        low, high = self.interval()
-        row = {"metric": self.name, "value": self.value, "low": low, "high": high, "n": self.n}
-        row |= {"n_undefined": self.n_undefined, "higher_is_better": self.higher_is_better}
-        return pd.DataFrame([row])
+        """One row: the value, its 95% interval, the counts, the direction and any caution."""
+        return without_empty_caution(pd.DataFrame([self._row()]))
 
     def summary(self) -> list[str]:
         """The caveats that go with the number."""
-        counted = f"{self.name} is undefined for {self.n_undefined} of {self.n} rows."
-        return [counted] * (self.n_undefined > 0) + list(self.notes)
+        lines = []
+        if self.n_undefined:
+            lines.append(f"{self.name} is undefined for {self.n_undefined} of {self.n} rows.")
+        return [*lines, *self.notes, *caution_lines(self._row()["caution"])]
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The metric's curve if it has one, else the spread of its samples."""
@@ -201,7 +240,7 @@ class Scores(Result, Mapping[str, Score], kind="core.Scores"):
 
     def to_frame(self) -> pd.DataFrame:
         """A row per metric."""
-        return pd.concat([score.to_frame() for score in self.values()], ignore_index=True)
+        return without_empty_caution(pd.DataFrame([score._row() for score in self.values()]))
 
     def summary(self) -> list[str]:
         """The caveats of all the scores, each once."""

@@ -6,71 +6,138 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['mean_interval', 'wilson', 'paired_p_value', 'mean_variance', 'satterthwaite', 'holm']
+__all__ = ['ENOUGH', 'wilson', 'mean_effects', 'Source', 'Estimate', 'sign_test', 'holm']
 
 # %% ../../nbs/core/stats.ipynb #bdd41343
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-# %% ../../nbs/core/stats.ipynb #1aa8740e
-def mean_interval(samples: ArrayLike, level: float = 0.95) -> tuple[float, float]:
-    """Student's interval for the mean of the non-NaN samples; NaN with fewer than two."""
+# %% ../../nbs/core/stats.ipynb #de6c9876
+def _lowest_share(k: float, n: float, level: float) -> float:
+    if k == 0:
+        return 0.0
+    z = float(special.ndtri((1 + level) / 2))
+    low = (k + z**2 / 2 - z * math.sqrt(k * (n - k) / n + z**2 / 4)) / (n + z**2)
+    if k <= 3:
+        low = min(low, special.gammaincinv(k, 1 - level) / n)
+    return float(low)
+
+
+def wilson(k: float, n: float, level: float = 0.95) -> tuple[float, float]:
+    """Wilson's score interval for `k` hits in `n` tries, widened for rare hits and misses."""
+    if n == 0:
+        return math.nan, math.nan
+    return _lowest_share(k, n, level), 1 - _lowest_share(n - k, n, level)
+
+# %% ../../nbs/core/stats.ipynb #8b2e19c4
+def mean_effects(samples: ArrayLike) -> NDArray[np.float64]:
+    """The effect of each sample on their mean. NaN samples are left out."""
     values = np.asarray(samples, dtype=float)
     values = values[~np.isnan(values)]
     if len(values) < 2:
-        return math.nan, math.nan
-    error = values.std(ddof=1) / math.sqrt(len(values))
-    half = special.stdtrit(len(values) - 1, (1 + level) / 2) * error
-    return float(values.mean() - half), float(values.mean() + half)
+        return np.zeros(len(values))
+    return np.asarray((values - values.mean()) / math.sqrt(len(values) * (len(values) - 1)))
 
-# %% ../../nbs/core/stats.ipynb #b2ffdbeb
-def wilson(k: float, n: float, level: float = 0.95) -> tuple[float, float]:
-    """Wilson's score interval for `k` hits in `n` tries."""
-    if n == 0:
-        return math.nan, math.nan
-    z = float(special.ndtri((1 + level) / 2))
-    centre = (k + z**2 / 2) / (n + z**2)
-    half = z * math.sqrt(k * (n - k) / n + z**2 / 4) / (n + z**2)
-    return float(centre - half) if k > 0 else 0.0, float(centre + half) if k < n else 1.0
+# %% ../../nbs/core/stats.ipynb #4be902a4
+ENOUGH = 24  # the sample size from which intervals were measured to hold
 
-# %% ../../nbs/core/stats.ipynb #18cae7bc
-def paired_p_value(differences: NDArray[np.float64]) -> float:
-    """Two-sided p-value for a mean difference of zero; NaN with fewer than two pairs."""
-    n = len(differences)
-    if n < 2:
-        return math.nan
+
+@dataclass(frozen=True)
+class Source:
+    """The uncertainty that one sample of `n` units puts in a score."""
+
+    n: int
+    error: float
+    skewness: float
+    freedom: float
+
+    @classmethod
+    def of(cls, effects: NDArray[np.float64]) -> Source:
+        """Summarise the units' effects."""
+        n, error = len(effects), math.sqrt(effects @ effects)
+        if n < 2 or error == 0:
+            return cls(n, 0.0, 0.0, n - 1)
+        scaled, trust = effects / error, min(1, n / ENOUGH)
+        squares = scaled * scaled
+        # The variance of a variance, relative to its square, is 2 / freedom.
+        excess = float(squares @ squares) - 3 / n
+        freedom = 1 / (1 / (n - 1) + trust * max(excess, 0) / 2)
+        return cls(n, error * (1 + min(1 / n, 0.04)), trust * float(squares @ scaled), freedom)
+
+# %% ../../nbs/core/stats.ipynb #9d17a113
+def _reach(t: float, skewness: float) -> float:
+    """How many errors above an estimate its upper limit lies, where Student's lies `t` above."""
+    if skewness < 1e-6:
+        return t
+    return max(t, 3 / skewness * (1 - float(np.cbrt(1 - skewness * (t + skewness / 6)))))
+
+
+def _pooled(sources: Sequence[Source]) -> Source:
+    error = math.hypot(*(source.error for source in sources))
+    skewness = sum(source.skewness * (source.error / error) ** 3 for source in sources)
+    freedom = 1 / sum((source.error / error) ** 4 / source.freedom for source in sources)
+    return Source(min(source.n for source in sources), error, skewness, freedom)
+
+# %% ../../nbs/core/stats.ipynb #0dac199e
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its independent sources of uncertainty, the rows first."""
+
+    value: float
+    sources: Sequence[Source]
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+
+    @property
+    def known(self) -> bool:
+        """Whether there is a value, and two or more units of each source."""
+        return not math.isnan(self.value) and min((s.n for s in self.sources), default=0) > 1
+
+    @property
+    def alike(self) -> bool:
+        """Whether the units differ by no more than rounding."""
+        return self.known and all(s.error <= 1e-13 * abs(self.value) for s in self.sources)
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The confidence interval, within the bounds; NaN if it is not `known`."""
+        if not self.known:
+            return math.nan, math.nan
+        if self.alike:
+            share = wilson(0, self.sources[0].n, level)[1]
+            gaps = np.abs(np.subtract(self.bounds, self.value))
+            below, above = share * np.where(np.isinf(gaps), 2 * abs(self.value) or 1, gaps)
+        else:
+            total = _pooled(self.sources)
+            t = float(special.stdtrit(total.freedom, (1 + level) / 2))
+            below, above = (total.error * _reach(t, side * total.skewness) for side in (-1, 1))
+        low, high = np.clip([self.value - below, self.value + above], *self.bounds)
+        return float(low), float(high)
+
+    def p_value(self) -> float:
+        """Two-sided p-value for a true value of zero; NaN if it is not `known`."""
+        if not self.known:
+            return math.nan
+        if self.alike:  # the sign test
+            return 0.5 ** (self.sources[0].n - 1) if self.value else 1.0
+        total = _pooled(self.sources)
+        t, g = self.value / total.error, total.skewness
+        transformed = t + g * t**2 / 3 + g**2 * t**3 / 27 + g / 6
+        distance = min(abs(t), max(transformed * np.sign(t), 0))
+        return 2 * float(special.stdtr(total.freedom, -distance))
+
+# %% ../../nbs/core/stats.ipynb #6860062d
+def sign_test(differences: NDArray[np.float64]) -> float | None:
+    """Two-sided p-value from the signs; None unless the differences other than 0 have one size."""
     moved = differences[differences != 0]
-    if len(moved) == 0:
-        return 1.0
-    if np.allclose(abs(moved), abs(moved[0]), rtol=1e-9, atol=0):
-        fewer = min(int((moved > 0).sum()), int((moved < 0).sum()))
-        return min(1.0, 2 * float(special.bdtr(fewer, len(moved), 0.5)))
-    t = differences.mean() / (differences.std(ddof=1) / math.sqrt(n))
-    return 2 * float(special.stdtr(n - 1, -abs(t)))
-
-# %% ../../nbs/core/stats.ipynb #915afa28
-def mean_variance(samples: ArrayLike) -> tuple[float, int]:
-    """The variance of the mean of the samples, and its degrees of freedom."""
-    freedom = np.size(samples) - 1
-    return float(np.var(np.asarray(samples, dtype=float)) / max(freedom, 1)), freedom
-
-
-def satterthwaite(
-    value: float, variances: Sequence[tuple[float, int]], level: float
-) -> tuple[float, float, float]:
-    """Low, high and p of an estimate with these variances and their degrees of freedom."""
-    if any(freedom < 1 for _, freedom in variances):
-        return math.nan, math.nan, math.nan
-    total = sum(variance for variance, _ in variances)
-    if total < 1e-24:
-        return value, value, float(abs(value) < 1e-12)
-    pooled = total**2 / sum(variance**2 / freedom for variance, freedom in variances)
-    half = float(special.stdtrit(pooled, (1 + level) / 2)) * total**0.5
-    return value - half, value + half, 2 * float(special.stdtr(pooled, -abs(value) / total**0.5))
+    sizes = abs(moved)
+    if len(moved) == 0 or np.ptp(sizes) > 1e-9 * sizes[0]:
+        return None
+    fewer = min(int((moved > 0).sum()), int((moved < 0).sum()))
+    return min(1.0, 2 * float(special.bdtr(fewer, len(moved), 0.5)))
 
 # %% ../../nbs/core/stats.ipynb #e1adf89c
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:

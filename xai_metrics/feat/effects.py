@@ -53,6 +53,9 @@ def direct_effect(losses: Losses, group: int) -> Effect:
         extremes = np.array([[1, 1, 0, 0], [rest, 0, 0, -rest]])
     else:
         extremes = _outermost(values, change)
+        if np.ptp(change) == 0:
+            moved = difference + (observed or 1) * np.array([-1, 1])
+            extremes = np.hstack([extremes, [[observed, observed], moved]])
     through_shares = np.repeat((gaps - difference) / total, losses.counts)
     influences = (
         np.concatenate([(values[own] - observed) / len(own), np.zeros(total)]),
@@ -83,7 +86,10 @@ def disparity(losses: Losses, group: int) -> Effect:
     inflation = np.sqrt(sizes / np.maximum(sizes - 1, 1))[strata]
     influences = (own * (values - observed) / n, inflation * (terms - own * difference) / n)
     extremes = []
-    for end in (0.0, 1.0) if losses.binary else (values.min(), values.max()):
+    ends = (0.0, 1.0) if losses.binary else (values.min(), values.max())
+    if ends[0] == ends[1]:
+        ends = 0.0, 2 * observed or 1.0
+    for end in ends:
         for member in (0, 1):
             moves = (member - shares) * (end - means) - member * difference
             extremes += [(member * (end - observed), move) for move in (moves.min(), moves.max())]

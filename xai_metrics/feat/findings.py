@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..core.scores import caution_lines, too_few
 from ..core.stats import holm
 from .effects import Losses, comparable_rows, direct_effect, disparity
 from .groups import Grouping
@@ -28,6 +29,7 @@ from .verdict import ANY, Audit, band, judge, worst
 
 # %% ../../nbs/feat/findings.ipynb #2a03ba06
 _FEWEST_FOR_ERRORS = 10
+_LARGE_LOSS = {"mae": 10, "mse": 100}  # of an error ten times the usual size, over the mean loss
 _UNDEFINED = (math.nan, math.nan, math.nan)
 
 # %% ../../nbs/feat/findings.ipynb #c7f73bb5
@@ -50,6 +52,17 @@ class _Check:
     effect: Effect | None
     scale: float = 1.0
     problem: str = ""
+    unseen: tuple[float, float] = (0, 0)  # what missed errors could add to metric and baseline
+
+    def could_miss(self, method: str, threshold: float) -> bool:
+        """Whether rare large errors that the rows missed would carry it above the band."""
+        if self.effect is None or not any(self.unseen):
+            return False
+        observed = self.effect.observed + self.unseen[0]
+        baseline = self.effect.observed - self.effect.difference + self.unseen[1]
+        if method == "ratio":
+            return observed > threshold * baseline
+        return (observed - baseline) * self.scale > threshold
 
     def estimate(self, method: str, level: float) -> tuple[float, float, float]:
         if self.effect is None:
@@ -95,6 +108,10 @@ class _Group:
             problem = check.problem
             if math.isnan(value) and not problem:
                 problem = f"the {METRICS[settings.metric]} that it is divided by is 0"
+            verdict = judge(low, high, band(settings.method, settings.threshold))
+            if verdict == "pass" and check.could_miss(settings.method, settings.threshold):
+                verdict = "inconclusive"
+                problem = "so few rows can miss rare large errors that would put it out of the band"
             yield {
                 "group": self.name,
                 "check": name,
@@ -102,7 +119,7 @@ class _Group:
                 "estimate": value,
                 "low": low,
                 "high": high,
-                "verdict": judge(low, high, band(settings.method, settings.threshold)),
+                "verdict": verdict,
                 "problem": problem,
             }
 
@@ -178,7 +195,10 @@ class Analysis:
             return n, 0, direct, _Check(None, problem=alone)
         if 2 * comparable < n:
             problem = "most of its rows have no other group in their stratum"
-        return n, comparable, direct, _Check(disparity(losses, group), scale, problem)
+        effect = disparity(losses, group)
+        missed = 3 * _LARGE_LOSS.get(self.settings.metric, 0) * effect.observed
+        unseen = missed / n, missed / len(losses.codes)
+        return n, comparable, direct, _Check(effect, scale, problem, unseen)
 
     def _groups(self, places: tuple[int, ...], rng: np.random.Generator) -> Iterator[_Group]:
         codes, cells = self._cells(places)
@@ -235,5 +255,9 @@ class Analysis:
                     f"{group.n - group.comparable:,} of the {group.n:,} rows of {group.name} have "
                     "no other group in their stratum, which pulls its disparity towards none."
                 )
+        if self.settings.metric in _LARGE_LOSS:
+            smallest = min(groups, key=lambda group: group.n)
+            if few := too_few({"rows": smallest.n}):
+                yield from caution_lines(f"{few} for {smallest.name}")
         if (least := tests / (self.settings.permutations + 1)) >= 1 - self.settings.level:
             yield f"No adjusted p-value can be under {min(least, 1):.2g}: raise permutations."

@@ -131,7 +131,7 @@ class Audit(Result, kind="feat.Audit"):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The groups in brief, and the checks that decide the verdict."""
         brief = ["n", "observed", "expected", "direct_effect", "flip_share", "p_value", "verdict"]
-        unused = ["n"] if self.n_undefined else ["n", "problem"]
+        unused = ["n"] if self.checks["problem"].ne("").any() else ["n", "problem"]
         return {"Groups": self.to_frame()[brief], "Checks": self.checks.drop(columns=unused)}
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -150,7 +150,7 @@ class Audit(Result, kind="feat.Audit"):
             if not math.isnan(check.low):
                 ax.hlines(place, check.low, min(check.high, right + margin), colour)
             ax.plot(check.estimate, place, "s" if place % 2 else "o", color=colour)
-            word = "undefined" if check.problem else check.verdict
+            word = "undefined" if math.isnan(check.low) else check.verdict
             ax.text(
                 1.02, place, word, color=colour, va="center", transform=ax.get_yaxis_transform()
             )

@@ -16,14 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
+from ..core.differences import mask_luck
 from ..core.frames import has_channels_last
 from ..core.plots import escape_label, get_axes
 from ..core.result import Result
-from ..core.scores import Score, Scores
-from ..core.stats import holm, mean_interval, mean_variance, satterthwaite, wilson
+from ..core.scores import Score, Scores, caution_lines, too_few, without_empty_caution
+from ..core.stats import Estimate, Source, holm, mean_effects, wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +75,18 @@ def row_variances(
 ) -> list[float]:
     """For each method, the variance of its area that comes from sampling the test rows."""
     areas = row_areas(correct, fractions)
-    return [mean_variance(area - areas[list(correct).index(CONTROL)])[0] for area in areas]
+    gaps = areas - areas[list(correct).index(CONTROL)]
+    return [float(np.var(gap) / max(len(gap) - 1, 1)) for gap in gaps]
+
+
+def _point_interval(accuracies: pd.Series, n_test: int, level: float) -> tuple[float, float]:
+    """Wilson's interval over the test rows and Student's over repeats, added in squares."""
+    mean = accuracies.mean()
+    low, high = wilson(mean * n_test, n_test, level)
+    by_repeats = special.stdtrit(len(accuracies) - 1, (1 + level) / 2) * accuracies.sem()
+    below, above = np.hypot([mean - low, high - mean], by_repeats)
+    low, high = np.clip([mean - below, mean + above], 0, 1)
+    return low, high
 
 # %% ../../nbs/roar/curves.ipynb #f7fb3585
 class LeakWarning(UserWarning):
@@ -113,6 +126,17 @@ class Curves(Result, kind="roar.Curves"):
     def _retrained(self) -> bool:
         return self.protocol in ("ROAR", "KAR")
 
+    @property
+    def _masked_training_rows(self) -> int | None:
+        """How many training rows each method masks in its own way; None if that is not recorded."""
+        shared = self.record.get("settings", {}).get("train_masks") == "random"
+        return self.record.get("training_rows") if self._retrained and not shared else 0
+
+    @property
+    def _caution(self) -> str:
+        repeats = {"repeats": self.runs["repeat"].nunique()} if self._retrained else {}
+        return too_few({"test rows": self.n_test} | repeats)
+
     def to_frame(self) -> pd.DataFrame:
         """A row per training: method, fraction, repeat and accuracy."""
         return self.runs.copy()
@@ -122,35 +146,47 @@ class Curves(Result, kind="roar.Curves"):
         for key, group in runs.groupby(["method", "fraction"], sort=False)["accuracy"]:
             if not over_repeats:
                 low, high = wilson(round(group.mean() * self.n_test), self.n_test, level)
-            elif len(group) > 1:
-                low, high = np.clip(mean_interval(group.to_numpy(), level), 0, 1)
             else:
-                low = high = np.nan
+                low, high = _point_interval(group, self.n_test, level)
             rows.append((*key, group.mean(), group.std(), low, high))
         return pd.DataFrame(rows, columns=["method", "fraction", "accuracy", "std", "low", "high"])
 
     def means(self, level: float = 0.95) -> pd.DataFrame:
-        """Mean accuracy, with its spread and interval over repeats (ROAD: over test rows)."""
-        return self._means(self.runs, check_level(level), self._retrained)
+        """Mean accuracy, its spread over repeats, and its interval over test rows and repeats."""
+        frame = self._means(self.runs, check_level(level), self._retrained)
+        return without_empty_caution(frame.assign(caution=self._caution))
 
     def _repeat_areas(self) -> pd.Series:
         wide = self.runs.pivot(index=["method", "repeat"], columns="fraction", values="accuracy")
         return wide @ _weights(list(wide.columns))
 
+    def _sources(self, method: str, gaps: pd.Series) -> list[Source]:
+        """What makes a method's area uncertain, given its value in each repeat."""
+        place, control = self._methods.index(method), self._methods.index(CONTROL)
+        if self.row_areas is None:
+            rows = Source(self.n_test, self.row_variance[place] ** 0.5, 0.0, self.n_test - 1)
+        else:
+            by_row = self.row_areas[place] - self.row_areas[control]
+            rows = Source.of(mean_effects(by_row if self.higher_is_better else -by_row))
+        sources = [rows, Source.of(mean_effects(gaps))] if self._retrained else [rows]
+        if self._masked_training_rows:
+            sources.append(mask_luck(rows, self._masked_training_rows))
+        return sources
+
     def areas(self, level: float = 0.95) -> pd.DataFrame:
         """Each method's area against random, best first, with an interval and a Holm p-value."""
         level, rows = check_level(level), []
         heights = self._repeat_areas() * (1 if self.higher_is_better else -1)
-        for method, by_rows in zip(self._methods, self.row_variance, strict=True):
-            gaps = heights.loc[method] - heights.loc[CONTROL]
-            variances = [(by_rows, self.n_test - 1)]
-            if self._retrained:
-                variances.append(mean_variance(gaps))
+        for method in self._methods:
             if method != CONTROL:
-                rows.append((method, gaps.mean(), *satterthwaite(gaps.mean(), variances, level)))
+                gaps = heights.loc[method] - heights.loc[CONTROL]
+                area = Estimate(gaps.mean(), self._sources(method, gaps))
+                low, high = np.clip(area.interval(level), -1, 1)
+                rows.append((method, area.value, low, high, area.p_value()))
         frame = pd.DataFrame(rows, columns=["method", "area", "low", "high", "p_value"])
         if frame["p_value"].notna().all():
             frame["p_value"] = holm(frame["p_value"].to_numpy())
+        frame = without_empty_caution(frame.assign(caution=self._caution))
         return frame.sort_values("area", ascending=False, kind="stable", ignore_index=True)
 
     def scores(self) -> dict[str, Scores]:
@@ -162,6 +198,7 @@ class Curves(Result, kind="roar.Curves"):
         areas, scores = self._repeat_areas(), {}
         for i, method in enumerate(self._methods):
             repeats = areas.loc[method].to_numpy()
+            details = {"repeat_means": repeats, "masked_training_rows": self._masked_training_rows}
             score = Score(
                 "accuracy_area",
                 float(repeats.mean()),
@@ -171,7 +208,7 @@ class Curves(Result, kind="roar.Curves"):
                 samples=None if self.row_areas is None else self.row_areas[i],
                 rows=settings.get("test", ""),
                 bounds=(0, 1),
-                details={"repeat_means": repeats} if self._retrained else {},
+                details=details if self._retrained else {},
                 notes=notes,
                 record=record,
             )
@@ -220,6 +257,12 @@ class Curves(Result, kind="roar.Curves"):
             lines.append(
                 f"{row.method} {verdict} random ({gap}, 95% interval {100 * row.low:+.1f} to "
                 f"{100 * row.high:+.1f}, adjusted p = {row.p_value:.2g})."
+            )
+        lines += caution_lines(self._caution)
+        if self._masked_training_rows is None:
+            lines.append(
+                "The size of the training set was not recorded, so the intervals leave out the "
+                "luck of the training masks."
             )
         if self.masks_alone is not None:
             lines += self.leak_findings() or ["No method's masks alone explain its result."]

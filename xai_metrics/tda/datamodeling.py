@@ -20,10 +20,11 @@ from ..core.hashing import fingerprint
 from ..core.ranks import Array, Floats, Mask, correlate
 from ..core.result import make_record
 from ..core.scores import Score
+from ..core.stats import mean_effects
 from .filters import kept_rows, row_score, training_mask
 from .matrix import Matrix, as_matrix, check_layout
 from .sums import ranked_sums
-from .uncertainty import Effects, mean_effects
+from .uncertainty import Effects
 
 # %% ../../nbs/tda/datamodeling.ipynb #5033fb5f
 def margin(
@@ -134,7 +135,7 @@ def lds(
     by_subset = moved / max(1, int(defined.sum())) * np.sqrt(len(masks) / max(1, len(masks) - 3))
     details = {"subsets": len(masks), "repeats": len(runs), "chance": 0.0}
     notes: tuple[str, ...] = ()
-    if len(by_row):
+    if len(by_row) > 1:
         details["error_test_rows"] = float(np.linalg.norm(by_row))
         details["error_subsets"] = float(np.linalg.norm(by_subset))
     if len(runs) > 1 and defined.any():

@@ -20,6 +20,7 @@ from ..core.hashing import fingerprint
 from ..core.ranks import Array, Floats, Mask, average_precision
 from ..core.result import make_record
 from ..core.scores import Resampler, Score
+from ..core.stats import mean_effects
 from .filters import kept_rows, row_score, training_mask
 from .matrix import Matrix, as_matrix, blocks, check_layout
 
@@ -42,6 +43,29 @@ class Levels(Resampler, kind="tda.Levels"):
     wrong: Array
     clean: Array
     area: str
+
+    @property
+    def _share(self) -> float:
+        return len(self.wrong) / (len(self.wrong) + len(self.clean))
+
+    def effects_by_unit(self, seed: int) -> dict[str, Floats]:
+        """The effects of the mislabeled and of the clean rows, the smaller sample first."""
+
+        def share_above(levels: Array, others: Array) -> Floats:
+            ordered = np.sort(others)
+            places = np.searchsorted(ordered, levels) + np.searchsorted(ordered, levels, "right")
+            return np.asarray(places / (2 * len(others)))
+
+        slope = 1 if self.area == "roc" else 1 - self._share
+        effects = {
+            "mislabeled rows": -slope * mean_effects(share_above(self.wrong, self.clean)),
+            "clean rows": slope * mean_effects(share_above(self.clean, self.wrong)),
+        }
+        return dict(sorted(effects.items(), key=lambda item: len(item[1])))
+
+    def limits(self) -> tuple[float, float]:
+        """From 0 to the ceiling."""
+        return 0.0, 1.0 if self.area == "roc" else 1 - self._share / 2
 
     def draws(self, n: int, seed: int) -> Floats:
         """The area on `n` resamples that keep the number of wrong labels."""

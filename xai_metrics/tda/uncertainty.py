@@ -15,15 +15,29 @@ import numpy as np
 
 from ..core.ranks import Floats
 from ..core.scores import Resampler
+from ..core.stats import ENOUGH
 
 # %% ../../nbs/tda/uncertainty.ipynb #8f25a859
 @dataclass(frozen=True, eq=False, repr=False)
 class Effects(Resampler, kind="tda.Effects"):
-    """A score with the effect of each sampled unit: one array per independent sample."""
+    """A score with the effect of each sampled unit: an array for the rows, and any for subsets."""
 
     value: float
     effects: tuple[Floats, ...]
     bounds: tuple[float, float]
+
+    def effects_by_unit(self, seed: int) -> dict[str, Floats]:
+        """The effects of the test rows, and of the subsets if there are any."""
+        effects = dict(zip(("rows", "subsets"), self.effects, strict=False))
+        if "subsets" in effects:
+            m = len(effects["subsets"])
+            shift = 4 * max(0, 1 - m / ENOUGH) * self.value / m
+            effects["subsets"] = effects["subsets"] + shift / m**0.5
+        return effects
+
+    def limits(self) -> tuple[float, float]:
+        """The bounds."""
+        return self.bounds
 
     def draws(self, n: int, seed: int) -> Floats:
         """The score as it might have come out on `n` other samples."""
@@ -37,12 +51,3 @@ class Effects(Resampler, kind="tda.Effects"):
                 np.array([rng.standard_normal(len(effects)) @ effects for _ in spread]) / spread
             )
         return draws.clip(self.bounds[0], self.bounds[1])
-
-# %% ../../nbs/tda/uncertainty.ipynb #06d9ed5a
-def mean_effects(samples: Floats) -> Floats:
-    """The effect of each sample on the mean of those that are defined."""
-    n = int((~np.isnan(samples)).sum())
-    if n < 2:
-        return np.zeros(0)
-    effects: Floats = np.nan_to_num(samples - np.nanmean(samples)) / np.sqrt(n * (n - 1))
-    return effects
