@@ -6,23 +6,22 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['explained_model', 'roar', 'plan']
+__all__ = ['roar', 'plan']
 
 # %% ../../nbs/roar/protocol.ipynb #0752d48d
 import inspect
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from .. import retrain
@@ -33,8 +32,9 @@ from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.result import make_record
 from ..core.state import isolated_rng
-from ..core.tensors import resolve_device
 from ..core.versions import raised
+from ..data.image_files import DecodedFile, disk_needed, write_decoded
+from ..data.image_sets import ImageSet, Photographs
 from ..retrain import Job, Plan, Recipe
 from ..retrain.executors import check_executor
 from ..retrain.jobs import is_estimator, unfitted_copy, unwrapped
@@ -42,35 +42,10 @@ from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
 from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
+from .explained import ExplainedModel, clean_job
+from .rankings import Rankings, adapted, check_methods, runs_anywhere
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
-
-# %% ../../nbs/roar/protocol.ipynb #1b568211
-def _clean_job(learner: Any, train: Split, seed: int) -> Job:
-    keep, name = "model" if isinstance(learner, Recipe) else "output", {"model": "explained"}
-    first = retrain.seeds(seed, 1)[0]
-    return Job(learner, train.data, seed=first, output=None, keep=keep, name=name)
-
-
-def _fitted(job: Job, store: str | Path | None, executor: Executor | None) -> Any:
-    model = retrain.fit(job, store=store, executor=executor, progress=False)
-    if isinstance(job.learner, Recipe):
-        with suppress(ValueError):  # the workers may have a GPU that this process lacks
-            model = model.to(resolve_device(job.learner.device))
-        if job.learner.channels_last:
-            model = model.to(memory_format=torch.channels_last)
-    return model
-
-# %% ../../nbs/roar/protocol.ipynb #8ee44bb9
-def explained_model(
-    learner: Any,
-    train: Any,
-    *,
-    store: str | Path | None = None,  # a recipe's weights are read from here if `roar` left them
-    executor: Executor | None = None,
-    seed: int = 0,
-) -> Any:
-    """The model that `roar` trains and explains, given the same arguments."""
-    return _fitted(_clean_job(learner, Split(train, "train"), seed), store, executor)
+from .train_masks import EachView, masked_job
 
 # %% ../../nbs/roar/protocol.ipynb #e5e6910e
 @dataclass
@@ -86,6 +61,7 @@ class _Arguments:
     unit: str
     keep: bool
     fill: Any
+    train_masks: str
     leak_fractions: Sequence[float]
     without_retraining: bool
     model: Any
@@ -109,7 +85,8 @@ class _Arguments:
             check_flag(getattr(self, name), name)
         if self.batch_size is not None:
             check_int(self.batch_size, "batch_size")
-        check_executor(self.executor)
+        self.executor = check_executor(self.executor)
+        check_choice(self.train_masks, "train_masks", ("own", "shuffled", "random"))
         if (
             isinstance(self.fill, str)
             and check_choice(self.fill, "fill", ("mean", "zero")) == "zero"
@@ -129,7 +106,7 @@ def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
     """One method's explainer or attributions for train, and for test."""
     if isinstance(how, tuple | list) and len(how) == 2 and not np.isscalar(how[0]):
         return how
-    is_explainer = masks.adapted(how, name).stored is None
+    is_explainer = adapted(how, name).stored is None
     if is_explainer or isinstance(how, Mapping | pd.Series) or np.shape(how) == train.shape:
         return how, how
     raise TypeError(
@@ -140,7 +117,7 @@ def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
 
 def _check_explainer(how: Any, name: str, learner: Any, model: Any) -> bool:
     """Refuse an explainer that cannot explain the model. Returns whether it needs the model."""
-    label, explainer = f"attributions[{name!r}]", masks.adapted(how, name)
+    label, explainer = f"attributions[{name!r}]", adapted(how, name)
     if explainer.stored is not None or how is sobel:
         return False
     if model is None and not explainer.rebindable:
@@ -170,11 +147,12 @@ class _Experiment(_Arguments):
     def __post_init__(self) -> None:
         super().__post_init__()
         train, learner, needs_model = self.train, unwrapped(self.learner), self.without_retraining
-        self.clean = _clean_job(self.learner, train, self.seed)
+        self.clean = clean_job(self.learner, train, self.seed)
         self.base = Job(self.learner, train.data, self.test.data, output="predictions")
         if estimator_type(learner) == "regressor":
             raise ValueError("learner is a regressor, and accuracy needs a classifier")
         self.own = None if self.model is None else Predictor(self.model)
+        self.explained = ExplainedModel(self.clean, self.model, self.store, self.executor)
         self.categorical = _categorical(train, learner, self.own)
         self.dtypes_key = f" as categories: {train.text}" if train.text else ""
         if isinstance(self.fill, str):
@@ -185,11 +163,17 @@ class _Experiment(_Arguments):
             values = given_fill(self.fill, train)
             after = len(train.shape) - 1 if train.channels == 1 else 0
             self.values, self.fill_key = values.reshape(-1, *[1] * after), digest(values)
-        methods = masks.check_methods(self.attributions)
+        methods = check_methods(self.attributions)
         pairs = {name: _pair(how, name, train) for name, how in methods.items()}
+        stay_here: dict[str, None] = {}
         for name, pair in pairs.items():
             for how in pair:
-                needs_model |= _check_explainer(how, name, learner, self.model)
+                explains = _check_explainer(how, name, learner, self.model)
+                needs_model |= explains
+                if explains and not runs_anywhere(how):
+                    stay_here[name] = None
+        for name in stay_here:
+            self.explained.warn_if_on_cpu(f"attributions[{name!r}]")
         self.model_key = None
         if self.store and self.own:
             self.model_key = digest(self.model)
@@ -202,75 +186,117 @@ class _Experiment(_Arguments):
         self.rankings = []
         for i, split in enumerate((train, self.test)):
             own = {name: pair[i] for name, pair in pairs.items()}
-            self.rankings.append(
-                masks.Rankings(split, own, self.unit, self.seed, self.own, classes)
-            )
+            self.rankings.append(Rankings(split, own, self.unit, self.seed, self.own, classes))
             needs_model |= any(maps.awaits_model for maps in self.rankings[i].stored.values())
         self.trains_model = self.model is None and needs_model
 
     @cached_property
-    def explained(self) -> tuple[Any, Predictor]:
-        """The explained model, and how to call it."""
-        if self.own:
-            return self.model, self.own
-        model = _fitted(self.clean, self.store, self.executor)
-        return model, Predictor(model, trained_on_classes=True)
+    def predictor(self) -> Predictor:
+        """How to call the explained model in this process."""
+        return self.own or Predictor(self.explained.here, trained_on_classes=True)
 
-    def job(self, method: str, fraction: float, alone: bool = False) -> Job:
-        """The job of one point of a curve, before it is given a repeat's seed."""
+    def locate(self, folder: Path) -> None:
+        """Name the files of the rankings."""
+        for rankings in self.rankings:
+            rankings.locate(folder, self.fractions, self.model_key, self.explained.device)
+
+    def removes(self, fraction: float) -> bool:
+        """Whether the rows lose anything at this fraction."""
+        return masks.count_of(fraction, self.units) != (self.units if self.keep else 0)
+
+    def decoded_files(self) -> list[DecodedFile]:
+        """The files of pixels that the run reads."""
+        trains_clean = self.trains_model or not all(map(self.removes, self.fractions))
+        sets = [self.train.data, self.test.data, self.clean.train if trains_clean else None]
+        return [s.decoded for s in sets if isinstance(s, ImageSet | Photographs) and s.decoded]
+
+    def views(self, fraction: float, alone: bool = False) -> list[dict[str, masks.Removal]]:
+        """Each method's view of train, and of test. `alone` shows nothing but the masks."""
         count = masks.count_of(fraction, self.units)
-        if not alone and count == (self.units if self.keep else 0):
-            return self.base
         values, key = (None, "") if alone else (self.values, self.fill_key)
-        train, test = (
-            masks.Removal(rankings.files[method], count, self.keep, values, key + self.dtypes_key)
+        return [
+            {
+                method: masks.Removal(file, count, self.keep, values, key + self.dtypes_key)
+                for method, file in rankings.files.items()
+            }
             for rankings in self.rankings
-        )
-        return replace(self.base, train_view=train, test_view=test)
+        ]
+
+    def job(self, method: str, fraction: float, alone: bool, seed: int) -> Job:
+        """One repeat's job for one point of a curve."""
+        clean = replace(self.base, seed=seed)
+        if not self.removes(fraction):
+            return replace(clean, train=self.clean.train)
+        train, test = self.views(fraction, alone)
+        return masked_job(clean, method, train, test, self.train_masks)
 
 # %% ../../nbs/roar/protocol.ipynb #4f19fa6f
 def _jobs(run: _Experiment) -> tuple[list[Job], dict[tuple[bool, str], NDArray[np.intp]]]:
     """The distinct trainings, and for each curve their positions by fraction and repeat."""
-    jobs, known, places = list[Job](), dict[Any, range](), {}
+    jobs, known, places = list[Job](), dict[str, int](), {}
     seeds = retrain.seeds(run.seed, run.repeats + 1)[1:]
     for alone, fractions in ((False, run.fractions), (True, run.leak_fractions)):
         for method in run.rankings[0].files:
-            curve = []
-            for fraction in fractions:
-                job = run.job(method, fraction, alone)
-                same = digest(job.train_view, job.test_view)
-                if same not in known:
-                    known[same] = range(len(jobs), len(jobs) + run.repeats)
-                    name = {"method": method, "fraction": fraction, "masks_alone": alone}
-                    for repeat, seed in enumerate(seeds):
-                        jobs.append(replace(job, seed=seed, name=name | {"repeat": repeat}))
-                curve.append(known[same])
-            places[alone, method] = np.array(curve, dtype=np.intp)
+            curve = places[alone, method] = np.empty((len(fractions), run.repeats), np.intp)
+            for i, repeat in np.ndindex(curve.shape):
+                job = run.job(method, fractions[i], alone, seeds[repeat])
+                same = digest(job.train_view, job.test_view, repeat)
+                curve[i, repeat] = known.setdefault(same, len(jobs))
+                if curve[i, repeat] == len(jobs):
+                    name = {"method": method, "fraction": fractions[i], "masks_alone": alone}
+                    jobs.append(replace(job, name=name | {"repeat": repeat}))
     return jobs, places
+
+
+def _retrained(run: _Experiment) -> dict[tuple[bool, str], NDArray[np.bool_]]:
+    """For each curve, which test rows are right: fractions by repeats by rows."""
+    jobs, places = _jobs(run)
+    outcomes = retrain.run(jobs, store=run.store, executor=run.executor, progress=run.progress)
+    methods, correct = list(run.rankings[1].files), {}
+    for (alone, method), curve in places.items():
+        correct[alone, method] = np.empty((*curve.shape, run.test.n), bool)
+        for point, place in np.ndenumerate(curve):
+            predicted: Any = outcomes[place].output
+            if isinstance(jobs[place].output, EachView):
+                predicted = predicted[methods.index(method)]
+            correct[alone, method][point] = hits(predicted, run.test.labels)
+    return correct
+
+# %% ../../nbs/roar/protocol.ipynb #b91f35c2
+def _score(shared: tuple[Any, ...], part: tuple[str, Any], model: Callable[[], Any]) -> Any:
+    """Which test rows the explained model gets right through one view."""
+    (job, labels, seed, folder), (key, view) = shared, part
+
+    def compute() -> NDArray[np.bool_]:
+        with isolated_rng(seed):
+            return hits(compute_output(replace(job, test_view=view), model()), labels)
+
+    return masks.cached_array(folder, key, compute)
 
 
 def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
     """The explained model's accuracy on the masked test rows."""
-
-    def compute(job: Job) -> NDArray[np.bool_]:
-        with isolated_rng(run.seed):
-            return hits(compute_output(job, run.explained[0]), run.test.labels)
-
-    def score(job: Job) -> NDArray[np.bool_]:
-        key = digest(run.model_key, run.test.key, job.test_view, *raised("core.Model"))
-        return masks.cached_array(folder, key, partial(compute, job))
-
-    methods = list(run.rankings[1].files)
-    correct = {
-        method: np.array([[score(run.job(method, t))] for t in run.fractions])
-        for method in progress_bar(methods, description="Not retrained", enabled=run.progress)
-    }
+    views, keys = {}, {method: list[str]() for method in run.rankings[1].files}
+    for fraction in run.fractions:
+        for method, removal in run.views(fraction)[1].items():
+            view = removal if run.removes(fraction) else None
+            key = digest(run.model_key, run.test.key, view, *raised("core.Model"))
+            views[key] = view
+            keys[method].append(key)
+    shared, parts = (run.base, run.test.labels, run.seed, folder), list(views.items())
+    if workers := run.explained.workers:
+        done = workers.map(_score, shared, parts)
+    else:
+        done = enumerate(_score(shared, part, lambda: run.explained.here) for part in parts)
+    bar = progress_bar(done, total=len(parts), description="Not retrained", enabled=run.progress)
+    scored = {parts[position][0]: right for position, right in bar}
+    correct = {method: np.array([[scored[key]] for key in keys[method]]) for method in keys}
     return tabulate(correct, run.fractions)
 
 # %% ../../nbs/roar/protocol.ipynb #53842904
 def _record(run: _Experiment) -> dict[str, Any]:
     names = ("fractions", "repeats", "unit", "keep", "leak_fractions", "example", "seed")
-    settings = {name: getattr(run, name) for name in names}
+    settings = {name: getattr(run, name) for name in (*names, "train_masks")}
     learner = unfitted_copy(run.learner) if is_estimator(run.learner) else run.learner
     with suppress(RecursionError):  # without a store, a learner need not have a key
         settings["learner"] = Hasher(lenient=True)(learner)
@@ -279,29 +305,27 @@ def _record(run: _Experiment) -> dict[str, Any]:
 
 
 def _curves(run: _Experiment, folder: Path) -> Curves:
+    write_decoded(run.decoded_files(), run.progress)
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
     fields: dict[str, Any] = {"record": _record(run) | {"training_rows": run.train.n}}
+    run.locate(folder)
     for rankings in run.rankings:
-        rankings.locate(folder, run.fractions, run.model_key)
-    for rankings in run.rankings:
-        rankings.compute(lambda: run.explained[1], run.batch_size, run.progress)
+        rankings.compute(lambda: run.predictor, run.batch_size, run.progress, run.explained.workers)
     if run.without_retraining:
         fields["not_retrained"] = _not_retrained(run, folder)
-    vars(run).pop("explained", None)  # frees its device for the trainings
-    jobs, places = _jobs(run)
-    outcomes = retrain.run(jobs, store=run.store, executor=run.executor, progress=run.progress)
-    every = np.array([hits(outcome.output, run.test.labels) for outcome in outcomes])
-    methods = list(run.rankings[1].files)
+    del run.explained  # frees its device for the trainings
+    vars(run).pop("predictor", None)
+    retrained, methods = _retrained(run), list(run.rankings[1].files)
     if run.leak_fractions:
-        alone = {method: every[places[True, method]] for method in methods}
+        alone = {method: retrained[True, method] for method in methods}
         fields["masks_alone"] = tabulate(alone, run.leak_fractions)
     if run.example is not None and len(run.test.shape) > 1:
         counts = [masks.count_of(t, run.units) for t in run.fractions]
         files = run.rankings[1].files.values()
         views = [[masks.Removal(f, count, run.keep, run.values) for count in counts] for f in files]
         fields["examples"] = thumbnails(run.test.read(np.array([run.example])), run.example, views)
-    correct = {method: every[places[False, method]] for method in methods}
+    correct = {method: retrained[False, method] for method in methods}
     return gather("KAR" if run.keep else "ROAR", correct, run.fractions, run.test.labels, **fields)
 
 # %% ../../nbs/roar/protocol.ipynb #e0623489
@@ -318,13 +342,14 @@ def roar(
     unit: str = "value",  # rank each "value", as the paper's code does, or each whole "pixel"
     keep: bool = False,  # KAR: keep the top fraction and fill the rest
     fill: str | ArrayLike = "mean",  # or "zero", a number, or a value per column or channel
+    train_masks: str = "own",  # or "shuffled" between rows, or "random": masks that cannot leak
     leak_fractions: Sequence[float] = (),  # fractions at which to train on the masks alone too
     without_retraining: bool = False,  # also score the explained model on the masked test rows
     model: Any = None,  # a trained model to explain; by default the learner trains one
     example: int | None = 0,  # the test image to keep pictures of
-    batch_size: int | None = None,  # rows explained at once
+    batch_size: int | None = None,  # rows explained at once; on a GPU, by default what fits
     store: str | Path | None = None,  # a folder from which an interrupted run resumes
-    executor: Executor | None = None,  # where the trainings run
+    executor: Executor | None = None,  # where the trainings run, and a recipe's explanations
     progress: bool = True,
     seed: int = 0,
 ) -> Curves:
@@ -339,6 +364,7 @@ def roar(
         unit=unit,
         keep=keep,
         fill=fill,
+        train_masks=train_masks,
         leak_fractions=leak_fractions,
         without_retraining=without_retraining,
         model=model,
@@ -368,12 +394,12 @@ def plan(
     arguments.apply_defaults()
     experiment = _Experiment(**arguments.arguments)
     with masks.ranks_folder(experiment.store) as folder:
-        for rankings in experiment.rankings:
-            rankings.locate(folder, experiment.fractions, experiment.model_key)
+        experiment.locate(folder)
         files = {file for rankings in experiment.rankings for file in rankings.files.values()}
         ranks = sum((file.n - file.rows_written()) * file.record.itemsize for file in files)
     jobs = _jobs(experiment)[0]
     kept = experiment.trains_model and isinstance(learner, Recipe)  # other models cannot be stored
     jobs += [experiment.clean] * kept
     planned = retrain.plan(jobs, store=experiment.store, executor=experiment.executor)
-    return planned + Plan(int(experiment.trains_model and not kept), 0, ranks)
+    disk = ranks + disk_needed(experiment.decoded_files())
+    return planned + Plan(int(experiment.trains_model and not kept), 0, disk)
