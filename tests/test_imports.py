@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "xai_metrics"
-LAYERS = {"core": 0, "data": 1, "attribution": 1, "retrain": 1, "cli": 3}
-FAMILY = 2  # the layer of every other package
+LAYERS = {"core": 0, "data": 1, "retrain": 1, "attribution": 2, "cli": 4}
+FAMILY = 3  # the layer of every other package
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")

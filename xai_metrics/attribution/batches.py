@@ -82,6 +82,8 @@ class InputArray:
 
     def filled(self, removed: Any = None, fill: Any = None) -> Any:
         """A copy for the model, in the input's own type, with `fill` where `removed`."""
+        if removed is not None and callable(fill):  # it depends on what is removed
+            fill = fill(removed, self.data)
         if is_tensor(self.data):
             return self.data.clone() if removed is None else fill_where(self.data, removed, fill)
         values = self.values.copy() if removed is None else fill_where(self.values, removed, fill)

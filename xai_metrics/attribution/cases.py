@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Removals', 'Case']
+__all__ = ['Curve', 'Removals', 'Case']
 
 # %% ../../nbs/attribution/cases.ipynb #90f6645e
 import sys
@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,20 +22,31 @@ from numpy.typing import NDArray
 from .batches import Batch
 from .methods import Method
 from .ranking import METRIC_NOISE, keyed_normal
-from .scenes import Scene
+from .requests import Request
+from .scenes import Memo, Scene
 from .text import texts_of
 from .units import Cut, Ranking
 from ..core.checks import check_choice, check_flag, check_fractions, check_int
 from ..core.frames import by_name, in_form_of
-from ..core.state import is_tensor
+from ..core.state import derive_seed, is_tensor
 
 # %% ../../nbs/attribution/cases.ipynb #48e9c5a1
+class Curve(NamedTuple):
+    """What lies behind a batch's scores: a value at each point, for each row."""
+
+    axis: str  # what the points are, such as "fraction"
+    label: str
+    points: Sequence[float]
+    values: NDArray[np.float64]  # points by rows
+
+
 class Removals:
     """One method's ranking of a scene, and the model's outputs along it."""
 
     def __init__(self, scene: Scene, method: Method) -> None:
         self.scene, self.method = scene, method
-        self.curves: dict[str, tuple[str, Sequence[float], NDArray[np.float64]]] = {}
+        self.curve: Curve | None = None  # of the metric that ran last
+        self.once = Memo()
         self.first_fall: NDArray[np.float64] | None = None  # after the smallest removal so far
         self._smallest = np.inf
         self._known: dict[Hashable, NDArray[np.float64]] = {}
@@ -43,14 +54,40 @@ class Removals:
     @cached_property
     def fitted(self) -> dict[Hashable, tuple[NDArray[Any], bool]]:
         """Each input's attributions, and whether they are per unit."""
-        return self.method.attributions(self.scene, self.scene.request)
+        return self.method.of_scene(self.scene)
 
     @cached_property
     def scores(self) -> NDArray[Any]:
         """Rows by units, with the inputs side by side."""
+        return self._pooled(self.fitted)
+
+    def positions(self, key: Hashable) -> NDArray[Any]:
+        """One input's attributions in its own shape. A group's is shared among its members."""
+        (values, per_unit), units = self.fitted[key], self.scene.units[key]
+
+        def shared() -> NDArray[Any]:
+            if self.method.explainer is None and isinstance(
+                self.method.given, str
+            ):  # it must not favour small groups
+                return units.share(values * units.pool(np.ones(units.shape)))
+            return units.share(values)
+
+        return self.once(("positions", key), shared) if per_unit else values
+
+    def asked(self, draw: int, **changes: Any) -> Request:
+        """A request for the same targets, with other rows, another model or other `changes`."""
+        scene, seed = self.scene, derive_seed(self.scene.setup.seed, draw)
+        same = {"wanted": scene.target, "seed": seed, "shared": {}}
+        return replace(scene.request, **same | changes)
+
+    def explained(self, draw: int, **changes: Any) -> NDArray[Any]:
+        """Rows by units after those changes. `draw`, from 1, seeds a method that samples."""
+        return self._pooled(self.method.attributions(self.scene, self.asked(draw, **changes), draw))
+
+    def _pooled(self, fitted: Mapping[Hashable, tuple[NDArray[Any], bool]]) -> NDArray[Any]:
         blocks = [
             values if per_unit else self.scene.units[key].pool(values)
-            for key, (values, per_unit) in self.fitted.items()
+            for key, (values, per_unit) in fitted.items()
         ]
         scores = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
         return scores if scores.dtype.kind == "f" else scores.astype(np.float64)
@@ -58,8 +95,12 @@ class Removals:
     @cached_property
     def ranking(self) -> Ranking:
         """The order of removal, on the device where the rows are."""
+        absolute = self.scene.setup.ranking == "absolute"
+        return self.ranked(np.abs(self.scores) if absolute else self.scores)
+
+    def ranked(self, scores: NDArray[Any]) -> Ranking:
+        """The order of any scores of the scene's units."""
         scene, setup = self.scene, self.scene.setup
-        scores = np.abs(self.scores) if setup.ranking == "absolute" else self.scores
         ranking = Ranking.of(scores, scene.units, start=scene.batch.start, seed=setup.seed)
         return ranking if texts_of(scene.batch) else ranking.beside(scene.request.resident)
 
@@ -163,11 +204,11 @@ class Case:
             )
         batch = scene.request.read(self._arranged(inputs), scene.batch.start)
         self._check_rows(len(batch))
-        request = replace(scene.request, batch=batch, wanted=scene.target, shared={})
+        self._draws += 1
+        request = self._removals.asked(self._draws, batch=batch)
         if type(batch) is not Batch:  # another text has other words and tokens
             scene = Scene(scene.setup, batch)
             scene.request = request
-        self._draws += 1
         return self._in_layout(method.attributions(scene, request, self._draws), scene)
 
     def noise(self, draw: int = 0) -> Any:

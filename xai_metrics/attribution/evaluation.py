@@ -6,180 +6,39 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['read_method', 'entries', 'run', 'evaluate']
+__all__ = ['read_methods', 'open_evaluation', 'evaluate', 'with_defaults']
 
-# %% ../../nbs/attribution/evaluation.ipynb #12255cc6
+# %% ../../nbs/attribution/evaluation.ipynb #7849b2b8
+import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from . import removal  # noqa: F401 (its metrics register themselves)
-from .alignment import read_queries
-from .explainers import as_explainer
-from .methods import Method, is_random
-from .metrics import BUILT_IN, Metric, read_metrics
-from .ranking import CONTROL
-from .scenes import Scene, Setup
-from .streams import Reader
-from .tallies import MethodTally, RowTally
-from .tokenizers import Encoder, with_tokenizer
-from xai_metrics.core.checks import (
-    check_choice,
-    check_flag,
-    check_index,
-    check_int,
-    check_seed,
-    warn,
+from xai_metrics.attribution import (  # noqa: F401 (their metrics register themselves)
+    concentration,
+    contributions,
+    correlations,
+    flips,
+    localization,
+    removal,
+    robustness,
+    sanity,
 )
+from .controls import note_unbeaten, read_controls
+from .fills import FILLS
+from .methods import Method
+from .metrics import read_metrics
+from .ranking import CONTROL
+from .runs import Run, open_run, read_method
+from .scoring import score_run
+from ..core.checks import check_choice
 from ..core.comparison import Comparison, compare
-from ..core.predictors import Predictor, class_columns
-from ..core.progress import progress_bar
-from ..core.result import described, make_record
-from ..core.scores import Scores
-from ..core.state import evaluating, isolated_rng
 
-# %% ../../nbs/attribution/evaluation.ipynb #23a290a7
-def read_method(given: Any, name: str, *, alone: bool = False) -> Method:
-    """An explanation of any kind, or "random". `alone` keeps the conventions of `faithfulness`."""
-    if given is None:
-        raise TypeError(f"{name} must be numbers, an explainer or 'random', got None")
-    if is_random(given, name):
-        return Method(name, None, given, turns_with_binary=alone)
-    return Method(name, as_explainer(given, name, prefer_model=not alone), given)
-
-# %% ../../nbs/attribution/evaluation.ipynb #7a99b4f1
-def entries(option: Any) -> list[Any]:
-    """An option's entries, if it has one per input."""
-    if isinstance(option, Mapping):
-        return list(option.values())
-    return list(option) if isinstance(option, tuple) else [option]
-
-
-def _set_up(
-    model: Any,
-    inputs: Any,
-    methods: Sequence[Method],
-    *,
-    target: Any,
-    batch_size: int | None,
-    tokenizer: Any,
-    queries: Sequence[str] | None,
-    multilabel: bool,
-    **options: Any,  # the other fields of `Setup`
-) -> Setup:
-    """Read the model, the first batch and the options."""
-    check_choice(options["ranking"], "ranking", ("signed", "absolute", "binary"))
-    batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
-    predictor, columns = None, None
-    if model is not None:
-        model, tokenizer = with_tokenizer(model, tokenizer)
-        predictor = Predictor(model, multilabel=check_flag(multilabel, "multilabel"))
-        columns = None if target is None else class_columns(predictor, target)
-    per_row = {"mask": options["mask"], "fill": options["fill"]} | {
-        m.name: m.given for m in methods
-    }
-    for frame in entries(inputs):
-        check_index(frame, target, "target", labels=True)
-        for name, option in per_row.items():
-            for entry in entries(option):
-                if isinstance(entry, pd.DataFrame):
-                    check_index(frame, entry, name)
-    encoder = Encoder(model and model.model, tokenizer, batch_size, options["mask"] is not None)
-    explained = any(m.explainer and m.explainer.stored is None for m in methods)
-    reader = Reader(encoder, explained, read_queries(queries))
-    stream = reader.open(inputs)
-    setup = Setup(predictor=predictor, reader=reader, stream=stream, target=columns, **options)
-    for method in methods:
-        method.open(setup)
-    return setup
-
-# %% ../../nbs/attribution/evaluation.ipynb #e14ce9ec
-def run(
-    model: Any,
-    inputs: Any,
-    methods: Mapping[str, Method],
-    metrics: Mapping[str, Metric],
-    settings: dict[str, Any],  # for the record, beside those of the options
-    *,
-    progress: bool,
-    **options: Any,  # those of `evaluate`, and the other fields of `Setup`
-) -> dict[str, Scores]:
-    """Every method's scores."""
-    tallies = {name: MethodTally(method, metrics) for name, method in methods.items()}
-    shown = check_flag(progress, "progress")
-    with isolated_rng(check_seed(options["seed"])):
-        setup = _set_up(model, inputs, list(methods.values()), **options)
-        rows = RowTally(setup)
-        bar = progress_bar(total=setup.stream.total, description="evaluating", enabled=shown)
-        with evaluating(setup.predictor and setup.predictor.model), bar:
-            for batch in setup.stream.batches:
-                scene = Scene(setup, batch)
-                for tally in tallies.values():
-                    tally.add(scene)
-                rows.add(scene)
-                bar.update(len(batch))
-    fill = setup.fill
-    if isinstance(fill, str) and "mean" in map(setup.fill_name, setup.stream.first.parts):
-        fill = "mean"
-    settings = settings | {"fill": described(fill), "target": described(options["target"])}
-    setup.check_rows(rows.n)
-    for method in methods.values():
-        method.close(rows.n)
-    return _results(setup, rows, tallies, settings)
-
-# %% ../../nbs/attribution/evaluation.ipynb #b86dcbeb
-def _results(
-    setup: Setup, rows: RowTally, tallies: Mapping[str, MethodTally], settings: dict[str, Any]
-) -> dict[str, Scores]:
-    predictor, (units, model), shared = setup.predictor, rows.identity(), rows.warnings()
-    notes = predictor.finish(rows.n) if predictor else []
-    for message in shared:
-        warn(message)
-    names = "groups", "mask", "seed", "reference", "ranking"
-    settings = settings | {name: described(getattr(setup, name)) for name in names} | units
-    if predictor:
-        settings |= {"output": predictor.kind, "multilabel": predictor.multilabel}
-        settings["threshold"] = predictor.threshold
-    values, results = settings.get("output") == "values", {}
-    fields = {"rows": rows.fingerprint, "details": {"truncated_rows": rows.truncated}}
-    for method, tally in tallies.items():
-        alarms = tally.warnings(setup)
-        for message in alarms:
-            warn(f"{tally.method.name}: {message}")
-        own = (*shared, *alarms, *tally.notes(setup, rows.n), *notes)
-        scores = []
-        for name, metric in tally.metrics.items():
-            record = make_record(**metric.options | settings) | model
-            scores.append(tally.score(name, values, notes=own, record=record, **fields))
-        results[method] = Scores.of(scores, record=make_record(**settings) | model)
-    return results
-
-# %% ../../nbs/attribution/evaluation.ipynb #36b0c9a0
-def evaluate(
-    model: Any,  # an `xm.Model` or anything that one wraps; None if no metric needs it
-    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
-    explanations: Mapping[str, Any],  # by name: attributions or an explainer; "random" is added
-    *,
-    metrics: Any = None,  # names, metric functions or partials of them; by default all of ours
-    target: Any = None,  # a class, or one per row; None follows the model's decision
-    groups: Any = None,  # a label per position; positions with one label go together
-    mask: Any = None,  # True where a position may be removed; or a function of a batch's inputs
-    fill: Any = "auto",  # a table's mean, deletion for text, else zero; or as in `faithfulness`
-    reference: Any = None,  # the rows behind the mean, such as the training set; default `inputs`
-    ranking: str = "signed",  # "absolute"; or "binary" if plain attributions explain class 1
-    tokenizer: Any = None,  # for text; by default the one stored with the model
-    queries: Sequence[str] | None = None,  # a first segment for each text, never removed
-    multilabel: bool = False,  # read each output on its own, and follow the most probable
-    batch_size: int | None = None,  # the most rows in one call of the model
-    seed: int = 0,  # for ties, noise, the control and explainers that sample
-    progress: bool = True,
-) -> Comparison:
-    """Score each explanation and a random control by each metric, and test the differences.
-
-    `.results[name][metric]` of the comparison is a `Score`, with one sample per row.
-    """
+# %% ../../nbs/attribution/evaluation.ipynb #3efe5dd7
+def read_methods(explanations: Mapping[str, Any], controls: Sequence[str]) -> dict[str, Method]:
+    """The user's methods, then any further controls, and last the random one."""
     if not isinstance(explanations, Mapping) or not all(isinstance(n, str) for n in explanations):
         kind = type(explanations).__name__
         raise TypeError(f"explanations must be a dict from names to explanations, got {kind}")
@@ -188,23 +47,77 @@ def evaluate(
         raise ValueError(f"explanations has a method {CONTROL!r}, the control's name: rename it")
     if not methods:
         raise ValueError("explanations must hold at least one method besides the random control")
-    methods[CONTROL] = control
-    chosen = read_metrics(list(BUILT_IN) if metrics is None else metrics)
+    return {**methods, **read_controls(controls, methods), CONTROL: control}
+
+
+def open_evaluation(
+    model: Any, inputs: Any, methods: Mapping[str, Method], metrics: Any, **options: Any
+) -> AbstractContextManager[Run]:
+    """A run with the conventions of `evaluate`."""
     if inputs is None and model is not None:
         raise ValueError("inputs is needed to call the model; pass None for both, or for neither")
-    results = run(
-        model, _blank_inputs(methods) if inputs is None else inputs, methods, chosen, {},
-        target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
-        tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
-        seed=seed, progress=progress, mean_for_tables=True, reseed=True,
-        has_inputs=inputs is not None,
-    )  # fmt: skip
-    return compare(results, control=CONTROL, seed=seed)
+    if isinstance(options["fill"], str):
+        check_choice(options["fill"], "fill", (*FILLS, "delete", "mask"))
+    rows = _blank_inputs(methods) if inputs is None else inputs
+    chosen = None if metrics is None else read_metrics(metrics)
+    options |= {"mean_for_tables": True, "reseed": True, "has_inputs": inputs is not None}
+    return open_run(model, rows, methods, chosen, **options)
 
-# %% ../../nbs/attribution/evaluation.ipynb #861da70f
+
 def _blank_inputs(methods: Mapping[str, Method]) -> Any:
     """Without inputs, rows of zeros that have the attributions' shape."""
     shapes = {getattr(m.given, "shape", None) for m in methods.values() if m.explainer}
     if len(shapes) != 1 or (shape := shapes.pop()) is None:
         raise ValueError("inputs is needed, unless all explanations are arrays of one shape")
     return np.broadcast_to(np.int8(0), shape)
+
+# %% ../../nbs/attribution/evaluation.ipynb #c0552a1e
+def evaluate(
+    model: Any,  # an `xm.Model` or anything that one wraps; None if no metric needs it
+    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
+    explanations: Mapping[str, Any],  # by name: attributions or an explainer; "random" is added
+    *,
+    metrics: Any = None,  # names, functions or partials; by default all that the arguments allow
+    target: Any = None,  # a class, or one per row; None follows the model's decision
+    groups: Any = None,  # a label per position; positions with one label go together
+    mask: Any = None,  # True where a position may be removed or moved; or a function of a batch
+    fill: Any = "auto",  # a table's mean, deletion for text, else zero; or a name or a baseline
+    reference: Any = None,  # the rows behind the mean and the size of noise; default `inputs`
+    regions: Any = None,  # where the evidence truly lies: masks, boxes, column names or words
+    controls: Sequence[str] = (),  # for images and series: "edges", "centre", "smooth noise"
+    time_axis: int | None = None,  # says that the inputs are series, and which axis is time
+    ranking: str = "signed",  # "absolute"; or "binary" if plain attributions explain class 1
+    tokenizer: Any = None,  # for text; by default the one stored with the model
+    queries: Sequence[str] | None = None,  # a first segment for each text, never removed
+    multilabel: bool = False,  # read each output on its own, and follow the most probable
+    batch_size: int | None = None,  # the most rows in one call of the model
+    store: Any = None,  # a folder that keeps finished batches, from which a run resumes
+    executor: Any = None,  # a process pool or a Dask cluster, which is sent ranges of rows
+    seed: int = 0,  # for ties, subsets, noise, the controls and explainers that sample
+    progress: bool = True,
+) -> Comparison:
+    """Score each explanation and a random control by each metric, and test the differences.
+
+    `.results[name][metric]` of the comparison is a `Score`, with one sample per row.
+    """
+    methods = read_methods(explanations, controls)
+    with open_evaluation(
+        model, inputs, methods, metrics,
+        target=target, groups=groups, mask=mask, fill=fill, reference=reference, regions=regions,
+        time_axis=time_axis, ranking=ranking, tokenizer=tokenizer, queries=queries,
+        multilabel=multilabel, batch_size=batch_size, seed=seed,
+    ) as run:  # fmt: skip
+        results = score_run(run, {}, progress=progress, bands=True, store=store, executor=executor)
+    result = compare(results, control=CONTROL, seed=seed)
+    own = [name for name in explanations if name != CONTROL]
+    others = [name for name in methods if name not in (*own, CONTROL)]
+    return note_unbeaten(result, own, others) if others else result
+
+# %% ../../nbs/attribution/evaluation.ipynb #c30febe2
+def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Some keyword options of `evaluate`, with the defaults of all the others."""
+    parameters = inspect.signature(evaluate).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise TypeError(f"{unknown[0]} is not an option of evaluate")
+    return defaults | dict(options)

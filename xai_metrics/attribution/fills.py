@@ -6,12 +6,14 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Fill', 'text_columns', 'statistic', 'read_baseline', 'read_fill', 'zero_fill_warnings']
+__all__ = ['AnyFill', 'FILLS', 'Fill', 'SampledFill', 'SmoothFill', 'text_columns', 'statistic', 'read_baseline',
+           'read_reference', 'read_fill', 'zero_fill_warnings']
 
 # %% ../../nbs/attribution/fills.ipynb #a88de98c
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -21,14 +23,16 @@ from numpy.typing import NDArray
 
 from .alignment import RowOption
 from .batches import Batch, InputArray
-from .ranking import FILL_NOISE, keyed_normal
+from .ranking import FILL_NOISE, keyed_normal, keyed_uniform
+from .series import blurred, check_time_axis, interpolated, smooth_axes
 from .text import TokenBatch, WordBatch
 from .units import Units
 from ..core.checks import check_choice, to_numpy
 from ..core.frames import as_pandas, by_name, is_sparse
 from ..core.state import is_tensor
+from ..core.tensors import to_torch
 
-# %% ../../nbs/attribution/fills.ipynb #7adb6736
+# %% ../../nbs/attribution/fills.ipynb #7b8fcbcf
 @dataclass(frozen=True)
 class Fill:
     """A baseline that replaces values or, if `noise`, the scale of noise that is added to them."""
@@ -36,26 +40,72 @@ class Fill:
     values: RowOption
     noise: bool = False
 
-    def at(self, batch: Batch, key: Hashable, units: Units, seed: int) -> NDArray[Any]:
+    def at(self, batch: Batch, key: Hashable, units: Units, seed: int) -> Any:
         """What replaces the values of one input in one batch."""
         own, fill = batch.parts[key].values, self.values.at(batch, key)
         if self.noise:
-            mask = units.present if units.index is None else units.index < units.count
-            stream = FILL_NOISE + list(batch.parts).index(key)
+            stream, mask = FILL_NOISE + list(batch.parts).index(key), units.allowed
             noise = keyed_normal(own.shape, start=batch.start, seed=seed, stream=stream, mask=mask)
             fill = own + np.asarray(fill * noise)
-        if own.dtype.kind in "fO":
-            return fill.astype(own.dtype)
-        with np.errstate(invalid="ignore"):
-            cast = fill.astype(own.dtype)
-        if (cast == fill).all():
-            return cast
-        if is_tensor(batch.parts[key].original):
-            raise ValueError(
-                f"fill does not fit an input of type {own.dtype}: give codes a code of their own "
-                "as fill, and convert counts or pixels to floats"
-            )
-        return fill
+        return _in_type_of(batch.parts[key], fill)
+
+
+def _in_type_of(part: InputArray, fill: NDArray[Any]) -> NDArray[Any]:
+    own = part.values
+    if own.dtype.kind in "fO":
+        return fill.astype(own.dtype)
+    with np.errstate(invalid="ignore"):
+        cast = fill.astype(own.dtype)
+    if (cast == fill).all():
+        return cast
+    if is_tensor(part.original):
+        raise ValueError(
+            f"fill does not fit an input of type {own.dtype}: give codes a code of their own "
+            "as fill, and convert counts or pixels to floats"
+        )
+    return fill
+
+# %% ../../nbs/attribution/fills.ipynb #2b10d620
+@dataclass(frozen=True)
+class SampledFill:
+    """One row of the reference for each row."""
+
+    reference: InputArray
+
+    def at(self, batch: Batch, key: Hashable, units: Units, seed: int) -> Any:
+        """What replaces the values of one input in one batch."""
+        rows = np.arange(batch.rows.start, batch.rows.stop)
+        lots = keyed_uniform(rows, 1, seed=seed, stream=FILL_NOISE)[:, 0]
+        drawn = self.reference.data[(lots * self.reference.shape[0]).astype(np.int64)]
+        return _in_type_of(batch.parts[key], to_numpy(drawn))
+
+
+@dataclass(frozen=True)
+class SmoothFill:
+    """The row blurred along `axes` or, with `interpolate`, lines across what is removed."""
+
+    axes: tuple[int, ...]
+    interpolate: bool
+
+    def at(self, batch: Batch, key: Hashable, units: Units, seed: int) -> Any:
+        """What replaces the values of one input in one batch, or a function of what is removed."""
+        part = batch.parts[key]
+        if self.interpolate:
+            return partial(self._lines, part)
+        return self._rounded(part, blurred(part.values.astype(np.float64), self.axes))
+
+    def _lines(self, part: InputArray, removed: Any, like: Any) -> Any:
+        lines = self._rounded(part, interpolated(part.values, self.axes[0], to_numpy(removed)))
+        return to_torch(lines, like).to(like.device) if is_tensor(like) else lines
+
+    @staticmethod
+    def _rounded(part: InputArray, fill: NDArray[Any]) -> NDArray[Any]:
+        whole = part.values.dtype.kind in "biu"  # such as pixels from 0 to 255
+        return (fill.round() if whole else fill).astype(part.values.dtype)
+
+
+AnyFill = Fill | SampledFill | SmoothFill
+FILLS = ("auto", "zero", "mean", "noise", "sample", "blur", "interpolate")  # of numbers
 
 # %% ../../nbs/attribution/fills.ipynb #185b59cb
 def text_columns(part: InputArray) -> list[int]:
@@ -142,6 +192,26 @@ def _token_fill(fill: Any, part: InputArray, tokenizer: Any) -> Fill | None:
         raise ValueError(f"fill must be a token id below {len(tokenizer)}, got {fill}")
     return Fill(RowOption.of(np.asarray(fill), part, "fill"))
 
+# %% ../../nbs/attribution/fills.ipynb #549d66f3
+def read_reference(reference: Any, part: InputArray) -> InputArray:
+    """Rows to measure, in the columns of an input."""
+    if part.columns is not None and set(part.columns) < set(getattr(reference, "columns", ())):
+        reference = reference[list(part.columns)]  # the training frame may hold the outcome too
+    rows = InputArray.of(by_name(reference, part.columns, "reference"), "reference")
+    if rows.shape[1:] != part.shape[1:]:
+        raise ValueError(
+            f"reference must have rows of shape {part.shape[1:]}, got {rows.shape[1:]}"
+        )
+    return rows
+
+
+def _smooth_fill(name: str, part: InputArray, time_axis: int | None) -> SmoothFill:
+    if name == "interpolate":
+        return SmoothFill((check_time_axis(part.shape, time_axis),), interpolate=True)
+    if not (axes := smooth_axes(part.shape, time_axis)):
+        raise ValueError("fill='blur' needs images, or series with time_axis; inputs is a table")
+    return SmoothFill(axes, interpolate=False)
+
 # %% ../../nbs/attribution/fills.ipynb #1005a35e
 def read_fill(
     fill: Any,  # a name or a baseline
@@ -151,7 +221,8 @@ def read_fill(
     reference: Any = None,  # rows that give the mean or the scale of the noise
     codes: Sequence[int] = (),  # columns of numbers that the model reads as categories
     tokenizer: Any = None,
-) -> Fill | None:
+    time_axis: int | None = None,
+) -> AnyFill | None:
     """The fill for one input, or None if its words or tokens are deleted."""
     part, name = batch.parts[key], fill if isinstance(fill, str) else None
     if isinstance(batch, TokenBatch):
@@ -160,28 +231,26 @@ def read_fill(
         check_choice(fill, "fill", ("auto", "delete"))
         return None
     if name:
-        check_choice(name, "fill", ("auto", "zero", "mean", "noise"))
+        check_choice(name, "fill", FILLS)
     elif callable(fill):
         raise TypeError("fill must be a name or a baseline, got a function")
     categorical = sorted({*text_columns(part), *codes})
     unfit = categorical if name == "noise" else text_columns(part)
-    if unfit and np.isscalar(fill) and name != "mean":
+    if unfit and np.isscalar(fill) and name not in ("mean", "sample"):
         names = list(map(int, unfit)) if part.columns is None else list(part.columns[unfit])
         raise ValueError(
             f"fill={fill!r} cannot stand for the columns {names}, which are categories: "
             "use fill='mean', which takes their commonest value, or give a baseline row"
         )
-    if name not in ("mean", "noise"):
+    if name in ("blur", "interpolate"):
+        return _smooth_fill(name, part, time_axis)
+    if name not in ("mean", "noise", "sample"):
         return Fill(RowOption.of(read_baseline(0 if name else fill, part), part, "fill"))
     if reference is None:
         raise ValueError(f"fill={name!r} on a loader needs reference=, the rows to measure")
-    if part.columns is not None and set(part.columns) < set(getattr(reference, "columns", ())):
-        reference = reference[list(part.columns)]  # the training frame may hold the outcome too
-    rows = InputArray.of(by_name(reference, part.columns, "reference"), "reference")
-    if rows.shape[1:] != part.shape[1:]:
-        raise ValueError(
-            f"reference must have rows of shape {part.shape[1:]}, got {rows.shape[1:]}"
-        )
+    rows = read_reference(reference, part)
+    if name == "sample":
+        return SampledFill(rows)
     measured = statistic(rows, categorical, noise=name == "noise")
     return Fill(RowOption.of(measured, part, "fill"), noise=name == "noise")
 

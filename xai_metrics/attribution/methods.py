@@ -107,6 +107,10 @@ class Method:
         if set(keys) != set(setup.keys):
             raise ValueError(f"{self.name} explains the inputs {keys}, and another {setup.keys}")
 
+    def of_scene(self, scene: Scene) -> dict[Hashable, tuple[NDArray[Any], bool]]:
+        """The attributions of the scene's own rows, computed once."""
+        return scene.once(("method", id(self)), lambda: self.attributions(scene, scene.request))
+
     def attributions(
         self, scene: Scene, request: Request, draw: int = 0
     ) -> dict[Hashable, tuple[NDArray[Any], bool]]:

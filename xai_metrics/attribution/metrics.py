@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['F', 'BUILT_IN', 'metric', 'Metric', 'read_metrics']
+__all__ = ['F', 'BUILT_IN', 'metric', 'Traits', 'Metric', 'read_metrics']
 
 # %% ../../nbs/attribution/metrics.ipynb #833311a4
 import inspect
@@ -19,6 +19,7 @@ import numpy as np
 
 from ..core.checks import check_choice, check_flag
 from ..core.result import described
+from ..core.state import is_torch_module
 
 # %% ../../nbs/attribution/metrics.ipynb #f6db2579
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,6 +42,21 @@ def metric(
 
     return mark
 
+# %% ../../nbs/attribution/metrics.ipynb #ae3cfbef
+@dataclass(frozen=True)
+class Traits:
+    """What the engine must know of one of our metrics. It is also the decorator that tells it."""
+
+    needs: tuple[Callable[[Any], str | None], ...] = ()  # each gives a reason to refuse, or None
+    by_default: tuple[Callable[[Any], str | None], ...] = ()  # more, if it was not asked for
+    fills: bool = False  # it removes features
+    follows_probability: bool = False  # so that a regressor's scores have no bounds
+    caveat: str = ""  # which trivial map wins it
+
+    def __call__(self, function: F) -> F:
+        vars(function)["traits"] = self
+        return function
+
 # %% ../../nbs/attribution/metrics.ipynb #dadc42ad
 @dataclass(frozen=True)
 class Metric:
@@ -50,7 +66,13 @@ class Metric:
     higher_is_better: bool
     bounds: tuple[float, float] | None
     name: str  # of the function
-    options: dict[str, Any]  # as they go into a record
+    options: dict[str, Any]  # with their defaults
+    traits: Traits
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The options as they go into a record."""
+        return {name: _option(value) for name, value in self.options.items()}
 
     @classmethod
     def of(cls, given: Any) -> Metric:
@@ -68,12 +90,17 @@ class Metric:
         except TypeError as error:
             raise TypeError(f"metrics: {inner.__name__} {error}") from None
         arguments.apply_defaults()
-        options = {name: _option(value) for name, value in list(arguments.arguments.items())[1:]}
-        return cls(function, inner.higher_is_better, inner.bounds, inner.__name__, options)
+        options, traits = (
+            dict(list(arguments.arguments.items())[1:]),
+            getattr(inner, "traits", Traits()),
+        )
+        return cls(function, inner.higher_is_better, inner.bounds, inner.__name__, options, traits)
 
 
 def _option(value: Any) -> Any:
     is_short = isinstance(value, list | tuple) and len(value) <= 64 and all(map(np.isscalar, value))
+    if is_torch_module(value) or hasattr(value, "predict"):  # a model has no stable fingerprint
+        return "given"
     return list(value) if is_short else described(value)
 
 

@@ -15,12 +15,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .cases import Case
-from .metrics import metric
+from . import needs
+from .cases import Case, Curve
+from .metrics import Traits, metric
 from .units import Cut
 from ..core.checks import check_fractions, check_int
 
 # %% ../../nbs/attribution/removal.ipynb #3455540d
+_REMOVAL = Traits(needs=(needs.scores,), fills=True, follows_probability=True)
+
+
 def _falls(case: Case, fractions: Sequence[float], keep: bool) -> tuple[Any, NDArray[np.float64]]:
     """Each row's untouched output, and its fall at each fraction."""
     scene = case._scene
@@ -33,11 +37,12 @@ def _falls(case: Case, fractions: Sequence[float], keep: bool) -> tuple[Any, NDA
 def _mean_fall(case: Case, name: str, fractions: Sequence[float], keep: bool) -> NDArray[Any]:
     fractions = check_fractions(fractions)
     _, falls = _falls(case, fractions, keep)
-    case._removals.curves[name] = name, fractions, falls
+    case._removals.curve = Curve("fraction", name, fractions, falls)
     return np.asarray(falls.mean(axis=0))
 
 # %% ../../nbs/attribution/removal.ipynb #e0ab7889
 @metric(higher_is_better=True, bounds=(-1, 1))
+@_REMOVAL
 def comprehensiveness(
     case: Case,
     *,
@@ -48,6 +53,7 @@ def comprehensiveness(
 
 
 @metric(higher_is_better=False, bounds=(-1, 1))
+@_REMOVAL
 def sufficiency(
     case: Case,
     *,
@@ -57,7 +63,7 @@ def sufficiency(
     return _mean_fall(case, "sufficiency", fractions, keep=True)
 
 # %% ../../nbs/attribution/removal.ipynb #be5f566c
-def _area(case: Case, name: str, steps: int, keep: bool) -> NDArray[np.float64]:
+def _area(case: Case, steps: int, keep: bool) -> NDArray[np.float64]:
     steps = check_int(steps, "steps", high=10_000)
     grid, scene, ranking = np.arange(steps + 1) / steps, case._scene, case._removals.ranking
     before, falls = _falls(case, grid.tolist(), keep)
@@ -65,26 +71,28 @@ def _area(case: Case, name: str, steps: int, keep: bool) -> NDArray[np.float64]:
     if (emptied := np.isnan(curve) & (ranking.sizes > 0)).any():
         curve = np.where(emptied, scene.blank("probability"), curve)
     label = "output" if scene.request.predictor.kind == "values" else "probability"
-    case._removals.curves[name] = label, grid.tolist(), curve
+    case._removals.curve = Curve("fraction", label, grid.tolist(), curve)
     removed = np.stack([ranking.counts(Cut(fraction)) for fraction in grid.tolist()])
     return np.asarray(np.trapezoid(curve, removed / np.maximum(ranking.sizes, 1), axis=0))
 
 # %% ../../nbs/attribution/removal.ipynb #37e649ed
 @metric(higher_is_better=False, bounds=(0, 1))
+@_REMOVAL
 def deletion_area(
     case: Case,
     *,
     steps: int = 20,  # intervals of the curve, at most 10,000
 ) -> NDArray[np.float64]:
     """The area under the target's probability as features are removed from the top."""
-    return _area(case, "deletion_area", steps, keep=False)
+    return _area(case, steps, keep=False)
 
 
 @metric(higher_is_better=True, bounds=(0, 1))
+@_REMOVAL
 def insertion_area(
     case: Case,
     *,
     steps: int = 20,  # intervals of the curve, at most 10,000
 ) -> NDArray[np.float64]:
     """The area under the target's probability as features are put back from the top."""
-    return _area(case, "insertion_area", steps, keep=True)
+    return _area(case, steps, keep=True)

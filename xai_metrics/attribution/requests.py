@@ -85,7 +85,8 @@ class Request:
     @property
     def called(self) -> Predictor:
         """The predictor, once it knows what the model returns."""
-        self.untouched  # noqa: B018
+        if not self.predictor.width:
+            self.untouched  # noqa: B018
         return self.predictor
 
     @cached_property

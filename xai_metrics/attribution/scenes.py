@@ -6,28 +6,43 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Setup', 'Scene']
+__all__ = ['T', 'Memo', 'Setup', 'Scene']
 
 # %% ../../nbs/attribution/scenes.ipynb #0d78e4db
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import RowOption, per_input, read_groups, read_mask, rows_of
 from .batches import Batch
-from .fills import Fill, read_fill, zero_fill_warnings
+from .fills import AnyFill, Fill, read_fill, zero_fill_warnings
+from .regions import read_regions
 from .requests import Request
+from .series import check_time_axis
 from .streams import Reader, Stream
 from .text import IDS, TokenBatch, texts_of
-from .units import Units
+from .units import Units, present_units
 from ..core.frames import is_sparse
 from ..core.predictors import Predictor, check_target
 from ..core.state import is_tensor
 from ..core.tensors import to_torch
+
+# %% ../../nbs/attribution/scenes.ipynb #19c7b396
+T = TypeVar("T")
+
+
+class Memo(dict[Hashable, Any]):
+    """Results that are computed once."""
+
+    def __call__(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self:
+            self[key] = compute()
+        found: T = self[key]
+        return found
 
 # %% ../../nbs/attribution/scenes.ipynb #94fc0342
 @dataclass(kw_only=True)
@@ -42,16 +57,19 @@ class Setup:
     mask: Any = None  # may be a function of a batch's inputs
     fill: Any = "auto"
     reference: Any = None
+    regions: Any = None
+    time_axis: int | None = None
     ranking: str = "signed"
     seed: int = 0
     mean_for_tables: bool = False  # what "auto" means
     reseed: bool = False  # seed an explainer anew for each batch, apart from the other methods
     has_inputs: bool = True  # or else the batches only have the attributions' shape
     keys: list[Hashable] = field(default_factory=list)  # the inputs that are explained
-    fills: dict[Hashable, Fill | None] = field(default_factory=dict)
+    fills: dict[Hashable, AnyFill | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # about the fill
     remarks: list[str] = field(default_factory=list)  # the adapters' warnings
-    notes: set[str] = field(default_factory=set)
+    notes: dict[str, None] = field(default_factory=dict)  # in the order in which they came
+    once: Memo = field(default_factory=Memo)
 
     def __post_init__(self) -> None:
         first = self.stream.first
@@ -60,7 +78,16 @@ class Setup:
         labels = per_input(self.groups, first, "groups")
         self.grouped = {key: read_groups(value, first.parts[key]) for key, value in labels.items()}
         self.masks = {} if callable(self.mask) else _masks(self.mask, first)
+        if self.time_axis is not None:
+            check_time_axis(max((p.shape for p in first.parts.values()), key=len), self.time_axis)
+        self.marked = read_regions(self.regions, first, self.stream.total, self.time_axis)
         self.check_rows(self.stream.total)
+
+    def reference_of(self, key: Hashable) -> Any:
+        """The rows that stand for one input's distribution; None for a loader without any."""
+        whole = self.stream.whole
+        own = whole and whole.parts[key].original
+        return per_input(self.reference, self.stream.first, "reference").get(key, own)
 
     def fill_name(self, key: Hashable) -> Any:
         """One input's fill, with "auto" settled where it means the mean."""
@@ -72,21 +99,22 @@ class Setup:
         is_table = type(first) is Batch and len(part.shape) == 2
         return "mean" if is_table and not (codes or is_sparse(part.data)) else fill
 
-    def fill_of(self, key: Hashable) -> Fill | None:
+    def fill_of(self, key: Hashable) -> AnyFill | None:
         """One input's fill, which is fixed on first use."""
         if key not in self.fills:
             first, whole, fill = self.stream.first, self.stream.whole, self.fill_name(key)
-            part, own = first.parts[key], whole and whole.parts[key].original
+            part = first.parts[key]
             measured = isinstance(fill, str) and fill in ("mean", "noise") and len(part.shape) == 2
             self.fills[key] = read_fill(
                 fill,
                 first,
                 key,
-                reference=per_input(self.reference, first, "reference").get(key, own),
+                reference=self.reference_of(key),
                 codes=self.predictor.categorical(part.columns)
                 if measured and self.predictor
                 else (),
                 tokenizer=self.reader.encoder.tokenizer,
+                time_axis=self.time_axis,
             )
             self.check_rows(self.stream.total)
             if measured and self.reference is None and self.stream.total == 1:
@@ -99,8 +127,11 @@ class Setup:
     def check_rows(self, total: int | None) -> None:
         """Refuse an option that has an entry per row for another number of rows."""
         options = [*self.grouped.values(), *self.masks.values()]
-        options += [fill.values for fill in self.fills.values() if fill is not None]
+        options += [fill.values for fill in self.fills.values() if isinstance(fill, Fill)]
         lengths = {option.name: len(option.values) for option in options if option.per_row}
+        for regions in self.marked.values():
+            if regions.per_row:
+                lengths["regions"] = len(regions.rows)
         if self.target is not None and self.target.ndim:
             lengths["target"] = len(self.target)
         for name, length in lengths.items():
@@ -135,12 +166,12 @@ class Scene:
         )
         self.request.warnings = setup.remarks
         self.request.group_counts = {k: g.values.max() + 1 for k, g in setup.grouped.items()}
-        self._outputs: dict[str, NDArray[np.float64]] = {}
+        self.once = Memo()
 
     @cached_property
     def target(self) -> NDArray[np.int64]:
         """The column that each row follows, checked against the model."""
-        if self.request.given is not None and (predictor := self.request.called).width:
+        if self.request.given is not None and (predictor := self.request.called).kind != "labels":
             classes = self.outputs("output").shape[1]
             if self.setup.ranking == "binary" and (classes != 2 or not predictor.exclusive):
                 raise ValueError("ranking='binary' needs a model with two classes")
@@ -149,9 +180,8 @@ class Scene:
 
     def outputs(self, scale: str) -> NDArray[np.float64]:
         """The untouched rows by classes."""
-        if scale not in self._outputs:
-            self._outputs[scale] = self.request.untouched.read(self.request.predictor, scale)
-        return self._outputs[scale]
+        request = self.request
+        return self.once(scale, lambda: request.untouched.read(request.predictor, scale))
 
     def followed(self, table: NDArray[np.float64]) -> NDArray[np.float64]:
         """Each row's entry for its target. With no token in any row, `table` is one column."""
@@ -178,14 +208,27 @@ class Scene:
     @cached_property
     def fills(self) -> Mapping[Hashable, Any]:
         """What replaces the values of each of those inputs, on the device where they are."""
+        return self.placed({key: self.setup.fill_of(key) for key in self.units})
+
+    def placed(self, fills: Mapping[Hashable, AnyFill | None]) -> dict[Hashable, Any]:
+        """Any fills for this batch, on that device."""
         found = {}
-        for key, units in self.units.items():
-            if (fill := self.setup.fill_of(key)) is not None:
-                found[key] = fill.at(self.batch, key, units, self.setup.seed)
-                if key != IDS and is_tensor(data := self.request.resident.parts[key].data):
+        for key, fill in fills.items():
+            if fill is not None:
+                found[key] = fill.at(self.batch, key, self.units[key], self.setup.seed)
+                data = self.request.resident.parts[key].data
+                if key != IDS and is_tensor(data) and not callable(found[key]):
                     like = data if data.is_floating_point() else None
                     found[key] = to_torch(np.array(found[key]), like).to(data.device)
         return found
+
+    @cached_property
+    def present(self) -> NDArray[np.bool_]:
+        """Which units each row has, all inputs side by side."""
+        if (present := present_units(self.units)) is not None:
+            return present
+        width = sum(units.count for units in self.units.values())
+        return np.broadcast_to(True, (len(self.batch), width))
 
     def blank(self, scale: str) -> NDArray[np.float64]:
         """Each row's output for a lone start, end or padding token, in place of an empty text."""
@@ -193,6 +236,6 @@ class Scene:
         ids = [getattr(tokenizer, f"{kind}_token_id", None) for kind in ("bos", "eos", "pad")]
         if (token := next((i for i in ids if i is not None), None)) is None:
             return np.full(len(self.batch), np.nan)
-        self.setup.notes.add(f"In the areas, the lone token {token} stood for an empty text.")
+        self.setup.notes[f"The lone token {token} stood for an empty text."] = None
         table = self.request.outputs({IDS: [[token]]}, scale)
         return np.asarray(table[0, self.target])

@@ -11,21 +11,21 @@ __all__ = ['RowTally', 'MethodTally']
 # %% ../../nbs/attribution/tallies.ipynb #c97c8329
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from .cases import Case, Removals
+from .bands import CurveTally
+from .batches import Batch
 from .methods import Method
 from .metrics import Metric
-from .scenes import Scene, Setup
+from .scenes import Setup
+from .sheets import Sheet
 from .text import TokenBatch, texts_of
 from .tokenizers import tokenizer_warnings
-from ..core.checks import as_array
 from ..core.hashing import fingerprint
 from ..core.result import model_signature
 from ..core.scores import Score
@@ -37,21 +37,27 @@ class RowTally:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.n = setup, 0
         self.truncated: list[int] = []
+        self.notes, self.about_fill, self._remarks = (dict[str, None]() for _ in range(3))
         self._hashes: dict[Hashable, Any] = defaultdict(hashlib.sha256)
         self._sums, self._counts = np.zeros((2, 16))  # of the outputs, over every 16th row
 
-    def add(self, scene: Scene) -> None:
+    def add(self, batch: Batch, sheets: Sequence[Sheet]) -> None:
         """Take note of a batch that every method has been through."""
-        batch = scene.batch
         for key, data in batch.identity():
             self._hashes[key].update(data)
         if isinstance(batch, TokenBatch):
             self.truncated += (batch.start + np.flatnonzero(batch.cut_short)).tolist()
-        if "untouched" in vars(scene.request):
-            table = scene.outputs("probability")
-            outputs = np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))
-            self._sums += np.bincount(scene.request.rows % 16, outputs, 16)
-            self._counts += np.bincount(scene.request.rows % 16, minlength=16)
+        outputs, places = {}, np.arange(batch.rows.start, batch.rows.stop) % 16
+        for sheet in sheets:
+            outputs |= sheet.outputs
+            self.notes |= dict.fromkeys(sheet.words["notes"])
+            self.about_fill |= dict.fromkeys(sheet.words["fill"])
+            self._remarks |= dict.fromkeys(sheet.words["remarks"])
+        if "signature" in outputs:
+            self._sums += np.bincount(places, outputs["signature"], 16)
+            self._counts += np.bincount(places, minlength=16)
+        if "guessed" in outputs and self.setup.predictor:  # it may not have seen these rows itself
+            self.setup.predictor.read(outputs["guessed"])
         self.n += len(batch)
 
     @property
@@ -70,7 +76,7 @@ class RowTally:
     def warnings(self) -> list[str]:
         """What suggests a mistake in the question."""
         encoder = self.setup.reader.encoder
-        found = self.setup.warnings + list(dict.fromkeys(self.setup.remarks))
+        found = [*self.about_fill, *self._remarks]
         found += tokenizer_warnings(encoder.model, encoder.tokenizer)
         if self.truncated:
             found.append(
@@ -88,49 +94,35 @@ def _mostly(contradicted: int, confirmed: int) -> bool:
 class MethodTally:
     """One method's samples and curves, gathered batch by batch."""
 
-    def __init__(self, method: Method, metrics: Mapping[str, Metric]) -> None:
-        self.method, self.metrics = method, metrics
+    def __init__(self, method: Method, metrics: Mapping[str, Metric], bands: bool) -> None:
+        self.method, self.metrics, self._bands = method, metrics, bands
         self._samples: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
-        self._curves: dict[str, tuple[str, Any, Any]] = {}  # label, fractions and sums
+        self._curves: dict[str, CurveTally] = {}
         self._counts: Counter[str] = Counter()
+        self._signs: set[str] = set()
 
-    def add(self, scene: Scene) -> None:
-        """Run every metric on one batch."""
-        removals, n = Removals(scene, self.method), len(scene.batch)
-        removals.fitted  # noqa: B018 (a bad shape is refused before the model runs)
-        for name, metric in self.metrics.items():
-            found = metric.function(Case(removals, metric.name))
-            samples = as_array(found, f"the values of {name}", dtype=float, finite=False)
-            if samples.shape != (n,):
-                raise ValueError(f"{name} must return one value per row, {n}, got {samples.shape}")
+    def add(self, sheet: Sheet) -> None:
+        """Take in the next batch."""
+        for name, samples in sheet.samples.items():
             self._samples[name].append(samples)
-            if curve := removals.curves.pop(metric.name, None):
-                sums = curve[2][:, ~np.isnan(samples)].sum(axis=1)
-                self._curves[name] = *curve[:2], sums + self._curves.get(name, (0, 0, 0))[2]
-        if removals.first_fall is not None:
-            self._count(scene, removals, removals.first_fall)
+        for name, curve in sheet.curves.items():
+            if name not in self._curves:
+                self._curves[name] = CurveTally(curve, self._bands)
+            self._curves[name].add(curve.values[:, ~np.isnan(sheet.samples[name])])
+        self._counts.update(sheet.counts)
+        self._signs.update(sheet.words["signs"])
 
-    def _count(self, scene: Scene, removals: Removals, fall: NDArray[np.float64]) -> None:
-        predictor, counts = scene.request.predictor, self._counts
-        class_0 = (scene.target == 0) & (predictor.exclusive and predictor.width <= 2)
-        agreement = np.sign(removals.scores.max(axis=1) * fall)
-        for group, rows in (("class 0", class_0), ("other", ~class_0)):
-            counts[f"{group} contradicted"] += int((agreement[rows] < 0).sum())
-            counts[f"{group} confirmed"] += int((agreement[rows] > 0).sum())
-        counts["class 0"] += int(class_0.sum())
-        counts["fixed"] += int((removals.ranking.sizes == 0).sum())
-
-    def warnings(self, setup: Setup) -> list[str]:
+    def warnings(self, setup: Setup, doubtful_fill: bool) -> list[str]:
         """What suggests a mistake in the explanation."""
         counts = self._counts
         if self.method.explainer is None or setup.ranking == "absolute":
             return []
-        if self.method.signs == {"negated"} and setup.ranking == "signed":
+        if self._signs == {"negated"} and setup.ranking == "signed":
             return [
                 "No attribution was negative, yet those of rows that follow class 0 were negated. "
                 "If the explainer gives sizes without a sign, use ranking='absolute'."
             ]
-        if setup.warnings and setup.ranking == "binary":  # the fill is then the likelier cause
+        if doubtful_fill and setup.ranking == "binary":  # the fill is then the likelier cause
             return []
         binary = "'signed'" if setup.ranking == "binary" else "'binary' if they explain class 1"
         for group, advice in (("class 0", binary), ("other", "'absolute' if they have no sign")):
@@ -146,8 +138,8 @@ class MethodTally:
 
     def notes(self, setup: Setup, n: int) -> list[str]:
         """What else a reader must know."""
-        counts, notes = self._counts, list(setup.notes)
-        as_given = self.method.signs == {"as given", "negative"}
+        counts, notes = self._counts, []
+        as_given = self._signs == {"as given", "negative"}
         if (
             as_given
             and setup.ranking == "signed"
@@ -161,27 +153,39 @@ class MethodTally:
                 "use ranking='binary'."
             )
         predictor = setup.predictor
-        if predictor and predictor.kind == "values" and predictor.threshold is not None:
+        decides = predictor and predictor.kind == "values" and predictor.threshold is not None
+        if decides and set(self.metrics) != {"flip_rate"}:
             notes.append("The scores follow the model's value, on either side of its threshold.")
         if counts["fixed"]:
             notes.append(f"{counts['fixed']} of {n} rows have nothing that may be removed.")
-        undefined = [np.isnan(np.hstack(self._samples[name])).sum() for name in self._curves]
+        removals = [name for name, m in self.metrics.items() if m.traits.follows_probability]
+        undefined = [np.isnan(np.hstack(self._samples[name])).sum() for name in removals]
         if max(undefined, default=0) > counts["fixed"]:
             notes.append(
                 "A score is undefined where deletion leaves no token; fill can be a token id."
             )
         return notes
 
-    def score(self, name: str, values: bool, **fields: Any) -> Score:
+    def score(
+        self,
+        name: str,
+        values: bool,
+        notes: tuple[str, ...],
+        details: dict[str, Any],
+        **fields: Any,
+    ) -> Score:
         """One metric's score. For a model of `values`, a removal score has no bounds."""
         metric, samples = self.metrics[name], np.hstack(self._samples[name])
-        fields["bounds"] = None if values and name in self._curves else metric.bounds
+        fields["bounds"] = None if values and metric.traits.follows_probability else metric.bounds
         low, high = fields["bounds"] or (-np.inf, np.inf)
         if (outside := (samples < low - 1e-5) | (samples > high + 1e-5)).any():
             raise ValueError(f"{name} has the bounds {metric.bounds}, got {samples[outside][0]:g}")
         if name in self._curves:
-            label, fractions, sums = self._curves[name]
-            means = sums / (np.count_nonzero(~np.isnan(samples)) or np.nan)
-            curve = pd.DataFrame({"fraction": fractions, label: means})
-            fields["curve"] = curve.sort_values("fraction", ignore_index=True)
+            fields["curve"] = self._curves[name].curve()
+            if self._bands:
+                details["band"] = self._curves[name].band().set_index(fields["curve"].columns[0])
+                details["band"] = details["band"].clip(low, high).reset_index()
+        if caveat := metric.traits.caveat:
+            details["caveat"], notes = caveat, (caveat, *notes)
+        fields |= {"notes": notes, "details": details}
         return Score.of(name, samples, higher_is_better=metric.higher_is_better, **fields)

@@ -37,7 +37,7 @@ def patch_groups(
         raise ValueError(
             f"shape must end in height and width, but {tuple(shape)} seems to end in channels. "
             "For images, use patch_groups(shape[-3:-1], size)[..., None]. A series has no "
-            "patches: for windows of its steps, use groups=np.arange(steps)[:, None] // size"
+            "patches: for windows of its steps, use attribution.window_groups"
         )
     size = check_int(size, "size")
     height, width = (check_int(side, "shape") for side in shape[-2:])
@@ -73,6 +73,11 @@ class Units:
         np.put_along_axis(present, index, True, axis=1)
         return cls(shape, count, index, present[:, :count])
 
+    @property
+    def allowed(self) -> NDArray[np.bool_] | None:
+        """Rows by positions, True where a position is in a unit; None if all are."""
+        return self.present if self.index is None else self.index < self.count
+
     def pool(self, attributions: NDArray[Any]) -> NDArray[Any]:
         """Sum attributions shaped like the input into rows by units."""
         rows = self.shape[0]
@@ -104,6 +109,7 @@ class Cut(NamedTuple):
 
     fraction: float
     keep: bool = False
+    k: int | None = None  # a number of units, in place of the fraction
 
 # %% ../../nbs/attribution/units.ipynb #955a3e36
 def present_units(units: Mapping[Hashable, Units]) -> NDArray[np.bool_] | None:
@@ -158,6 +164,8 @@ class Ranking:
 
     def counts(self, cut: Cut) -> NDArray[np.int64]:
         """How many units lie above the cut in each row."""
+        if cut.k is not None:
+            return np.minimum(self.sizes, cut.k)
         if self.even:
             return np.full(len(self.sizes), _count(cut.fraction, int(self.sizes[0])))
         return removal_count(cut.fraction, self.sizes)

@@ -11,7 +11,7 @@ __all__ = ['Comparison', 'compare']
 # %% ../../nbs/core/comparison.ipynb #350761d9
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pprint import pformat
@@ -21,9 +21,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .checks import check_choice, check_level, check_seed
-from .plots import escape_label, interval_plot, panels
+from .checks import check_choice, check_flag, check_int, check_level, check_seed
+from .plots import escape_label, interval_plot, panels, to_png
 from .result import Result, make_record
+from .scorecards import Card, draw_curves, draw_scorecard, latex_table
 from .scores import N_DRAWS, Score, Scores, direction, percentile_interval
 from .stats import holm, mean_interval, mean_variance, paired_p_value, satterthwaite
 
@@ -167,6 +168,40 @@ class Comparison(Result, kind="core.Comparison"):
             interval_plot(panel, labels, table["value"], table["low"], table["high"], colors=colors)
         axes[-1].set_xlabel(f"value, with {self.level * 100:g}% interval")
         return axes[0]
+
+    def png(self) -> bytes:
+        """The plot as a PNG file's bytes; with more than ten metrics, the scorecard."""
+        ax = self.scorecard() if self.ranking["metric"].nunique() > 10 else self.plot()
+        return to_png(ax.figure.figure)
+
+    def scorecard(
+        self,
+        ax: Axes | None = None,
+        *,
+        against: str | None = None,  # the method that the marks refer to; by default the control
+        metrics: Sequence[str] | None = None,  # which to show, in this order
+    ) -> Axes:
+        """A heat map of metrics by methods, with marks where a difference is significant."""
+        return draw_scorecard(Card.of(self, against, metrics), ax)
+
+    def plot_curves(
+        self,
+        metrics: Sequence[str] | None = None,  # by default deletion and insertion, or all curves
+    ) -> Axes:
+        """Every method's curve with its band, in a panel per metric. Gives the first panel."""
+        return draw_curves(self.results, self.control, metrics)
+
+    def to_latex(
+        self,
+        *,
+        against: str | None = None,  # the method that the stars refer to; by default the control
+        metrics: Sequence[str] | None = None,  # which to show, in this order
+        digits: int = 3,  # after the point, for numbers below 10
+        transpose: bool = False,  # a row per metric, and not per method
+    ) -> str:
+        """A booktabs table with each metric's direction, its best in bold, and stars."""
+        digits, transpose = check_int(digits, "digits", high=12), check_flag(transpose, "transpose")
+        return latex_table(Card.of(self, against, metrics), digits, transpose)
 
 # %% ../../nbs/core/comparison.ipynb #187ffa94
 def _unpacked(results: Any) -> Any:

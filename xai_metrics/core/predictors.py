@@ -238,18 +238,22 @@ class ScoreReader(Caller):
         scores = to_probabilities(scores, self.kind, self.multilabel or self.one_output)
         return np.hstack([1 - scores, scores]) if self.one_output else scores
 
-    def _check_scored(self) -> None:
-        if self.kind == "labels" and self.access.decide:
+    def why_unscored(self) -> str:
+        """What to tell the user of a model that gives labels, where scores are needed."""
+        if self.access.decide:
             advice = "; output='logits' reads its decision_function"
-            raise TypeError(
+            return (
                 f"model must give probabilities, but {type(self.model).__name__} has no "
                 f"predict_proba{advice if hasattr(self.model, 'decision_function') else ''}"
             )
+        return (
+            "model must return logits, probabilities or values, got class labels: pass the "
+            "classifier itself, or xm.Model(model, output='values') if they are quantities"
+        )
+
+    def _check_scored(self) -> None:
         if self.kind == "labels":
-            raise ValueError(
-                "model must return logits, probabilities or values, got class labels: pass the "
-                "classifier itself, or xm.Model(model, output='values') if they are quantities"
-            )
+            raise (TypeError if self.access.decide else ValueError)(self.why_unscored())
         if self.kind == "unclear":
             raise ValueError(
                 "output must be 'logits', 'probabilities' or 'values' for this model, got 'auto': "

@@ -6,9 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Array', 'Floats', 'Mask', 'top_k_counts', 'expected_hits', 'average_precision', 'precision_recall_area', 'correlate']
+__all__ = ['Array', 'Floats', 'Mask', 'top_k_counts', 'expected_hits', 'average_precision', 'precision_recall_area', 'correlate',
+           'by_length', 'ratio']
 
 # %% ../../nbs/core/ranks.ipynb #665fa2ad
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,18 +22,23 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 # %% ../../nbs/core/ranks.ipynb #6f763c9d
-def top_k_counts(scores: Array, marked: Mask, k: int) -> tuple[Array, Array, Array, Array]:
+def top_k_counts(scores: Array, marked: Mask, k: int | Array) -> tuple[Array, Array, Array, Array]:
     """Per row, at its k-th score: marked items above, places left, ties, and marked ties."""
 
     def count(mask: Mask) -> Array:
         return np.array([np.count_nonzero(row) for row in mask])  # faster than along an axis
 
-    last = scores.max(axis=1, keepdims=True) if k <= 1 else np.partition(scores, -k)[:, [-k]]
+    if isinstance(k, np.ndarray):  # one for each row
+        last = np.take_along_axis(np.sort(scores), -k[:, None], axis=1)
+    elif k <= 1:
+        last = scores.max(axis=1, keepdims=True)
+    else:
+        last = np.partition(scores, -k)[:, [-k]]
     above, tied = scores > last, scores == last
     return count(above & marked), k - count(above), count(tied), count(tied & marked)
 
 
-def expected_hits(scores: Array, marked: Mask, k: int) -> Floats:
+def expected_hits(scores: Array, marked: Mask, k: int | Array) -> Floats:
     """The number of marked items among each row's top `k`."""
     marked_above, places, tied, marked_tied = top_k_counts(scores, marked, k)
     return np.asarray(marked_above + places * marked_tied / tied)
@@ -91,3 +98,21 @@ def correlate(x: Array, y: Array, correlation: str) -> Floats:
             x, y = rankdata(x, axis=1), rankdata(y, axis=1)
         result[varied] = (_unit(x) * _unit(y)).sum(axis=1)
     return result.clip(-1, 1)
+
+# %% ../../nbs/core/ranks.ipynb #9c7aee4a
+def by_length(formula: Callable[..., Array], present: Mask, *tables: Array) -> Floats:
+    """One value per row, from only its `present` items of each table. An empty row gives NaN."""
+    if present.all():
+        return np.asarray(formula(*tables), np.float64)
+    lengths, result = present.sum(axis=1), np.full(len(present), np.nan)
+    for length in np.unique(lengths[lengths > 0]):
+        rows = lengths == length
+        result[rows] = formula(
+            *(table[rows][present[rows]].reshape(-1, length) for table in tables)
+        )
+    return result
+
+# %% ../../nbs/core/ranks.ipynb #0bd050a7
+def ratio(above: Any, below: Any) -> Floats:
+    """`above / below`, and NaN where `below` is 0."""
+    return np.asarray(above / np.where(below == 0, np.nan, below), np.float64)

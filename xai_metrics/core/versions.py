@@ -26,6 +26,7 @@ def own_name(code: Any) -> str | None:
 # %% ../../nbs/core/versions.ipynb #f4371dae
 VERSIONS = {
     "attribution.Estimator": 1,
+    "attribution.evaluate": 1,  # any of our metrics, subsets, noise, fills or controls
     "attribution.explain": 1,  # how an explainer is called
     "attribution.rank_rows": 1,  # ties, and the random control
     "core.Model": 1,  # how an output becomes a label

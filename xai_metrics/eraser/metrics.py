@@ -17,10 +17,12 @@ from typing import Any
 import pandas as pd
 
 from ..attribution import removal
-from ..attribution.evaluation import entries, read_method, run
+from ..attribution.fills import FILLS
 from ..attribution.methods import Method
 from ..attribution.metrics import read_metrics
 from ..attribution.ranking import CONTROL
+from ..attribution.runs import entries, open_run, read_method
+from ..attribution.scoring import score_run
 from ..core.checks import check_choice, check_flag, check_fractions, check_int
 from ..core.models import Model
 from ..core.scores import Score, Scores
@@ -64,10 +66,10 @@ def faithfulness(
     """How far the target's probability falls without, and with only, the top features."""
     fractions, steps = list(check_fractions(fractions)), check_int(steps, "steps")
     if isinstance(fill, str):
-        check_choice(fill, "fill", ("auto", "zero", "mean", "noise", "delete", "mask"))
+        check_choice(fill, "fill", (*FILLS, "delete", "mask"))
     named = {entry for entry in entries(fill) if isinstance(entry, str)}
-    if reference is not None and not {"mean", "noise"} & named:
-        raise ValueError("reference is used only by fill='mean' and fill='noise': choose one")
+    if reference is not None and not {"mean", "noise", "sample"} & named:
+        raise ValueError("reference is used only by fill='mean', 'noise' and 'sample': choose one")
     metrics = [
         partial(m, fractions=fractions) for m in (removal.comprehensiveness, removal.sufficiency)
     ]
@@ -79,10 +81,11 @@ def faithfulness(
     if check_flag(control, "control"):
         methods[CONTROL] = Method(CONTROL, None)
     settings = {"fractions": fractions, "steps": steps if areas else None, "control": bool(control)}
-    results = run(
-        Model(model, output=output), inputs, methods, read_metrics(metrics), settings,
+    with open_run(
+        Model(model, output=output), inputs, methods, read_metrics(metrics),
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
         tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
-        seed=seed, progress=progress,
-    )  # fmt: skip
+        seed=seed,
+    ) as run:  # fmt: skip
+        results = score_run(run, settings, progress=progress)
     return _with_gains(results["own"], results[CONTROL]) if control else results["own"]

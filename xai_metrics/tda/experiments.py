@@ -20,11 +20,13 @@ from scipy import sparse
 
 from ..core.checks import as_array, check_int, to_numpy
 from ..core.frames import as_pandas, in_form_of, is_sparse, take
+from ..core.models import Model
 from ..core.ranks import Array, Mask
 from ..core.rows import RowReader, count_rows, is_pair
 from ..core.scores import Score
 from ..core.state import derive_seed, is_torch_module, isolated_rng
 from ..core.stats import wilson
+from ..core.weights import with_random_weights
 from ..retrain import Job, Outcome, Recipe, fit, seeds
 from ..retrain.jobs import bare_model
 from ..retrain.outputs import compute_output, labels_of
@@ -105,16 +107,12 @@ def _requested_count(explainer: Any, name: str) -> int:
 
 def randomized(model: Any, seed: int) -> Any:
     """A copy of a module, initialised anew. Parameters with no rule for that are drawn normal."""
-    model = copy.deepcopy(model)
     if not is_torch_module(network := bare_model(model)):
         raise TypeError(f"RandomWeights needs a torch module, got {type(network).__name__}")
-    with isolated_rng(seed):
-        for parameter in network.parameters():
-            parameter.data.normal_(std=0.02)
-        for module in network.modules():
-            for rule in ("reset_parameters", "_reset_parameters"):
-                getattr(module, rule, lambda: None)()
-    return model
+    blank = with_random_weights(network, seed)
+    return (
+        blank if network is model else Model(blank, output=model.output, threshold=model.threshold)
+    )
 
 # %% ../../nbs/tda/experiments.ipynb #a31bb81c
 @dataclass
