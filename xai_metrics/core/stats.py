@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ENOUGH', 'wilson', 'mean_effects', 'Source', 'Estimate', 'sign_test', 'holm']
+__all__ = ['ENOUGH', 'wilson', 'mean_effects', 'Source', 'Estimate', 'mean_interval', 'sign_test', 'holm']
 
 # %% ../../nbs/core/stats.ipynb #bdd41343
 import math
@@ -128,6 +128,17 @@ class Estimate:
         transformed = t + g * t**2 / 3 + g**2 * t**3 / 27 + g / 6
         distance = min(abs(t), max(transformed * np.sign(t), 0))
         return 2 * float(special.stdtr(total.freedom, -distance))
+
+# %% ../../nbs/core/stats.ipynb #14ff7a84
+def mean_interval(
+    samples: ArrayLike, level: float = 0.95, bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> tuple[float, float]:
+    """The interval for the mean of the non-NaN samples; NaN with fewer than two."""
+    values = np.asarray(samples, dtype=float)
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        return math.nan, math.nan
+    return Estimate(float(values.mean()), [Source.of(mean_effects(values))], bounds).interval(level)
 
 # %% ../../nbs/core/stats.ipynb #6860062d
 def sign_test(differences: NDArray[np.float64]) -> float | None:
