@@ -308,7 +308,7 @@ def _curves(run: _Experiment, folder: Path) -> Curves:
     write_decoded(run.decoded_files(), run.progress)
     if isinstance(run.fill, str):
         run.values = mean_fill(run.train, run.categorical)
-    fields: dict[str, Any] = {"record": _record(run)}
+    fields: dict[str, Any] = {"record": _record(run) | {"training_rows": run.train.n}}
     run.locate(folder)
     for rankings in run.rankings:
         rankings.compute(lambda: run.predictor, run.batch_size, run.progress, run.explained.workers)
