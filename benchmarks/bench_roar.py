@@ -3,11 +3,13 @@
 python benchmarks/bench_roar.py [imputation] [masking] [memory]
 """
 
+import os
 import resource
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -15,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 EPOCHS = 16  # in one run of the masking benchmark
+SIDE = 160  # of the memory benchmark's images
 
 
 def imputation():
@@ -72,45 +75,56 @@ def masking():
     return [harness.row(name, np.median(added), "%", at_most=10, method=method)]
 
 
-def peaks(folder):
-    """In a fresh process: peak resident MiB after a whole run on 500 files, then on 5,000."""
-    from xai_metrics import roar
-    from xai_metrics.attribution import paper_explainers
-    from xai_metrics.data.image_sets import Images, ImageSet
+def peaks(folder, held):
+    """In a fresh process: peak MiB, resident and in arrays, of a run on 500 files, then 5,000."""
+    from torch import nn
 
-    rng, found = np.random.default_rng(0), []
-    paths = np.array([f"{folder}/{i}.jpg" for i in range(100)], dtype=object)
-    for path in paths:
-        Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
-    for n in (500, 500, 5000):  # the first run loads the libraries' kernels
-        train = ImageSet(np.resize(paths, n), np.arange(n) % 2, 32)
-        data = Images(train, train.subset(range(n // 5)), ("a", "b"))
-        task = roar.cnn_recipe(data, epochs=1), data.train, data.test, paper_explainers(["GRAD"])
-        options = {"fractions": [0.5], "repeats": 1, "progress": False, "batch_size": 100}
-        traced = harness.peak_mib(lambda: roar.roar(*task, **options))  # noqa: B023
+    from xai_metrics import retrain, roar
+    from xai_metrics.attribution import paper_explainers
+    from xai_metrics.data.image_sets import ImageSet
+
+    def model():  # small, so that the images are most of what a run could hold
+        return nn.Sequential(nn.AvgPool2d(SIDE // 4), nn.Flatten(), nn.Linear(48, 2))
+
+    def work(n):
+        paths = np.array([f"{folder}/{i}.jpg" for i in range(n)], dtype=object)
+        train = ImageSet(paths, np.arange(n) % 2, SIDE)
+        train = train.in_memory() if held else train
+        recipe = retrain.Recipe(model, epochs=1, micro_batch_size=32, device="cpu")
+        task = recipe, train, train.subset(range(n // 5)), paper_explainers(["GRAD"])
+        roar.roar(*task, fractions=[0.5], repeats=1, unit="pixel", batch_size=32, progress=False)
+
+    os.environ["XAI_METRICS_CACHE"], found = folder, []
+    for n in (100, 500, 5000):  # the first run loads the libraries' kernels
+        traced = harness.peak_mib(partial(work, n))
         found.append([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, traced])
     print(found[1:])
 
 
 def memory():
+    rng, rows, limit = np.random.default_rng(0), [], 1.2
     with tempfile.TemporaryDirectory() as folder:
+        for i in range(5000):
+            coarse = Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8))
+            coarse.resize((SIDE, SIDE)).save(f"{folder}/{i}.jpg")
         small, large = harness.run_script(sys.executable, __file__, "--peaks", folder)
-    case = "explaining, masking and retraining on 5,000 against 500 JPEG images of 32x32"
-    return [
-        harness.row(
-            f"{name} at ten times the images",
-            large[i] / small[i],
-            "x",
-            at_most=1.2,
-            method=f"{case}: {large[i]:.1f} and {small[i]:.1f} MiB",
+        held = harness.run_script(sys.executable, __file__, "--peaks", folder, "held")
+    for i, name in enumerate(["Peak resident memory", "Peak memory in arrays"]):
+        if (control := held[1][i] / held[0][i]) <= limit:
+            raise RuntimeError(f"{name} grows only {control:.2f} times with every image held")
+        method = (
+            f"decoding, explaining, masking and retraining on 5,000 against 500 JPEGs of "
+            f"{SIDE}x{SIDE}: {large[i]:.1f} and {small[i]:.1f} MiB. With every image held, even "
+            f"as bytes, the ratio is {control:.2f} and misses the target"
         )
-        for i, name in enumerate(["Peak resident memory", "Peak memory in arrays"])
-    ]
+        name = f"{name} at ten times the images"
+        rows.append(harness.row(name, large[i] / small[i], "x", at_most=limit, method=method))
+    return rows
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--peaks"]:
-        peaks(sys.argv[2])
+        peaks(sys.argv[2], held="held" in sys.argv[3:])
     else:
         parts = {part.__name__: part for part in (imputation, masking, memory)}
         for name in sys.argv[1:] or parts:
