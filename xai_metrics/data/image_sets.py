@@ -11,7 +11,6 @@ __all__ = ['ImageSet', 'Photographs', 'Images']
 # %% ../../nbs/data/image_sets.ipynb #086d98ac
 import hashlib
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -95,9 +94,9 @@ class ImageSet(Dataset[tuple[torch.Tensor, int]]):
         """What identifies these images in a run store."""
         return self.fingerprint
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        """A hash of the contents and labels, whatever the files are called."""
+        """A hash of the contents and labels as they are now, whatever the files are called."""
         if self.decoded is None:
             return fingerprint(self._items, self.labels)
         return _files_fingerprint(self.decoded.files, self.labels, self.shape)
