@@ -168,7 +168,8 @@ def run(
     groups = [work.group(indices) for indices in positions]
     shown = progress and bool(groups)
     bar = progress_bar(total=len(work.todo), description="Training", enabled=shown)
-    with closing(bar), closing(execute(groups, executor, progress)) as finished:
+    finished = execute(groups, executor, progress, stored=work.store is not None)
+    with closing(bar), closing(finished):
         for number, results in finished:
             for index, result in zip(positions[number], results, strict=True):
                 if isinstance(result, Failure):

@@ -12,25 +12,34 @@ __all__ = ['connect', 'check_executor', 'best_device', 'free_rank', 'JobGroup', 
 import itertools
 import os
 import pickle
+import queue
 import re
 import sys
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent import futures
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from joblib import cpu_count
 
+from ..core.checks import warn
 from ..core.state import is_instance
 from ..core.tensors import resolve_device
 from . import workers
-from .jobs import Failure, Job, is_estimator, unwrapped
+from .interrupts import interrupt_on_exit
+from .jobs import Failure, Job, is_estimator, shared_parts, unwrapped
 from .learners import train_group
+from .proofs import Claim, code_claims, data_claims
 from .store import Entry, ResumePoint
 from .workers import Missing, Raised, SharedPickles, Task, WorkerMessage
 
@@ -107,16 +116,30 @@ class _Dispatch:
     """Keeps the workers of one executor busy."""
 
     def __init__(
-        self, tasks: Sequence[Task], shared: SharedPickles, executor: Executor, torch: bool
+        self,
+        tasks: Sequence[Task],
+        shared: SharedPickles,
+        claims: list[Claim],
+        executor: Executor,
+        *,
+        torch: bool,
+        strict: bool,
     ) -> None:
-        self.tasks, self.shared, self.executor, self.torch = tasks, shared, executor, torch
+        self.tasks, self.shared, self.executor = tasks, shared, executor
         on_dask = is_instance(executor, "distributed.cfexecutor", "ClientExecutor")
         self.client: Any = vars(executor)["_client"] if on_dask else None
         self.run, self.waiting = uuid.uuid4().hex, deque(range(len(tasks)))
         self.active: dict[Future[Any], tuple[list[int], WorkerMessage]] = {}
         self.bundle, self.counted = 1, -float("inf")
         self.slots: int = getattr(executor, "_max_workers", None) or 64
-        self.threads = None if self.client else _thread_share(executor)
+        self.done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self.is_pool, self.warned = isinstance(executor, ProcessPoolExecutor), False
+        threads = None if self.client else _thread_share(executor)
+        started = time.monotonic() if self.is_pool else None
+        content, needs = shared.dumps(claims)
+        self.blank = WorkerMessage(
+            self.run, b"", content, needs, threads, torch, {}, strict, started
+        )
         self.ranks: dict[str, int] = {}
         # The (worker, pickle) pairs delivered since each message left; it may still ask for them.
         self.since: dict[Future[Any], set[tuple[str | None, int]]] = {}
@@ -130,15 +153,16 @@ class _Dispatch:
             size = 1 if self.waiting[0] in self.alone else size
             numbers = [self.waiting.popleft() for _ in range(size)]
             content, needs = self.shared.dumps([self.tasks[number] for number in numbers])
-            message = WorkerMessage(self.run, content, needs, self.threads, self.torch, {})
-            self.submit(numbers, message)
+            self.submit(numbers, replace(self.blank, tasks=content, needs=needs | self.blank.needs))
 
     def submit(self, numbers: list[int], message: WorkerMessage) -> None:
         submit: Any = self.executor.submit
         options = {"pure": False} if self.client else {}
         # Dask would look inside a dataclass for futures, so the message goes as a bound call.
-        future = submit(_Call(message), **options)
-        self.active[future], self.since[future] = (numbers, message), set()
+        with interrupt_on_exit(at_once=False):
+            future = submit(_Call(message), **options)
+            future.add_done_callback(self.done.put)
+            self.active[future], self.since[future] = (numbers, message), set()
 
     def supply(self, numbers: list[int], message: WorkerMessage, missing: Missing) -> None:
         pickles = {number: self.shared.blobs[number] for number in missing.needs}
@@ -174,20 +198,32 @@ class _Dispatch:
             needs = {number for number in reply.needs if (reply.address, number) not in delivered}
             self.supply(numbers, message, replace(reply, needs=needs))
         else:
-            results, seconds = reply
-            self.bundle = max(1, min(2 * self.bundle, int(0.2 * len(numbers) / max(seconds, 1e-6))))
-            yield from zip(numbers, pickle.loads(results), strict=True)
+            if reply.objection and not self.warned:
+                self.warned = True
+                warn(f"the results may be of other code: {reply.objection}")
+            fitting = int(0.2 * len(numbers) / max(reply.seconds, 1e-6))
+            self.bundle = max(1, min(2 * self.bundle, fitting))
+            yield from zip(numbers, pickle.loads(reply.results), strict=True)
+
+    def finished(self) -> list[Future[Any]]:
+        """Wait a while for futures. Ctrl-C inside `futures.wait` could leave their locks held."""
+        done = []
+        with suppress(queue.Empty):
+            done.append(self.done.get(timeout=2))
+            while True:
+                done.append(self.done.get_nowait())
+        # Results come before failures, so that they are stored even if the run stops.
+        return sorted(done, key=lambda future: future.cancelled() or bool(future.exception()))
 
     def results(self) -> Generator[tuple[int, Any], None, None]:
         try:
             while self.waiting or self.active:
                 self.fill()
-                done = futures.wait(self.active, 2, futures.FIRST_COMPLETED).done
-                # Results come before failures, so that they are stored even if the run stops.
-                for future in sorted(done, key=lambda f: f.cancelled() or bool(f.exception())):
+                for future in self.finished():
                     yield from self.settle(future)
         finally:
-            for future in self.active:
+            # A pool has begun them all, and a cancelled one can hang its shutdown on Python 3.11.
+            for future in () if self.is_pool else self.active:
                 future.cancel()
             if self.client and self.client.status == "running":
                 with suppress(OSError):
@@ -222,27 +258,28 @@ def _train(group: JobGroup, device: str) -> list[Entry | Failure]:
     return train_group(group.jobs, device, group.resume)
 
 
-def _send_groups(groups: Sequence[JobGroup], executor: Executor) -> _Dispatch:
+def _send_groups(groups: Sequence[JobGroup], executor: Executor, stored: bool) -> _Dispatch:
     jobs = [job for group in groups for job in group.jobs]
     shared = [value for job in jobs for value in (job.learner, job.train, job.test)]
     private = [value for job in jobs for value in (job.rows, job.labels)]
     tasks = [Task(str(group.jobs[0]), _train, (group,), group.device) for group in groups]
     torch = "torch" in sys.modules and not all(is_estimator(unwrapped(j.learner)) for j in jobs)
-    return _Dispatch(tasks, SharedPickles(shared, private), executor, torch)
+    claims = code_claims([shared_parts(job) for job in jobs])
+    if stored:
+        claims += data_claims(jobs)
+    pickles = SharedPickles(shared, private)
+    return _Dispatch(tasks, pickles, claims, executor, torch=torch, strict=stored)
 
 
 def execute(
-    groups: Sequence[JobGroup], executor: Executor | None, progress: bool
+    groups: Sequence[JobGroup], executor: Executor | None, progress: bool, *, stored: bool
 ) -> Generator[tuple[int, list[Entry | Failure]], None, None]:
     """Train the groups, and give each one's number and results as they arrive."""
-    if executor is None:
+    if executor is None or isinstance(executor, ThreadPoolExecutor):  # threads share the generators
         for number, group in enumerate(groups):
             yield number, train_group(group.jobs, group.device, group.resume, progress)
-    elif isinstance(executor, ThreadPoolExecutor):  # threads share the generators, so one at a time
-        for number, group in enumerate(groups):
-            yield number, executor.submit(_train, group, group.device).result()
     elif groups:
-        with closing(_send_groups(groups, executor).results()) as finished:
+        with closing(_send_groups(groups, executor, stored).results()) as finished:
             for number, result in finished:
                 if isinstance(result, Raised):
                     failure = Failure(Failure.of(result.error).message, result.trace)
@@ -272,7 +309,9 @@ def execute_parts(
         for position, part in enumerate(parts)
     ]
     pickles = SharedPickles([function, shared])
-    with closing(_Dispatch(tasks, pickles, executor, "torch" in sys.modules).results()) as finished:
+    claims, torch = code_claims([function, shared]), "torch" in sys.modules
+    dispatch = _Dispatch(tasks, pickles, claims, executor, torch=torch, strict=True)
+    with closing(dispatch.results()) as finished:
         for position, result in finished:
             if isinstance(result, Raised):
                 raise result.error from RuntimeError(f"the worker's traceback\n{result.trace}")

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'unwrapped', 'bare_model', 'is_estimator', 'unfitted_copy', 'seeds', 'Keys', 'Outcome', 'Failure']
+__all__ = ['Job', 'shared_parts', 'unwrapped', 'bare_model', 'is_estimator', 'unfitted_copy', 'booster_seeds', 'seeds', 'Keys',
+           'unfitted', 'Outcome', 'Failure']
 
 # %% ../../nbs/retrain/jobs.ipynb #bc014411
 import inspect
@@ -23,8 +24,9 @@ from ..core.models import Model
 from ..core.rows import View, check_columns, count_rows
 from ..core.state import derive_seed, is_instance, is_torch_module
 from ..core.versions import raised
-from .keys import Hasher, Versioned, data_key
+from .keys import Hasher, Versioned
 from .recipe import Recipe
+from .sources import data_key, loaded_weights
 from .store import Entry, RunStore
 
 if TYPE_CHECKING:
@@ -85,6 +87,12 @@ class Job:
         """The numbers of the rows to train on."""
         return np.arange(count_rows(self.train, "train")) if self.rows is None else self.rows
 
+# %% ../../nbs/retrain/jobs.ipynb #ef621b49
+def shared_parts(job: Job) -> dict[str, Any]:
+    """The parts that jobs may have in common, by role."""
+    roles = ("learner", "train", "test", "train_view", "test_view", "output")
+    return {role: getattr(job, role) for role in roles}
+
 
 def unwrapped(learner: Any) -> Any:
     """A learner without its `versioned` wrapper."""
@@ -114,6 +122,23 @@ def unfitted_copy(estimator: Any) -> Any:
             f"learner cannot be copied for retraining: {error}. Pass a function (data, seed) -> "
             "model that builds and fits it, or give CatBoost's lists (cat_features) as tuples"
         ) from error
+
+
+def booster_seeds(estimator: Any) -> dict[str, Any]:
+    """The parameters other than `random_state` that seed the boosters in an estimator."""
+    found = {}
+    for path, part in {"": estimator, **estimator.get_params()}.items():
+        prefix = f"{path}__" if path else ""
+        if is_instance(part, "catboost", "CatBoost"):  # it lists only the parameters it was given
+            if "random_state" not in part.get_params():
+                found[f"{prefix}random_seed"] = part.get_params().get("random_seed", 0)
+        elif is_instance(part, "lightgbm", "LGBMModel") or is_instance(part, "xgboost", "XGBModel"):
+            # These overrule `random_state`. XGBoost has no `random_seed`.
+            names = (
+                ["seed"] if is_instance(part, "xgboost", "XGBModel") else ["seed", "random_seed"]
+            )
+            found |= {prefix + n: value for n, value in part.get_params().items() if n in names}
+    return found
 
 
 def _check_learner(learner: Any) -> None:
@@ -178,23 +203,33 @@ class Keys:
     def _once(self, value: Any, role: str) -> str:
         if (id(value), role) not in self._known:
             try:
-                is_data = role in ("train", "test")
-                key = data_key(value, self._hasher) if is_data else self._hasher(_unfitted(value))
+                key = self._hash(value, role)
             except (TypeError, RecursionError) as error:
                 raise TypeError(f"{role} cannot be given a key in the store: {error}") from error
             self._known[id(value), role] = value, key
         return self._known[id(value), role][1]
 
+    def _hash(self, value: Any, role: str) -> str:
+        if role in ("train", "test"):
+            return data_key(value, self._hasher)
+        value = unfitted(value)
+        if role == "learner" and (weights := loaded_weights(value)):
+            return self._hasher(value, weights)
+        return self._hasher(value)
+
     def __call__(self, job: Job, device: str) -> str:
-        roles = ("learner", "train", "test", "train_view", "test_view", "output")
-        shared = [self._once(getattr(job, role), role) for role in roles]
-        own = job.rows, job.labels, job.seed, job.keep, device
+        shared = [self._once(value, role) for role, value in shared_parts(job).items()]
+        own = [job.rows, job.labels, job.seed, job.keep, device]
+        if is_estimator(learner := unwrapped(job.learner)):
+            # The first release left these as they were, so its entries are of another seed.
+            own += [name for name, seed in booster_seeds(learner).items() if seed != job.seed]
         return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
 
-def _unfitted(value: Any) -> Any:
+def unfitted(value: Any) -> Any:
+    """`value`, without the fit if it is an estimator."""
     if isinstance(value, Versioned):
-        return Versioned(_unfitted(value.inner), value.version)
+        return Versioned(unfitted(value.inner), value.version)
     return unfitted_copy(value) if is_estimator(value) else value
 
 # %% ../../nbs/retrain/jobs.ipynb #d3f06106

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Versioned', 'versioned', 'Hasher', 'digest', 'data_key']
+__all__ = ['Versioned', 'versioned', 'module_attributes', 'Hasher', 'digest', 'reachable']
 
 # %% ../../nbs/retrain/keys.ipynb #e1fbec65
 import copyreg
@@ -20,20 +20,20 @@ import itertools
 import os
 import stat
 import sys
-import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.rows import RowReader, is_pair
-from ..core.state import isolated_rng
+from ..core.checks import warn
+from ..core.state import is_tensor
 from ..core.versions import own_name, raised, released_hashes
+from .installed import is_library, kind_of_module, library_stamp
 
 # %% ../../nbs/retrain/keys.ipynb #22b7d7e6
 @dataclass(frozen=True)
@@ -60,46 +60,22 @@ def versioned(
     return Versioned(function, version)
 
 # %% ../../nbs/retrain/keys.ipynb #8812f94e
-_FRAMEWORKS = {"numpy", "scipy", "pandas", "sklearn", "PIL", "torch", "torchvision", "captum"}
-_ENGINE = ("xai_metrics.core", "xai_metrics.retrain")  # named as a framework is, by module
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
 _LOADS |= {"LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS"}
 _IMMUTABLE = 1 << 8  # the flag of a type that was written in C
 
 
-@functools.cache
-def _installed(name: str, file: str | None) -> str | None:
-    """What stands for an installed module's code; None for code that the user may edit."""
-    top = name.partition(".")[0]
-    if top in _FRAMEWORKS or name.startswith(_ENGINE):
-        return ""
-    if top in sys.stdlib_module_names and (
-        not file or file.startswith(sysconfig.get_path("stdlib"))
-    ):
-        return ""
-    if top == "xai_metrics" or name == "__main__" or not file:
-        return None
-    if not {"site-packages", "dist-packages"} & set(Path(file).parts):
-        return None
-    version = getattr(sys.modules.get(top), "__version__", "")
-    return f"{version} {hashlib.sha256(Path(file).read_bytes()).hexdigest()}"
-
-
-def _library(name: str | None) -> str | None:
-    return _installed(name or "", getattr(sys.modules.get(name or ""), "__file__", None))
-
-
 def _library_name(value: Any) -> tuple[str, str, str] | None:
     """Name a function or class of an installed package, if that name leads back to it."""
     module, name = value.__module__ or "", value.__qualname__
-    if (stamp := _library(module)) is None:
+    if not is_library(module):
         return None
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, part, None)
     compiled = isinstance(value, type) and value.__flags__ & _IMMUTABLE
     if compiled or getattr(found, "__func__", found) is value:
-        return module, name, stamp
+        return module, name, library_stamp(module)
     return None
 
 
@@ -116,11 +92,11 @@ def _imported(name: str, level: int, package: str | None) -> list[types.ModuleTy
         name = importlib.util.resolve_name("." * level + name, package)
         top = name.partition(".")[0]
         spec = importlib.util.find_spec(top)
-        if spec and _installed(name, spec.origin if spec.has_location else None) is None:
+        if spec and kind_of_module(name, spec.origin if spec.has_location else None) == "editable":
             return [importlib.import_module(name)]
     return []
 
-# %% ../../nbs/retrain/keys.ipynb #457b7b23
+# %% ../../nbs/retrain/keys.ipynb #8e8f4507
 @dataclass
 class _Uses:
     """How a function's code uses the names that it does not define."""
@@ -154,11 +130,31 @@ def _uses(outer: types.CodeType) -> _Uses:
     return uses
 
 
-def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
+def _warn_of_lookups(function: types.FunctionType) -> None:
+    """Say so if a function of the user's finds code by a name that it computes."""
+    if is_library(function.__globals__.get("__name__")) or own_name(function):
+        return
+    uses = _uses(function.__code__)
+    found = (uses.read & {"globals", "eval", "exec", "__import__"}) - function.__globals__.keys()
+    found |= uses.attributes & {"import_module", "spec_from_file_location", "run_path"}
+    if {"sys", "modules"} <= uses.attributes:
+        found.add("sys.modules")
+    if found:
+        warn(
+            f"{function.__qualname__} uses {min(found)}, which the store cannot follow: after an "
+            "edit of the code that it finds, old results would be reused. Name that code directly, "
+            'or pass retrain.versioned(function, "1") and change the version with each edit'
+        )
+
+# %% ../../nbs/retrain/keys.ipynb #f2ee8a72
+def _inputs(
+    function: types.FunctionType,
+    followed: list[tuple[types.ModuleType, str]] | None = None,  # collects the modules' attributes
+) -> list[tuple[str, Any]]:
     """The values from outside that a function reads. A list it only appends to is not one."""
     uses, scope = _uses(function.__code__), function.__globals__
     found: list[tuple[str, Any]] = []
-    if _library(scope.get("__name__")) is None:
+    if not is_library(scope.get("__name__")):
         found += [(n, scope[n]) for n in sorted(uses.read | uses.appended) if n in scope]
         for name, level in uses.imports:
             found += [(name, m) for m in _imported(name, level, scope.get("__package__"))]
@@ -168,7 +164,7 @@ def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
     found = [(n, v) for n, v in found if not (n in uses.appended - uses.read and type(v) is list)]
     inputs, seen = [], set[int]()
     for name, value in found:  # grows as the attributes of the user's modules are followed
-        own = isinstance(value, types.ModuleType) and _library(value.__name__) is None
+        own = isinstance(value, types.ModuleType) and not is_library(value.__name__)
         if own and name.rpartition(".")[2] not in uses.whole:
             if id(value) not in seen:
                 seen.add(id(value))
@@ -179,12 +175,83 @@ def _inputs(function: types.FunctionType) -> list[tuple[str, Any]]:
                     package = value.__name__.removeprefix("xai_metrics.")
                     inputs += raised(*(f"{package}.{a}" for a in sorted(uses.attributes)))
                 found += [(f"{name}.{a}", vars(value)[a]) for a in used]
+                if followed is not None:
+                    followed += [(value, a) for a in used]
             inputs.append((name, value.__name__))
         else:
             inputs.append((name, value))
     return inputs
 
 
+def module_attributes(function: types.FunctionType) -> list[tuple[types.ModuleType, str]]:
+    """The attributes of the user's modules that a function reads, other than submodules."""
+    _inputs(function, followed := list[tuple[types.ModuleType, str]]())
+    return [(m, name) for m, name in followed if not isinstance(vars(m)[name], types.ModuleType)]
+
+# %% ../../nbs/retrain/keys.ipynb #820a8463
+_FIELD_TABLES = ("__pydantic_fields__", "__fields__", "__private_attributes__")
+
+
+def _members(kind: type) -> dict[str, Any]:
+    return {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if name not in ("_abc_impl", "__repr__", "__annotate__", "__annotate_func__")
+        and (not name.startswith("__") or callable(member) or isinstance(member, classmethod))
+    }
+
+
+def _methods(kind: type) -> list[types.FunctionType]:
+    """The functions that the user wrote in a class's body."""
+    found = list(vars(kind).values())
+    found += [getattr(m, a, None) for m in found for a in ("fget", "func", "__wrapped__")]
+    functions = [each for each in found if isinstance(each, types.FunctionType)]
+    return [f for f in functions if not (is_library(f.__globals__.get("__name__")) or own_name(f))]
+
+
+def _field_defaults(kind: type) -> list[Any]:
+    """What a pydantic or msgspec class gives the fields that its caller leaves out."""
+    tables = [table for name in _FIELD_TABLES if isinstance(table := vars(kind).get(name), dict)]
+    settings = ("default", "default_factory", "annotation", "alias")
+    defaults: list[Any] = [
+        (name, [getattr(about, setting, None) for setting in settings])
+        for table in tables
+        for name, about in table.items()
+    ]
+    return [*defaults, *getattr(kind, "__struct_defaults__", ())]
+
+
+def _subclass_parts(value: Any) -> list[Any]:
+    """What an inherited `cache_key` misses: the subclasses, and the state they add to ours."""
+    lineage = type(value).__mro__
+    below = list(itertools.takewhile(lambda kind: "cache_key" not in vars(kind), lineage))
+    added = [kind for kind in below if not own_name(kind)]
+    parts: list[Any] = [_library_name(kind) or _members(kind) for kind in added]
+    if added and own_name(lineage[len(below)]):
+        methods = [method for kind in added for method in _methods(kind)]
+        used = {name for method in methods for name in _uses(method.__code__).attributes}
+        parts.append({name: part for name, part in vars(value).items() if name in used})
+    return parts
+
+
+@dataclass(frozen=True)
+class _Leniently:
+    """Values of which a part that cannot be hashed is no error."""
+
+    values: list[Any]
+
+
+@dataclass(frozen=True)
+class _ClassOfInstance:
+    """A config class whose defaults do not matter, since an instance holds every field."""
+
+    kind: type
+
+
+def _class_parts(kind: type) -> tuple[Any, ...]:
+    return "class", kind.__name__, kind.__bases__, _members(kind)
+
+# %% ../../nbs/retrain/keys.ipynb #457b7b23
 def _our_name(value: Any) -> str | None:
     return own_name(value) if isinstance(value, types.FunctionType | type) else None
 
@@ -212,16 +279,11 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, type):
         if named := _library_name(value):
             return named
-        members = {
-            name: member
-            for name, member in sorted(vars(value).items())
-            if name not in ("_abc_impl", "__repr__", "__annotate__", "__annotate_func__")
-            and (not name.startswith("__") or callable(member) or isinstance(member, classmethod))
-        }
-        return "class", value.__name__, value.__bases__, members
+        defaults = _field_defaults(value)
+        return (*_class_parts(value), _Leniently(defaults)) if defaults else _class_parts(value)
     if isinstance(value, types.ModuleType):
-        if (stamp := _library(value.__name__)) is not None:
-            return "module", value.__name__, stamp
+        if is_library(value.__name__):
+            return "module", value.__name__, library_stamp(value.__name__)
         if value.__name__.partition(".")[0] == "xai_metrics":
             return "module", value.__name__
         return "module", {k: v for k, v in vars(value).items() if not k.startswith("__")}
@@ -270,8 +332,6 @@ def _value_parts(value: Any) -> tuple[Any, ...] | None:
     if sparse and sparse.issparse(value):
         rows = value.tocsr()
         return "sparse", rows.shape, rows.data, rows.indices, rows.indptr
-    if isinstance(value, enum.Enum):
-        return "enum", type(value).__qualname__, value.name, value.value
     if isinstance(value, PurePath):
         return "path", str(value)
     if isinstance(value, types.MappingProxyType):
@@ -292,7 +352,10 @@ def _state_parts(value: Any) -> tuple[Any, ...]:
             reduced,
             getattr(value, "__wrapped__", None),
         )
-    return "object", *reduced[:3], *[list(items or ()) for items in reduced[3:5]]
+    kind, (make, arguments, *state) = type(value), reduced[:3]
+    if len(arguments) == 1 and arguments[0] is kind and _field_defaults(kind):
+        arguments = (kind if _library_name(kind) else _ClassOfInstance(kind),)
+    return "object", make, arguments, *state, *[list(items or ()) for items in reduced[3:5]]
 
 # %% ../../nbs/retrain/keys.ipynb #fc0f48d9
 class Hasher:
@@ -330,11 +393,13 @@ class Hasher:
             self._reach = min(self._reach, self._open[id(value)])
             return self._hash(("cycle", depth - self._open[id(value)]))
         outer, self._reach, self._open[id(value)] = self._reach, depth, depth
+        lenient, self.lenient = self.lenient, self.lenient or type(value) is _Leniently
         try:
             state = hashlib.sha256(b"(")
             for part in self._parts(value):
                 state.update(self._hash(part))
         finally:
+            self.lenient = lenient
             del self._open[id(value)]
         # In a cycle, a hash depends on where the walk came in. Only the entrance's is remembered,
         # and it serves only a walk that has not come in elsewhere.
@@ -357,8 +422,17 @@ class Hasher:
             return "set", *sorted(map(self._hash, value))
         if kind is Versioned:
             return "versioned", value.version, Hasher(lenient=True, files=self.files)(value.inner)
+        if kind is _Leniently:
+            return "leniently", *value.values
+        if kind is _ClassOfInstance:
+            return _class_parts(value.kind)
         if callable(getattr(kind, "cache_key", None)):
-            return "keyed", kind.__qualname__, value.cache_key(), *raised(own_name(kind))
+            keyed = "keyed", kind.__qualname__, value.cache_key(), *raised(own_name(kind))
+            return (*keyed, _Leniently(added)) if (added := _subclass_parts(value)) else keyed
+        if isinstance(value, enum.Enum):
+            return self._member_parts(value)
+        if kind is types.FunctionType and not self.lenient:
+            _warn_of_lookups(value)
         if parts := _code_parts(value) or _value_parts(value):
             return parts
         try:
@@ -371,19 +445,53 @@ class Hasher:
                 'that uses it in versioned(function, "1"), or give its owner a cache_key() method'
             ) from error
 
+    def _member_parts(self, member: enum.Enum) -> tuple[Any, ...]:
+        kind = type(member)
+        parts = "enum", kind.__qualname__, member.name, member.value
+        if not any(map(_methods, kind.__mro__)):
+            return parts
+        if id(kind) not in self._open:
+            return *parts, _Leniently([kind])
+        self._reach = min(self._reach, self._open[id(kind)])  # its methods are being hashed
+        return parts
+
 
 def digest(*values: Any) -> str:
     """A hash of data, settings and code that is the same in every process."""
     return Hasher()(*values)
 
-# %% ../../nbs/retrain/keys.ipynb #a9b41217
-def data_key(data: Any, hasher: Hasher) -> str:
-    """A hash of a pair or a dataset."""
-    if data is None or hasattr(data, "cache_key"):
-        return hasher(data)
-    if is_pair(data):
-        return hasher(*data)
-    rows, reader = np.unique(np.linspace(0, len(data) - 1, 256).astype(np.int64)), RowReader(data)
-    with isolated_rng():
-        probes = [Hasher()(reader.item(int(row), 0)) for row in rows]
-    return hasher(probes, Hasher(files=True)(data))
+# %% ../../nbs/retrain/keys.ipynb #e2c4bdbb
+def _inside(value: Any) -> list[Any]:
+    """The values that a hash goes on to, without the names of variables and attributes."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ravel().tolist() if value.dtype.hasobject else []
+    if type(value) in _SCALARS or is_tensor(value):
+        return []
+    if type(value) is dict:
+        keys = [key for key in value if not (type(key) is str and key.isidentifier())]
+        return [*keys, *value.values()]
+    if type(value) in (list, tuple, set, frozenset):
+        return list(value)
+    if type(value) is Versioned:
+        return [value.inner]
+    if isinstance(value, types.CodeType):
+        return list(value.co_consts)
+    tag, *parts = Hasher(lenient=True)._parts(value)
+    if isinstance(value, types.FunctionType) and tag == "function":
+        *own, inputs = parts
+        return [*own, *(each for _, each in inputs)]
+    return [] if isinstance(value, type) and tag != "class" else parts
+
+
+def reachable(
+    value: Any,
+    stop: Callable[[Any], Any] = lambda value: False,  # true for a value that is not to be entered
+) -> Iterator[Any]:
+    """`value` and everything that its hash covers, each once."""
+    waiting, seen = [value], {}
+    while waiting:
+        if id(value := waiting.pop()) not in seen:
+            seen[id(value)] = value  # held, so that no later value gets its id
+            yield value
+            if not stop(value):
+                waiting += _inside(value)

@@ -19,10 +19,12 @@ from typing import Any
 
 from ..core.rows import RowReader
 from ..core.state import is_torch_module, isolated_rng, seed_later_gpus
+from .interrupts import interrupt_on_exit
 from xai_metrics.retrain.jobs import (
     Failure,
     Job,
     bare_model,
+    booster_seeds,
     is_estimator,
     unfitted_copy,
     unwrapped,
@@ -52,7 +54,7 @@ def train_model(job: Job) -> Any:
     if is_estimator(learner):
         model = unfitted_copy(learner)
         states = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
-        model.set_params(**dict.fromkeys(states, job.seed))
+        model.set_params(**dict.fromkeys([*states, *booster_seeds(model)], job.seed))
         x, y = reader.whole(job.train_rows(), job.seed)
         model.fit(as_rows(x), y)
         return model
@@ -78,12 +80,17 @@ GLOBAL_RNG_LOCK = threading.RLock()
 
 @contextmanager
 def seeded(job: Job) -> Iterator[None]:
-    """Lock the global generators, and seed them for `job`."""
+    """Lock the global generators, and seed them for `job`. The learner cannot swallow Ctrl-C."""
     names = getattr(getattr(unwrapped(job.learner), "__code__", None), "co_names", ())
     if any(name.partition(".")[0] == "torch" for name in names):
         with suppress(ImportError):  # the function imports it too late for it to be seeded
             import torch  # noqa: F401
-    with GLOBAL_RNG_LOCK, seed_later_gpus(job.seed), isolated_rng(job.seed):
+    with (
+        interrupt_on_exit(at_once=True),
+        GLOBAL_RNG_LOCK,
+        seed_later_gpus(job.seed),
+        isolated_rng(job.seed),
+    ):
         yield
 
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Task', 'SharedPickles', 'WorkerMessage', 'Missing', 'Raised', 'deliver', 'release', 'place', 'work']
+__all__ = ['Task', 'SharedPickles', 'WorkerMessage', 'Reply', 'Missing', 'Raised', 'deliver', 'release', 'place', 'work']
 
 # %% ../../nbs/retrain/workers.ipynb #e02025b2
 import functools
@@ -28,7 +28,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..core.state import is_tensor
+from .interrupts import guard_pool_worker, interrupt_on_exit
 from .learners import GLOBAL_RNG_LOCK
+from .proofs import objection
 
 # %% ../../nbs/retrain/workers.ipynb #f6b935ab
 @dataclass(frozen=True)
@@ -102,10 +104,22 @@ class WorkerMessage:
 
     run: str
     tasks: bytes
+    claims: bytes
     needs: set[int]
     threads: int | None  # the most that a job may use; None on Dask, where the worker knows
     torch: bool  # whether the jobs may use it, so that it is seeded, limited and given a GPU
     pickles: dict[int, bytes]  # those that a worker has asked for
+    strict: bool  # whether a worker that fails a claim refuses the tasks, or only says so
+    started: float | None  # when the run began, for a process pool of this machine
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A worker's pickled results, the time that they took, and its objection to the claims."""
+
+    results: bytes
+    seconds: float
+    objection: str
 
 
 @dataclass(frozen=True)
@@ -133,7 +147,7 @@ class Raised:
         except Exception:
             return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
 
-
+# %% ../../nbs/retrain/workers.ipynb #6ea8fe9b
 @dataclass
 class _WorkerCache:
     """What a worker holds for one run."""
@@ -141,6 +155,7 @@ class _WorkerCache:
     blobs: dict[int, bytes]
     loaded: dict[int, Any]
     rank: int | None = None  # among the workers of its machine
+    objection: str | None = None  # None until the claims are checked
 
     def loads(self, content: bytes) -> Any:
         cache = self
@@ -202,16 +217,42 @@ def _limit_threads(threads: int) -> AbstractContextManager[Any]:
             pool.set_num_threads(threads)
     return stack
 
-
+# %% ../../nbs/retrain/workers.ipynb #8b19a412
 def _attempt(task: Task, rank: int) -> Any:
     try:
-        return task.function(*task.arguments, place(task.device, rank))
+        with interrupt_on_exit(at_once=True):
+            return task.function(*task.arguments, place(task.device, rank))
     except Exception as error:
         return Raised.of(error)
 
 
-def work(message: WorkerMessage) -> Missing | tuple[bytes, float]:
-    """Run a message; give its tasks' pickled results and the time taken, or ask for pickles."""
+def _run(message: WorkerMessage, cache: _WorkerCache, threads: int) -> Reply:
+    rank = cache.rank
+    if rank is None:  # a pool numbers its processes in a row
+        rank = (multiprocessing.current_process()._identity or (1,))[-1] - 1
+    with GLOBAL_RNG_LOCK, ExitStack() as stack:
+        with _limit_threads(threads):
+            tasks = cache.loads(message.tasks)
+        if message.torch:
+            import torch
+
+            if torch.cuda.is_available():  # what "cuda" means inside a user's function
+                stack.enter_context(torch.cuda.device(place("cuda", rank)))
+        stack.enter_context(_limit_threads(threads))
+        if cache.objection is None:
+            cache.objection = objection(cache.loads(message.claims))
+        if cache.objection and message.strict:
+            refused = Raised.of(RuntimeError(cache.objection))
+            return Reply(cloudpickle.dumps([refused] * len(tasks)), 0, "")
+        start = time.perf_counter()
+        results = [_attempt(task, rank) for task in tasks]
+        return Reply(cloudpickle.dumps(results), time.perf_counter() - start, cache.objection)
+
+
+def work(message: WorkerMessage) -> Missing | Reply:
+    """Run a message's tasks, or ask for pickles."""
+    if message.started is not None:
+        guard_pool_worker(message.started)
     threads, address = message.threads, None
     if threads is None:
         from distributed import get_worker
@@ -224,18 +265,4 @@ def work(message: WorkerMessage) -> Missing | tuple[bytes, float]:
     cache = _CACHES[message.run]
     if missing := message.needs - cache.blobs.keys():
         return Missing(missing, address, os.getpid())
-    rank = cache.rank
-    if rank is None:  # a pool numbers its processes in a row
-        rank = (multiprocessing.current_process()._identity or (1,))[-1] - 1
-    with GLOBAL_RNG_LOCK, ExitStack() as stack:
-        with _limit_threads(threads):
-            tasks = cache.loads(message.tasks)
-        if message.torch:
-            import torch
-
-            if torch.cuda.is_available():  # what "cuda" means inside a user's function
-                stack.enter_context(torch.cuda.device(place("cuda", rank)))
-        start = time.perf_counter()
-        with _limit_threads(threads):
-            results = [_attempt(task, rank) for task in tasks]
-        return cloudpickle.dumps(results), time.perf_counter() - start
+    return _run(message, cache, threads)
