@@ -24,6 +24,7 @@ import xai_metrics as xm
 from xai_metrics.cli.parameters import FAMILIES, declared, notebook_path, profile_parameters
 from xai_metrics.data import images
 from xai_metrics.data.image_sets import ImageSet
+from xai_metrics.tda import recipes
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -74,7 +75,7 @@ def photographs(root):
 
 
 @pytest.fixture
-def small_images(monkeypatch, tmp_path):
+def stand_ins(monkeypatch, tmp_path):
     named = {
         "mnist": lambda: digits(1, 16),
         "fashion-mnist": lambda: digits(1, 8),
@@ -83,6 +84,14 @@ def small_images(monkeypatch, tmp_path):
         "imagenet-sample": lambda: (*digits(3, 32)[:2], list(map(str, range(1000)))),
     }
     monkeypatch.setattr(images, "_named", lambda *_: named)
+    # TDA's many passes would take minutes. The measurements below run the real ResNet-9.
+    monkeypatch.setitem(recipes._MODELS, "resnet9", narrow_network)
+
+
+def narrow_network(shape, classes):
+    unit = torch.nn.Conv2d(shape[0], 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU()
+    head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(4, classes)
+    return torch.nn.Sequential(*unit, *head)
 
 
 def untrained_models(folder):
@@ -128,7 +137,7 @@ def run_notebook(family, parameters):
 
 
 @pytest.mark.parametrize(("family", "profile"), CASES)
-def test_a_profile_runs_on_the_gpu(family, profile, small_images, layer_calls, tmp_path, request):
+def test_a_profile_runs_on_the_gpu(family, profile, stand_ins, layer_calls, tmp_path, request):
     assert SMALL[family].keys() <= declared(family).keys()
     parameters = profile_parameters(family, profile) | SMALL[family] | {"out_dir": str(tmp_path)}
     if family in ("eraser", "counterfactual", "feat"):
