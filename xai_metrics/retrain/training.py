@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from ..core.progress import progress_bar
 from ..core.rows import RowReader, count_rows, seed_globals
 from ..core.state import derive_seed
-from ..core.tensors import find_scores
+from ..core.tensors import find_scores, repeatable_kernels
 from .feeding import Feed, feed_of
 from .jobs import Failure, Job
 from .outputs import OutputReader, compute_output, squeeze_advice, with_row_axis
@@ -225,18 +225,8 @@ class Loop:
 # %% ../../nbs/retrain/training.ipynb #3ddc2989
 @contextmanager
 def _repeatable(device: torch.device) -> Iterator[None]:
-    cudnn = torch.backends.cudnn
-    before = cudnn.deterministic, cudnn.benchmark
-    cudnn.deterministic, cudnn.benchmark = True, False
-    try:
-        with (
-            torch.cuda.device(device if device.type == "cuda" else -1),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-        ):
-            yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = before
+    with repeatable_kernels(device), torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def _save(loop: Loop, history: dict[str, Any], resume: ResumePoint) -> None:
