@@ -31,6 +31,7 @@ jobs:
       # The reference values are not in the repository, so the tests that read them skip here.
       - name: Test, without the comparisons with the peers' reference values
         run: make test
+      - run: make pretend-gpu
       - run: make docs-check
         env:
           CHROMIUM: /usr/bin/google-chrome
