@@ -36,7 +36,7 @@ from ..core.checks import warn
 from ..core.state import is_instance
 from ..core.tensors import resolve_device
 from . import workers
-from .interrupts import interrupt_on_exit
+from .interrupts import interrupt_on_exit, watch_pool
 from .jobs import Failure, Job, is_estimator, shared_parts, unwrapped
 from .learners import train_group
 from .proofs import Claim, code_claims, data_claims
@@ -162,6 +162,8 @@ class _Dispatch:
         with interrupt_on_exit(at_once=False):
             future = submit(_Call(message), **options)
             future.add_done_callback(self.done.put)
+            if self.is_pool:
+                watch_pool(self.executor)
             self.active[future], self.since[future] = (numbers, message), set()
 
     def supply(self, numbers: list[int], message: WorkerMessage, missing: Missing) -> None:

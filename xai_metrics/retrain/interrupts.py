@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['interrupt_on_exit', 'guard_pool_worker']
+__all__ = ['interrupt_on_exit', 'guard_pool_worker', 'watch_pool']
 
 # %% ../../nbs/retrain/interrupts.ipynb #16171d83
 import os
@@ -14,8 +14,11 @@ import signal
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from types import FrameType
 
 # %% ../../nbs/retrain/interrupts.ipynb #d2b471c0
@@ -85,3 +88,22 @@ def guard_pool_worker(
         signal.signal(signal.SIGINT, _interrupt_task)
     if _last_ctrl_c > started:
         raise KeyboardInterrupt
+
+# %% ../../nbs/retrain/interrupts.ipynb #7f3544df
+_WATCHED: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+
+def _end_survivors(processes: dict[int, BaseProcess]) -> None:
+    while None in (codes := [process.exitcode for process in list(processes.values())]):
+        time.sleep(1)  # after a death, time for the pool to act by itself
+        if any(codes):
+            for process in list(processes.values()):
+                process.terminate()
+
+
+def watch_pool(pool: Executor) -> None:
+    """For the rest of a started process pool's life, end its workers if one of them dies."""
+    if pool not in _WATCHED:
+        _WATCHED.add(pool)
+        processes = vars(pool)["_processes"]
+        threading.Thread(target=_end_survivors, args=(processes,), daemon=True).start()
