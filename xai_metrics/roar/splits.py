@@ -95,7 +95,7 @@ class Split:
     @cached_property
     def _scan(self) -> tuple[NDArray[Any], str]:
         """One pass that checks every row, and gives the labels and a hash of the contents."""
-        if isinstance(self.data, ImageSet):
+        if type(self.data) is ImageSet:  # a subclass may read other pixels than it holds
             return self.data.labels, self.data.fingerprint
         labels, key = [], ""
         for rows in self.batches():
