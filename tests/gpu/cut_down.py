@@ -31,7 +31,11 @@ sys.path.insert(0, str(ROOT / "benchmarks"))
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 SMALL = {
-    "eraser": {"n_rows": 8, "n_images": 3, "n_texts": 3, "ig_steps": 2, "fractions": [0.25, 0.5]},
+    "eraser": {
+        **{"n_rows": 8, "n_images": 3, "n_texts": 3, "ig_steps": 2, "fractions": [0.25, 0.5]},
+        **{"n_subsets": 3, "curve_steps": 2, "n_neighbours": 1, "perceptron_neighbours": 1},
+        **{"randomization_steps": 2, "openxai_draws": 2, "tris": ["linear"]},
+    },
     "roar": {
         **{"n_train": 6, "n_test": 6, "epochs": 1, "steps": 1, "batch_size": 6, "workers": 0},
         **{"methods": ["SG-SQ-GB", "IG"], "samples": 2, "ig_steps": 2, "synthetic_draws": 1},
