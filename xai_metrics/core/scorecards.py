@@ -19,7 +19,7 @@ import pandas as pd
 
 from .checks import check_choice
 from .plots import escape_label, get_axes
-from .scores import Scores, direction
+from .scores import Scores, caution_lines, direction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,6 +59,9 @@ class Card:
             footnotes.append("° undefined for some rows.")
         caveats = pd.Series({name: first[name].details.get("caveat", "") for name in metrics})
         footnotes += [f"‡ {caveat}" for caveat in caveats.unique() if caveat]
+        if "caution" in table:
+            cautions = filter(None, table["caution"].loc[metrics].unique())
+            footnotes += caution_lines(", or ".join(cautions))
         higher = pd.Series({name: first[name].higher_is_better for name in metrics})
         return cls(
             wide(table["value"]), wide(table["rank"]), wide(marks), higher, caveats, footnotes
