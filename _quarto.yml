@@ -41,6 +41,7 @@ website:
           - results/tda.qmd
           - results/counterfactual.qmd
           - results/feat.qmd
+      - results/coverage.qmd
       - results/performance.qmd
       - section: API
         contents: api/*.qmd

@@ -206,3 +206,7 @@ def test_feat_passes_equal_errors_once_the_groups_are_large_enough(metric, optio
     assert (few.verdict, enough.verdict) == ("inconclusive", "pass")
     assert "rare large errors" in few.reason and "problem" in few.tables()["Checks"]
     assert (enough.checks["low"] < enough.checks["high"]).all()
+
+
+def test_a_table_for_a_paper_keeps_the_caution():
+    assert "only 3 rows" in xm.compare({"a": score([1, 2, 4]), "b": score([0, 3, 1])}).to_latex()

@@ -150,7 +150,9 @@ def test_the_interval_covers_a_true_area_of_zero(seed_noise):
 @pytest.mark.parametrize(("protocol", "sign"), [("ROAR", 1), ("KAR", -1)])
 def test_areas_and_bands_against_scipy(protocol, sign):
     rng, fractions = np.random.default_rng(0), [0.1, 0.2, 0.9]
-    correct = {name: rng.random((3, 4, 50)) < p for name, p in (("random", 0.8), ("m", 0.4))}
+    twice = [0, 1, 0, 1]  # the repeats are symmetric, so there is no skewness to correct
+    shares = {"random": 0.8, "m": 0.4}
+    correct = {name: rng.random((3, 2, 50))[:, twice] < p for name, p in shares.items()}
     gaps = sign * np.trapezoid(1.0 * correct["random"] - correct["m"], fractions, axis=0) / 0.8
     runs, by_rows = tabulate(correct, fractions), row_variances(correct, fractions)
     curves = roar.Curves(protocol, runs, 50, 0.5, by_rows)

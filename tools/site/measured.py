@@ -1,4 +1,4 @@
-"""The results pages, from results/, and the performance page, from benchmarks/results/."""
+"""The results pages, from results/; performance and coverage, from benchmarks/results/."""
 
 import json
 from html import escape
@@ -24,6 +24,58 @@ subtitle: Speed and memory beside the peers.
 (`make bench FAMILIES=tda` for one family). Unless its line says otherwise, a time is the median
 of five runs, in CPU seconds on one thread. Nothing here was measured on a GPU.
 """
+COVERAGE = """---
+title: Coverage
+subtitle: How often a 95% interval holds the true value, and a 5% test raises a false alarm.
+---
+
+Every figure is a percentage from a seeded simulation. The [formulas](../core/stats.ipynb) are the
+same in all families but FEAT, which has [its own](../feat/intervals.ipynb).
+
+```sh
+python benchmarks/coverage_of_intervals.py
+```
+
+Under 24 rows or subsets, or 3 repeated trainings, a result carries a caution in its table and its
+summary. No interval can allow for large values that are too rare for the sample to have met.
+"""
+COVERAGE_TABLES = {
+    "scores": (
+        "A score",
+        "Coverage of the mean in 2,000 samples, so good to about 1 point. The ERASER rows resample "
+        "each method's scores from the [published run](eraser.qmd), 2,000 times at 24 rows and 500 "
+        "times otherwise.",
+    ),
+    "pairs": (
+        "Paired differences",
+        "False alarms of one pair in `compare` whose true difference is 0, in 1,000 samples "
+        "(2,000 against the mean).",
+    ),
+    "roar": (
+        "ROAR: test rows and repeats",
+        "400 simulated runs on 500 test rows, of a method that is as good as the control. ROAD has "
+        "no repeats: its points are shares of hits, and its areas are paired differences.",
+    ),
+    "masks": (
+        "ROAR: the luck of the training masks",
+        "100 runs of `roar` with 100 training rows, 1,000 test rows and a learner that repeats "
+        "itself exactly. A second random ranking should not differ from the control. The last "
+        "column is a training row's part in the variance, as a percentage of a test row's; see "
+        "[the allowance](../core/differences.ipynb).",
+    ),
+    "tda": (
+        "Training-data attribution",
+        "Coverage in 400 samples, so good to about 2 points. Each case names its units. Where the "
+        "true value is not 0, the mean of the samples stands in for it. Other scores of this "
+        "family are means over rows.",
+    ),
+    "feat": (
+        "FEAT",
+        "Coverage of one group's disparity ratio in 200 audits, and how many pass at a ratio of "
+        "1.25. Only equal errors should. With rare large errors the interval of a small group "
+        "does not hold, which is why [such a group cannot pass](../feat/findings.ipynb).",
+    ),
+}
 
 
 def raw(html: str) -> str:
@@ -76,7 +128,7 @@ def performance_row(row: dict) -> str:
 
 def performance_page() -> str:
     lines = [PERFORMANCE]
-    for family, name in (NAMES | {"retrain": "Retraining"}).items():
+    for family, name in (NAMES | {"retrain": "Retraining", "compare": "Comparing methods"}).items():
         saved = json.loads((ROOT / "benchmarks" / "results" / f"{family}.json").read_text())
         table = (
             '<div style="overflow-x:auto"><table class="table" '
@@ -88,5 +140,18 @@ def performance_page() -> str:
     return "\n".join(lines)
 
 
+def coverage_page() -> str:
+    saved = json.loads((ROOT / "benchmarks" / "results" / "coverage.json").read_text())
+    lines = [COVERAGE]
+    for name, (title, method) in COVERAGE_TABLES.items():
+        columns = list(saved[name][0])
+        cells = [[literal(str(cell)) for cell in row.values()] for row in saved[name]]
+        rule = [":" + "-" * 12, *["--:"] * (len(columns) - 1)]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (columns, rule, *cells))
+        lines += [f"## {title}\n", f"{method}\n", f"{table}\n"]
+    return "\n".join(lines)
+
+
 def pages() -> dict[str, str]:
-    return {family: results_page(family) for family in NAMES} | {"performance": performance_page()}
+    measured = {"performance": performance_page(), "coverage": coverage_page()}
+    return {family: results_page(family) for family in NAMES} | measured
