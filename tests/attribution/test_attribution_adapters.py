@@ -282,7 +282,7 @@ def test_a_function_that_takes_either_form_keeps_each_functions_own():
 
     calls, model = [], LogisticRegression().fit(X, Y)
     eraser.faithfulness(model, ROWS, spy)
-    attribution.evaluate(model, ROWS, {"a": spy})
+    attribution.evaluate(model, ROWS, {"a": spy}, metrics="comprehensiveness")
     assert calls == [(1, ["target"]), (3, [])]
     with pytest.raises(TypeError, match=r"function of \(model, x, target\)"):
         eraser.faithfulness(model, ROWS, lambda x: x)

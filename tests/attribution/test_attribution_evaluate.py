@@ -91,7 +91,7 @@ def test_an_explainer_that_samples_does_not_depend_on_the_other_methods():
 def test_evaluate_gives_what_faithfulness_gives_and_pairs_with_it():
     model = mlp()
     result = evaluate(model, X, {"a": A})
-    assert list(result.results["a"]) == [
+    assert list(result.results["a"])[:4] == [
         "comprehensiveness", "sufficiency", "deletion_area", "insertion_area"
     ]  # fmt: skip
     for method, given_as in (("a", A), ("random", "random")):
@@ -141,7 +141,7 @@ def test_a_metric_needs_only_what_it_reads():
     assert score.n_undefined == (A[:, 0] <= 0).sum() > 0
     assert score.value == pytest.approx(A[A[:, 0] > 0].max(1).mean())
     with pytest.raises(ValueError, match="model is needed"):
-        evaluate(None, X, {"a": A})
+        evaluate(None, X, {"a": A}, metrics="comprehensiveness")
 
 
 def test_a_metric_cannot_change_the_inputs_or_what_the_next_one_sees():
@@ -213,7 +213,8 @@ def test_the_wrong_sign_gets_a_warning_and_the_right_one_none():
     model, x, declined = lender()
     exact = declined * model.coef_[0]
     with pytest.warns(UserWarning, match=r"explanations\['a'\].*ranking='binary'"):
-        assert "wrong sign" in evaluate(model, declined, {"a": exact}, reference=x).summary()[-1]
+        result = evaluate(model, declined, {"a": exact}, reference=x)
+    assert any(line.startswith("a: ") and "wrong sign" in line for line in result.summary())
     with warnings.catch_warnings(action="error"):
         evaluate(model, declined, {"a": exact}, reference=x, ranking="binary")
         evaluate(model, declined, {"a": -exact, "sizes": abs(exact)}, reference=x)

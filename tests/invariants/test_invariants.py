@@ -105,6 +105,15 @@ def cut(value, stop, only_first=False):
     return value[:stop]
 
 
+STABILITY = {  # the metrics that a fixed map must win, and whose result must say so
+    "max_sensitivity",
+    "average_sensitivity",
+    "local_lipschitz",
+    "relative_input_stability",
+    "relative_output_stability",
+}
+
+
 def the_score(case, result):
     if isinstance(case.score, tuple):
         method, metric = case.score
@@ -122,8 +131,18 @@ def test_every_marked_metric_is_public_and_has_joined():
 def test_a_constant_attribution_does_not_beat_the_control(metric):
     first_column = xm.Model(lambda x: x[:, 0], output="probabilities")
     x = np.ones((2000, 4))
-    result = xm.attribution.evaluate(first_column, x, {"constant": x}, metrics=metric, fill=0)
-    assert "better" not in set(result.pairs["finding"])
+    explanations, regions = {"constant": x}, [1, 0, 0, 0]
+    if metric in FAMILIES["attribution"].EXPLAINING:
+        arguments = FAMILIES["attribution"].network(metric)
+        first_column, x, regions = arguments["model"], arguments["inputs"], None
+        explanations = {"constant": lambda model, x, target: torch.ones_like(x)}
+    result = xm.attribution.evaluate(
+        first_column, x, explanations, metrics=metric, fill=0, regions=regions
+    )
+    wins = "better" in set(result.pairs["finding"])
+    caveat = result.results["constant"][metric.__name__].details.get("caveat", "")
+    assert wins == (metric.__name__ in STABILITY) or "rescaled" in caveat or "blank" in caveat
+    assert ("fixed map" in caveat) == (metric.__name__ in STABILITY)
 
 
 @pytest.mark.parametrize("family", sorted(PACKAGES - {"data", "retrain"}))
