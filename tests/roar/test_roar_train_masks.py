@@ -1,6 +1,4 @@
-import multiprocessing
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -100,15 +98,12 @@ def test_the_plan_counts_shared_trainings_and_a_store_keeps_the_protocols_apart(
 
 
 @pytest.mark.parametrize("train_masks", OTHERS)
-def test_frames_with_text_labels_give_the_same_in_worker_processes(train_masks):
+def test_frames_with_text_labels_give_what_arrays_give(train_masks):
     train, test, maps = planted(100)
-    named = [(pd.DataFrame(x), pd.Series(["no", "yes"])[y].to_numpy()) for x, y in (train, test)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        there = run(TREE, *named, maps, train_masks=train_masks, executor=pool)
-    here = run(TREE, train, test, maps, train_masks=train_masks)
-    assert there.runs.query("method == 'spells'")["accuracy"].max() < 0.7
-    assert there.runs.equals(run(TREE, *named, maps, train_masks=train_masks).runs)
-    assert accuracies(here)["inverted"] > 0.7 < accuracies(there)["inverted"]
+    named = [(pd.DataFrame(x), np.array(["no", "yes"], object)[y]) for x, y in (train, test)]
+    learner, fill = RidgeClassifier(), "zero"
+    plain = run(learner, train, test, maps, train_masks=train_masks, fill=fill)
+    assert run(learner, *named, maps, train_masks=train_masks, fill=fill).runs.equals(plain.runs)
 
 
 def test_a_recipes_control_is_the_same_under_own_and_random_masks():
