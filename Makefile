@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: replicate test lint export readme check-generated docs docs-check bench test-lowest quarto
+.PHONY: replicate test lint export readme check-generated docs docs-check bench gpu-check pretend-gpu test-lowest quarto
 
-replicate: .venv/installed  ## Run the five quick replications; pass options in ARGS
+# The larger profiles, and a scheduler, need the replications extra.
+LARGER := $(filter standard gpu paper scheduler,$(subst =, ,$(ARGS)))
+
+replicate: .venv/installed$(if $(LARGER),-replications)  ## Run the replications; pass options in ARGS
 	$(BIN)/xai-metrics replicate $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests; pass pytest options in ARGS
@@ -39,6 +42,13 @@ bench: .venv/installed-dev  ## Time us beside the peers; FAMILIES picks some
 	    OMP_NUM_THREADS=1 $(BIN)/python benchmarks/bench_$$family.py || exit 1; \
 	done
 
+gpu-check: .venv/installed-dev  ## Test and time us on a CUDA GPU
+	$(BIN)/python benchmarks/gpu_check.py
+
+pretend-gpu: .venv/installed-dev  ## Run what needs a GPU, cut down, on a pretend one
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -rs --pretend-gpu -m gpu $(ARGS) \
+	    $$(grep -rl 'pytest.mark.gpu' tests --include='*.py')
+
 test-lowest: .venv/installed-dev  ## Test on the lowest versions that pyproject.toml allows
 	$(PYTHON) -m venv .venv-lowest
 	$(BIN)/python tools/lowest.py > .venv-lowest/constraints.txt
@@ -58,6 +68,10 @@ $(BIN)/python:
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e .
 	touch $@
+
+.venv/installed-replications: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e '.[replications]'
+	touch $@ .venv/installed
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e '.[text,cluster,test,dev]'

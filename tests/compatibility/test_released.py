@@ -59,12 +59,19 @@ def test_a_released_tda_store_repeats_no_training(store):
     found, wanted = programs.tda_benchmark(store, progress=False), released(programs.tda_benchmark)
     assert contents(store / "results") == before
     for name in wanted:
-        pd.testing.assert_frame_equal(found[name].to_frame(), wanted[name].to_frame(), atol=1e-5)
+        now, then = (  # an interval may be corrected
+            each[name].to_frame().drop(columns=["low", "high", "caution"], errors="ignore")
+            for each in (found, wanted)
+        )
+        pd.testing.assert_frame_equal(now, then, atol=1e-5)
 
 
 @same_python
-def test_the_keys_of_our_recipes_and_of_functions_that_use_our_code():
-    assert programs.job_keys() == json.loads((RELEASED / "keys.json").read_text())
+def test_the_keys_of_our_recipes_and_of_functions_that_use_our_code(monkeypatch):
+    keys = json.loads((RELEASED / "keys.json").read_text())
+    assert [name for name, key in programs.job_keys().items() if key != keys[name]] == ["resnet50"]
+    monkeypatch.setitem(versions.VERSIONS, "roar._crop_and_flip", 1)  # its crops are other ones
+    assert programs.job_keys() == keys
 
 
 @each([programs.roar_table, programs.road])

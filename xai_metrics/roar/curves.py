@@ -16,14 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
+from ..core.differences import mask_luck
 from ..core.frames import has_channels_last
 from ..core.plots import escape_label, get_axes
 from ..core.result import Result
-from ..core.scores import Score, Scores
-from ..core.stats import holm, mean_interval, mean_variance, satterthwaite, wilson
+from ..core.scores import Score, Scores, caution_lines, too_few, without_empty_caution
+from ..core.stats import Estimate, Source, holm, mean_effects, wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,11 +75,25 @@ def row_variances(
 ) -> list[float]:
     """For each method, the variance of its area that comes from sampling the test rows."""
     areas = row_areas(correct, fractions)
-    return [mean_variance(area - areas[list(correct).index(CONTROL)])[0] for area in areas]
+    gaps = areas - areas[list(correct).index(CONTROL)]
+    return [float(np.var(gap) / max(len(gap) - 1, 1)) for gap in gaps]
 
-# %% ../../nbs/roar/curves.ipynb #f7fb3585
+
+def _point_interval(accuracies: pd.Series, n_test: int, level: float) -> tuple[float, float]:
+    """Wilson's interval over the test rows and Student's over repeats, added in squares."""
+    mean = accuracies.mean()
+    low, high = wilson(mean * n_test, n_test, level)
+    by_repeats = special.stdtrit(len(accuracies) - 1, (1 + level) / 2) * accuracies.sem()
+    below, above = np.hypot([mean - low, high - mean], by_repeats)
+    low, high = np.clip([mean - below, mean + above], 0, 1)
+    return low, high
+
+# %% ../../nbs/roar/curves.ipynb #8aee62f3
 class LeakWarning(UserWarning):
-    """A method's masks predict the class well enough to explain its ROAR curve."""
+    """A method's masks predict the class well enough to explain its curve.
+
+    With `train_masks="shuffled"` or `"random"`, the retrained model cannot learn to read them.
+    """
 
 # %% ../../nbs/roar/curves.ipynb #07c83b93
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +129,29 @@ class Curves(Result, kind="roar.Curves"):
     def _retrained(self) -> bool:
         return self.protocol in ("ROAR", "KAR")
 
+    @property
+    def _train_masks(self) -> str:
+        """Results that were saved without this setting had no other choice."""
+        return str(self.record.get("settings", {}).get("train_masks", "own"))
+
+    @property
+    def _title(self) -> str:
+        if self._train_masks == "own":
+            return self.protocol
+        return f"{self.protocol} with {self._train_masks} training masks"
+
+    @property
+    def _masked_training_rows(self) -> int | None:
+        """How many training rows each method masks in its own way; None if that is not recorded."""
+        if not self._retrained or self._train_masks == "random":
+            return 0
+        return self.record.get("training_rows")
+
+    @property
+    def _caution(self) -> str:
+        repeats = {"repeats": self.runs["repeat"].nunique()} if self._retrained else {}
+        return too_few({"test rows": self.n_test} | repeats)
+
     def to_frame(self) -> pd.DataFrame:
         """A row per training: method, fraction, repeat and accuracy."""
         return self.runs.copy()
@@ -122,46 +161,61 @@ class Curves(Result, kind="roar.Curves"):
         for key, group in runs.groupby(["method", "fraction"], sort=False)["accuracy"]:
             if not over_repeats:
                 low, high = wilson(round(group.mean() * self.n_test), self.n_test, level)
-            elif len(group) > 1:
-                low, high = np.clip(mean_interval(group.to_numpy(), level), 0, 1)
             else:
-                low = high = np.nan
+                low, high = _point_interval(group, self.n_test, level)
             rows.append((*key, group.mean(), group.std(), low, high))
         return pd.DataFrame(rows, columns=["method", "fraction", "accuracy", "std", "low", "high"])
 
     def means(self, level: float = 0.95) -> pd.DataFrame:
-        """Mean accuracy, with its spread and interval over repeats (ROAD: over test rows)."""
-        return self._means(self.runs, check_level(level), self._retrained)
+        """Mean accuracy, its spread over repeats, and its interval over test rows and repeats."""
+        frame = self._means(self.runs, check_level(level), self._retrained)
+        return without_empty_caution(frame.assign(caution=self._caution))
 
     def _repeat_areas(self) -> pd.Series:
         wide = self.runs.pivot(index=["method", "repeat"], columns="fraction", values="accuracy")
         return wide @ _weights(list(wide.columns))
 
+    def _sources(self, method: str, gaps: pd.Series) -> list[Source]:
+        """What makes a method's area uncertain, given its value in each repeat."""
+        place, control = self._methods.index(method), self._methods.index(CONTROL)
+        if self.row_areas is None:
+            rows = Source(self.n_test, self.row_variance[place] ** 0.5, 0.0, self.n_test - 1)
+        else:
+            by_row = self.row_areas[place] - self.row_areas[control]
+            rows = Source.of(mean_effects(by_row if self.higher_is_better else -by_row))
+        sources = [rows, Source.of(mean_effects(gaps))] if self._retrained else [rows]
+        if self._masked_training_rows:
+            sources.append(mask_luck(rows, self._masked_training_rows))
+        return sources
+
     def areas(self, level: float = 0.95) -> pd.DataFrame:
         """Each method's area against random, best first, with an interval and a Holm p-value."""
         level, rows = check_level(level), []
         heights = self._repeat_areas() * (1 if self.higher_is_better else -1)
-        for method, by_rows in zip(self._methods, self.row_variance, strict=True):
-            gaps = heights.loc[method] - heights.loc[CONTROL]
-            variances = [(by_rows, self.n_test - 1)]
-            if self._retrained:
-                variances.append(mean_variance(gaps))
+        for method in self._methods:
             if method != CONTROL:
-                rows.append((method, gaps.mean(), *satterthwaite(gaps.mean(), variances, level)))
+                gaps = heights.loc[method] - heights.loc[CONTROL]
+                area = Estimate(gaps.mean(), self._sources(method, gaps))
+                low, high = np.clip(area.interval(level), -1, 1)
+                rows.append((method, area.value, low, high, area.p_value()))
         frame = pd.DataFrame(rows, columns=["method", "area", "low", "high", "p_value"])
         if frame["p_value"].notna().all():
             frame["p_value"] = holm(frame["p_value"].to_numpy())
+        frame = without_empty_caution(frame.assign(caution=self._caution))
         return frame.sort_values("area", ascending=False, kind="stable", ignore_index=True)
 
     def scores(self) -> dict[str, Scores]:
         """For each method and the control, the "accuracy_area" under its curve, for `compare`."""
         settings = self.record.get("settings", {})
         asked = {name: settings[name] for name in settings if name not in _NOT_COMPARED}
+        if self._retrained:
+            asked["train_masks"] = self._train_masks
         record = self.record | {"settings": asked | {"protocol": self.protocol}}
         notes = (*self.record.get("notes", ()), *self.leak_findings())
         areas, scores = self._repeat_areas(), {}
         for i, method in enumerate(self._methods):
             repeats = areas.loc[method].to_numpy()
+            details = {"repeat_means": repeats, "masked_training_rows": self._masked_training_rows}
             score = Score(
                 "accuracy_area",
                 float(repeats.mean()),
@@ -171,7 +225,7 @@ class Curves(Result, kind="roar.Curves"):
                 samples=None if self.row_areas is None else self.row_areas[i],
                 rows=settings.get("test", ""),
                 bounds=(0, 1),
-                details={"repeat_means": repeats} if self._retrained else {},
+                details=details if self._retrained else {},
                 notes=notes,
                 record=record,
             )
@@ -186,20 +240,27 @@ class Curves(Result, kind="roar.Curves"):
             raise ValueError("the leak check was not run: call roar with leak_fractions=[0.9]")
         alone = self._means(self.masks_alone, check_level(level), over_repeats=False)
         frame = alone.merge(self.means(), on=["method", "fraction"], suffixes=("_alone", ""))
-        frame["leaks"] = frame["low_alone"] > self.chance
+        frame["leaks"] = (frame["low_alone"] > self.chance) & (self._train_masks == "own")
         gain, whole = frame["accuracy_alone"] - self.chance, frame["accuracy"] - self.chance
         frame["explains_result"] = frame["leaks"] & (gain >= _EXPLAINED * whole)
+        if not self.higher_is_better:
+            ends = self._means(self.runs, level, over_repeats=False)
+            ends = frame[["method", "fraction"]].merge(ends)
+            control = ends[ends["method"] == CONTROL].set_index("fraction")
+            frame["explains_result"] &= ends["high"] >= ends["fraction"].map(control["low"])
         frame = frame.rename(columns={"accuracy_alone": "masks_alone"})
         return frame[["method", "fraction", "accuracy", "masks_alone", "leaks", "explains_result"]]
 
     def leak_findings(self) -> list[str]:
         """A sentence for each method and fraction whose masks explain its result."""
         rows = [] if self.masks_alone is None else self.leaks().itertuples()
+        truth = "worse" if self.higher_is_better else "better"
         return [
             f"The masks of {row.method} give the class away: alone they reach "
             f"{row.masks_alone:.1%} at fraction {row.fraction:g}, against {row.accuracy:.1%} with "
-            f"the remaining values and {self.chance:.1%} by chance. Its curve there measures that "
-            "leak, not the importance of what was removed."
+            f"the remaining values and {self.chance:.1%} by chance. A leak raises accuracy, so "
+            f"the method may be {truth} than its curve shows. With train_masks='shuffled' or "
+            "'random', the model cannot learn to read the masks."
             for row in rows
             if row.explains_result
         ]
@@ -207,7 +268,7 @@ class Curves(Result, kind="roar.Curves"):
     def summary(self) -> list[str]:
         """The findings in words."""
         better = "higher" if self.higher_is_better else "lower"
-        lines = [f"{self.protocol} on {self.n_test:,} test rows: {better} accuracy is better."]
+        lines = [f"{self._title} on {self.n_test:,} test rows: {better} accuracy is better."]
         for row in self.areas().itertuples():
             gap = f"area {100 * row.area:+.1f} points"
             if np.isnan(row.p_value):
@@ -221,7 +282,18 @@ class Curves(Result, kind="roar.Curves"):
                 f"{row.method} {verdict} random ({gap}, 95% interval {100 * row.low:+.1f} to "
                 f"{100 * row.high:+.1f}, adjusted p = {row.p_value:.2g})."
             )
-        if self.masks_alone is not None:
+        lines += caution_lines(self._caution)
+        if self._masked_training_rows is None:
+            lines.append(
+                "The size of the training set was not recorded, so the intervals leave out the "
+                "luck of the training masks."
+            )
+        if self._train_masks != "own":
+            lines.append(
+                "The training masks say nothing about the class. This is not the protocol of "
+                "Hooker et al., and masks that the model is not used to count in a method's favour."
+            )
+        elif self.masks_alone is not None:
             lines += self.leak_findings() or ["No method's masks alone explain its result."]
         elif self._retrained:
             lines.append("The masks were not checked for leaking the class.")
@@ -276,7 +348,7 @@ class Curves(Result, kind="roar.Curves"):
                 keys[ax.plot([], [], color="gray", **style)[0]] = label
         ax.legend(keys.keys(), keys.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
         ax.set(xlabel=f"{_PROTOCOLS[self.protocol][1]} (%)", ylabel="test accuracy (%)")
-        ax.set_title(f"{self.protocol}: {'higher' if self.higher_is_better else 'lower'} is better")
+        ax.set_title(f"{self._title}: {'higher' if self.higher_is_better else 'lower'} is better")
         return ax
 
     def plot_examples(self) -> Figure:
