@@ -15,7 +15,21 @@ website:
         href: index.ipynb
       - guides/choosing.qmd
       - guides/own_model.ipynb
-      - attribution/index.ipynb
+      - section: Feature attributions
+        href: attribution/index.ipynb
+        contents:
+          - attribution/removal.ipynb
+          - attribution/flips.ipynb
+          - attribution/correlations.ipynb
+          - attribution/contributions.ipynb
+          - attribution/robustness.ipynb
+          - attribution/sanity.ipynb
+          - attribution/localization.ipynb
+          - attribution/concentration.ipynb
+          - attribution/overlap.ipynb
+          - attribution/controls.ipynb
+          - attribution/trust.ipynb
+          - core/scorecards.ipynb
       - eraser/index.ipynb
       - roar/index.ipynb
       - tda/index.ipynb
@@ -29,6 +43,7 @@ website:
           - guides/datasets.qmd
       - section: Coming from another tool
         contents:
+          - attribution/peers.ipynb
           - eraser/peers.ipynb
           - roar/peers.ipynb
           - tda/peers.ipynb

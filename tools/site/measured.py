@@ -90,7 +90,7 @@ def performance_table(path: Path) -> str:
 
 def performance_page() -> str:
     lines, folder = [PERFORMANCE], ROOT / "benchmarks" / "results"
-    for family, name in (NAMES | {"retrain": "Retraining"}).items():
+    for family, name in ({"attribution": "Attribution metrics"} | NAMES | {"retrain": "Retraining"}).items():
         lines += [f"## {name}\n", performance_table(folder / f"{family}.json")]
     lines += ["## On a GPU\n", ON_A_GPU]
     if (folder / "gpu.json").exists():

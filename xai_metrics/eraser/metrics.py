@@ -46,7 +46,7 @@ def faithfulness(
     attributions: Any,  # in the form of the inputs; or an explainer; or "random"
     *,
     fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
-    fill: Any = "auto",  # "zero", "mean", "noise" or a baseline; for tokens "delete" or "mask"
+    fill: Any = "auto",  # "zero", "mean", "noise", "blur"... or a baseline; for tokens "mask"
     target: Any = None,  # a class, or one per row; None follows the model's decision
     batch_size: int | None = None,  # the most rows in one call of the model
     seed: int = 0,  # for ties, noise and the control
