@@ -24,7 +24,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..core.checks import warn
 from ..core.files import atomic_file
@@ -48,7 +48,7 @@ def _open(path: str, content: bytes) -> Image.Image:
             if image.mode in ("I", "F"):
                 raise ValueError("its 32-bit values have no known range; pass arrays instead")
             return image.convert("RGB")
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ValueError(f"cannot read the image {path}: it is in no known format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {path}: {error}") from error
@@ -201,7 +201,13 @@ def write_decoded(targets: Sequence[DecodedFile], progress: bool = False) -> Non
     for target in targets:
         if target.exists():
             continue
-        target.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            target.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(
+                f"the decoded images cannot be written ({error}): set XAI_METRICS_CACHE to a "
+                "folder that you may write to"
+            ) from error
         with FileLock(target.path.with_name("lock")):
             if target.exists():  # another process was quicker
                 continue

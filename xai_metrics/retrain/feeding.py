@@ -60,7 +60,7 @@ class Feed(ABC):
 
     def _on_device(self, parts: Sequence[NDArray[np.int64]]) -> Sequence[Tensor]:
         order = upload(torch.from_numpy(np.concatenate(parts)), self.device)
-        return order.split([len(part) for part in parts])  # type: ignore[no-any-return,no-untyped-call]
+        return order.split([len(part) for part in parts])  # type: ignore[no-any-return]
 
     @abstractmethod
     def batches(
@@ -177,7 +177,9 @@ class _OnHost(Feed):
         self, parts: Sequence[NDArray[np.int64]], seed: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
         for x, y in self.readers.batches(parts, seed):
-            yield upload(self._inputs(x), self.device), self._targets(y)
+            if self.device.type == "cuda":  # before the conversion, which may make it larger
+                x = upload(x, self.device)
+            yield self._inputs(x).to(self.device), self._targets(y)
 
     def close(self) -> None:
         self.readers.close()
