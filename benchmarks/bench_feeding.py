@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -124,11 +123,14 @@ def decoding():
 
 def steps():
     with photographs(16) as (data, view):
-        recipe = roar.resnet50_recipe(data, "food101", batch_size=4, micro_batch_size=2)
-        job = Job(replace(recipe, device="cuda"), data.train, train_view=view, output=None)
+        recipe = counts.small_resnet50_recipe(data, batch_size=4, micro_batch_size=2, device="cuda")
+        job = Job(recipe, data.train, train_view=view, output=None)
         uploads, waits = counts.steady_steps(job, steps=2)
     largest = max(upload.bytes for upload in uploads)
-    case = "two steps of ROAR's ResNet-50 on masked 224-pixel images, under a pretend GPU"
+    case = (
+        "two steps of ROAR's ResNet-50 recipe, with a small CNN as its model, on masked 224-pixel "
+        "images under a pretend GPU"
+    )
     method = f"{case}. Its {len(uploads)} uploads are crop boxes, of {largest // 2} bytes an image"
     pixels = sum(upload.bytes for upload in uploads if upload.bytes > 2 * 24)
     return [
