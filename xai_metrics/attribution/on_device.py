@@ -25,7 +25,7 @@ _STEP = 0x9E3779B97F4A7C15 - 2**64
 
 
 def _shifted(bits: Tensor, places: int) -> Tensor:
-    return (bits >> places) & (2 ** (64 - places) - 1)
+    return (bits >> places) & ((1 << (64 - places)) - 1)
 
 
 def _keyed_bits(rows: ArrayLike, n: int, seed: int, stream: int, device: torch.device) -> Tensor:

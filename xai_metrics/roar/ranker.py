@@ -50,7 +50,7 @@ class _Ranks:
 
 
 def _gpu_of(predictor: Predictor | None) -> torch.device | None:
-    weight = predictor and predictor.weight
+    weight = None if predictor is None else predictor.weight
     return weight.device if weight is not None and weight.is_cuda else None
 
 # %% ../../nbs/roar/ranker.ipynb #5457aae9
