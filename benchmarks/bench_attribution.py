@@ -49,7 +49,7 @@ def main():
         row("passes for five methods, against one", five / one, "x", at_most=1, method=method)
     )
     small, large = found["growth"]
-    case = f"the MLP, correlation and max sensitivity, {large['rows']:,} rows against {small['rows']:,}"
+    case = f"the MLP, correlation and sensitivity, {large['rows']:,} rows to {small['rows']:,}"
     for name, key, unit, limit in [("time", "seconds", "s", 11), ("memory", "mib", "MiB", 1.5)]:
         method = f"{case}: {large[key]:.2f} against {small[key]:.2f} {unit}"
         if key == "mib":

@@ -16,7 +16,7 @@ from lime.lime_tabular import LimeTabularExplainer
 from lime.lime_text import LimeTextExplainer
 from pytorch_grad_cam import GradCAM
 from scipy.special import softmax
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
@@ -396,3 +396,30 @@ def test_roar_warns_of_an_explanation_of_other_rows():
     backwards = shap.LinearExplainer(model, X[:50])(X[::-1])
     with pytest.warns(UserWarning, match="of other rows"):
         roar.roar(model, (X, Y), (X, Y), {"a": (backwards, backwards)}, fractions=[0.5], repeats=1)
+
+
+def test_shap_of_other_raw_rows_is_not_taken_for_a_pipelines_encoded_ones():
+    frame = pd.DataFrame(X[:, :3], columns=list("abc"))
+    swap = ColumnTransformer([("last", StandardScaler(), ["c"])], remainder="passthrough")
+    model = make_pipeline(swap, LogisticRegression()).fit(frame, Y)
+    values, seen = np.tile([-3.0, 2, 1], (len(frame), 1)), []
+
+    @attribution.metric(higher_is_better=True)
+    def keep(case):
+        seen.append(case.attributions[0].tolist())
+        return np.zeros(len(frame))
+
+    def read(data):
+        explanation = shap.Explanation(values, data=data)
+        attribution.evaluate(model, frame, {"a": explanation}, metrics=keep, target=1)
+        return seen[-2]
+
+    assert read(model[:-1].transform(frame)) == [2, 1, -3]
+    with pytest.warns(UserWarning, match="other rows"):
+        assert read(frame.to_numpy()[::-1]) == [-3, 2, 1]
+
+
+def test_shap_values_without_a_sign_get_a_warning():
+    model, sizes = LogisticRegression().fit(X, Y), shap.Explanation(abs(X))
+    with pytest.warns(UserWarning, match="sizes without a sign"):
+        attribution.evaluate(model, X, {"a": sizes}, metrics="sparseness")

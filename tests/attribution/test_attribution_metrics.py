@@ -131,12 +131,13 @@ def test_tree_shap_is_read_on_the_log_odds_that_it_explains():
 @pytest.mark.parametrize("make", [SVC, LogisticRegression])
 def test_flip_rate_follows_the_models_own_decision(make):
     model = make().fit(X, np.where(X @ W > 0, "yes", "no"))
-    top = np.argsort(-A)[:, :4]
+    maps = X * W * np.sign(X @ W)[:, None]
+    top = np.argsort(-maps)[:, :2]
     cut = X.copy()
     np.put_along_axis(cut, top, X.mean(axis=0)[top], axis=1)
     expected = model.predict(cut) != model.predict(X)
     assert 0 < expected.mean() < 1
-    np.testing.assert_array_equal(samples(model, X, A, "flip_rate", {"k": 4}), expected)
+    np.testing.assert_array_equal(samples(model, X, maps, "flip_rate", {"k": 2}), expected)
     if make is SVC:  # it gives no probability
         assert "flip_rate" in evaluate(model, X, {"a": A}).results["a"]
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import special
 
 from .cases import Curve
-from ..core.stats import mean_interval
+from ..core.ranks import ratio
+from ..core.stats import Estimate, Source
 
 # %% ../../nbs/attribution/bands.ipynb #6ba2abb6
 class CurveTally:
@@ -25,16 +25,18 @@ class CurveTally:
 
     def __init__(self, first: Curve, banded: bool) -> None:
         self.first, self.banded = first, banded
-        self._counts, self._sums, self._squares = np.zeros((3, len(first.points)))
-        self._rows: list[NDArray[np.float64]] = []
+        self._counts, self._sums, self._origin = np.zeros((3, len(first.points)))
+        self._powers = np.zeros((4, len(first.points)))
 
     def add(self, values: NDArray[np.float64]) -> None:
         """Take in points by rows."""
+        is_new = self._counts == 0
         self._counts += (~np.isnan(values)).sum(axis=1)
         self._sums += np.nansum(values, axis=1)
         if self.banded:
-            self._squares += np.nansum(values**2, axis=1)
-            self._rows = [*self._rows, values] if self._counts.max() <= 500 else []
+            self._origin[is_new] = (self._sums / np.maximum(self._counts, 1))[is_new]
+            gaps = np.nan_to_num(values - self._origin[:, None])
+            self._powers += np.cumprod([gaps] * 4, axis=0).sum(axis=2)
 
     def _frame(self, **columns: Any) -> pd.DataFrame:
         frame = pd.DataFrame({self.first.axis: self.first.points} | columns)
@@ -42,17 +44,21 @@ class CurveTally:
 
     def curve(self) -> pd.DataFrame:
         """The mean at each point."""
-        counts = np.where(self._counts > 0, self._counts, np.nan)
-        return self._frame(**{self.first.label: self._sums / counts})
+        return self._frame(**{self.first.label: ratio(self._sums, self._counts)})
 
-    def band(self) -> pd.DataFrame:
+    def band(self, bounds: tuple[float, float]) -> pd.DataFrame:
         """The ends of the interval at each point."""
-        if self._rows:
-            points = np.hstack(self._rows)
-            low, high = np.transpose([mean_interval(each[~np.isnan(each)]) for each in points])
-            return self._frame(low=low, high=high)
-        n = np.where(self._counts > 1, self._counts, np.nan)
-        mean = self._sums / n
-        error = np.sqrt(np.maximum(self._squares / n - mean**2, 0) / (n - 1))
-        half = special.stdtrit(n - 1, 0.975) * error
-        return self._frame(low=mean - half, high=mean + half)
+        ends = []
+        for n, origin, (one, two, three, four) in zip(
+            self._counts, self._origin, self._powers.T, strict=True
+        ):
+            m = one / max(n, 1)
+            squares = max(two - n * m**2, 0)
+            cubes = three - 3 * m * two + 2 * n * m**3
+            fourths = four - 4 * m * three + 6 * m**2 * two - 3 * n * m**4
+            error = np.sqrt(squares / max(n * (n - 1), 1))
+            shape = (cubes / squares**1.5, fourths / squares**2) if squares**2 else (0, 0)
+            source = Source.of_shape(int(n), error, *shape)
+            ends.append(Estimate(origin + m, [source], bounds).interval(0.95))
+        low, high = np.transpose(ends)
+        return self._frame(low=low, high=high)

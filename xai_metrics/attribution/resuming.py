@@ -38,10 +38,10 @@ def _digest(name: str, *values: Any) -> str:
 class _Shelf:
     """One run's sheets in a store."""
 
-    def __init__(self, run: Run, path: Any) -> None:
+    def __init__(self, run: Run, path: Any, device: str) -> None:
         self.store, setup = RunStore(path), run.setup
         predictor, whole = setup.predictor, setup.stream.whole
-        model = predictor and (predictor.model, predictor.kind, predictor.threshold)
+        model = predictor and (predictor.model, predictor.kind, predictor.threshold, device)
         measured = whole and [part.original for part in whole.parts.values()]
         common = [
             _digest("model", model),
@@ -74,11 +74,11 @@ def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[
 
 def _device(run: Run, executor: Any) -> str:
     weight = run.setup.predictor and run.setup.predictor.weight
-    if weight is None or executor is None:
+    if weight is None:
         return "cpu"
-    if weight.device.type == "cpu" and resolve_device("auto") == "cpu":
+    if executor is not None and weight.device.type == resolve_device("auto") == "cpu":
         return best_device(executor)
-    return "cuda" if weight.device.type == "cuda" else "cpu"
+    return str(weight.device.type)
 
 
 def _windows(run: Run, limit: int) -> Iterator[list[Batch]]:
@@ -103,7 +103,8 @@ def sheets_from(
     executor, setup = check_executor(executor), run.setup
     if run.first and setup.predictor:
         run.first.target  # noqa: B018 (every worker must read the model's output alike)
-    shelf, device, shared = store and _Shelf(run, store), _device(run, executor), run
+    device, shared = _device(run, executor), run
+    shelf = _Shelf(run, store, device) if store else None
     if executor is not None:
         portable = replace(setup, stream=replace(setup.stream, batches=iter(())), once=Memo())
         shared = replace(run, setup=portable, first=None)

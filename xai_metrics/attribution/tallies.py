@@ -183,8 +183,7 @@ class MethodTally:
         if name in self._curves:
             fields["curve"] = self._curves[name].curve()
             if self._bands:
-                details["band"] = self._curves[name].band().set_index(fields["curve"].columns[0])
-                details["band"] = details["band"].clip(low, high).reset_index()
+                details["band"] = self._curves[name].band((low, high))
         if caveat := metric.traits.caveat:
             details["caveat"], notes = caveat, (caveat, *notes)
         fields |= {"notes": notes, "details": details}

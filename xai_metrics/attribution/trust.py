@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['reliability']
+__all__ = ['Reliability', 'reliability']
 
 # %% ../../nbs/attribution/trust.ipynb #0a702a0b
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -29,10 +29,14 @@ from .series import smooth_axes
 from .text import TokenBatch, WordBatch
 from ..core.checks import check_int, check_seed
 from ..core.collection import Table
+from ..core.plots import get_axes, interval_plot
 from ..core.ranks import Floats, ratio
-from ..core.result import described, make_record
-from ..core.scores import Score, Scores
+from ..core.result import Result, described, make_record
+from ..core.scores import Score, Scores, caution_lines, too_few
 from ..core.state import derive_seed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # %% ../../nbs/attribution/trust.ipynb #08091f23
 def _shuffled(values: NDArray[Any], allowed: Any, scene: Scene, draw: int) -> NDArray[Any]:
@@ -150,6 +154,26 @@ def _in_words(table: pd.DataFrame) -> Iterator[str]:
         said = [f"{r.check} ({r.method}): {r.verdict}" for r in failed.itertuples()]
         yield f"{metric}: {'; '.join(said).replace(' (all)', '') or 'passes every check'}."
 
+# %% ../../nbs/attribution/trust.ipynb #f87a90db
+@dataclass(frozen=True, eq=False, repr=False)
+class Reliability(Table, kind="attribution.Reliability"):
+    """The table of checks, with its findings in words."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each check with its interval, in grey unless its verdict is "yes"."""
+        table = self.frame
+        ax = get_axes(ax, (8, 0.8 + 0.22 * len(table)))
+        labels = table["metric"] + ": " + table["check"] + " (" + table["method"] + ")"
+        colors = ["C0" if verdict == "yes" else "grey" for verdict in table["verdict"]]
+        interval_plot(ax, labels, table["value"], table["low"], table["high"], colors=colors)
+        ax.axvline(0.5, color="black", linewidth=0.8)
+        ax.set(xlabel="share of pairs in the right order", xlim=(-0.03, 1.03))
+        ax.tick_params(labelsize=8)
+        return ax
+
+    def png(self) -> bytes | None:  # type: ignore[override]
+        return Result.png(self)
+
 # %% ../../nbs/attribution/trust.ipynb #b73d04ee
 def reliability(
     model: Any,
@@ -160,7 +184,7 @@ def reliability(
     | None = None,  # to try beside `fill`; by default one that suits the inputs
     n_seeds: int = 3,  # the run's own seed, and others
     **options: Any,  # any of `evaluate` but `controls`, such as `metrics` and `reference`
-) -> Table:
+) -> Reliability:
     """Whether each metric tells methods from noise here, and keeps their order.
 
     The table has a row per metric, check and method, with a `verdict`, the share of pairs that came
@@ -195,4 +219,5 @@ def reliability(
         notes.append("No other fill was tried: give fills=.")
     settings = first[CONTROL].record["settings"] | {"n_seeds": n_seeds}
     record = make_record(**settings, fills=[described(fill) for fill in fills])
-    return Table(table, (*_in_words(table), *notes), record=record)
+    notes += caution_lines(too_few({"rows": min(filter(None, table["n"]), default=0)}))
+    return Reliability(table, (*_in_words(table), *notes), record=record)

@@ -59,15 +59,20 @@ class Source:
     @classmethod
     def of(cls, effects: NDArray[np.float64]) -> Source:
         """Summarise the units' effects."""
-        n, error = len(effects), math.sqrt(effects @ effects)
+        error = math.sqrt(effects @ effects)
+        scaled = effects / (error or 1)
+        squares = scaled * scaled
+        return cls.of_shape(len(effects), error, float(squares @ scaled), float(squares @ squares))
+
+    @classmethod
+    def of_shape(cls, n: int, error: float, cubes: float, fourths: float) -> Source:
+        """The same from the effects' length, and their sums of powers when scaled to length 1."""
         if n < 2 or error == 0:
             return cls(n, 0.0, 0.0, n - 1)
-        scaled, trust = effects / error, min(1, n / ENOUGH)
-        squares = scaled * scaled
+        trust = min(1, n / ENOUGH)
         # The variance of a variance, relative to its square, is 2 / freedom.
-        excess = float(squares @ squares) - 3 / n
-        freedom = 1 / (1 / (n - 1) + trust * max(excess, 0) / 2)
-        return cls(n, error * (1 + min(1 / n, 0.04)), trust * float(squares @ scaled), freedom)
+        freedom = 1 / (1 / (n - 1) + trust * max(fourths - 3 / n, 0) / 2)
+        return cls(n, error * (1 + min(1 / n, 0.04)), trust * cubes, freedom)
 
 # %% ../../nbs/core/stats.ipynb #9d17a113
 def _reach(t: float, skewness: float) -> float:

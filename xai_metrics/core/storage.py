@@ -32,6 +32,7 @@ FORMAT = "xai_metrics.result"
 FORMAT_VERSION = 1
 # A file can make `load` import these packages and no others.
 _PACKAGES = ("core", "retrain", "eraser", "roar", "tda", "counterfactual", "feat")
+_LAZY = {"attribution.Reliability": "attribution.trust"}  # kinds that their package does not import
 _KINDS: dict[str, type[Stored]] = {}
 
 # %% ../../nbs/core/storage.ipynb #b2b53ee4
@@ -132,8 +133,8 @@ def _decode_frame(body: list[Any]) -> pd.DataFrame:
 def _decode_object(body: list[Any]) -> Stored:
     kind, fields = body
     package = kind.partition(".")[0]
-    if kind not in _KINDS and package in _PACKAGES:
-        import_module(f"xai_metrics.{package}")
+    if kind not in _KINDS and (package in _PACKAGES or kind in _LAZY):
+        import_module(f"xai_metrics.{_LAZY.get(kind, package)}")
     if kind not in _KINDS:
         raise ValueError(f"unknown kind of result {kind!r}; a newer xai_metrics may know it")
     return _KINDS[kind](**{name: decode(item) for name, item in fields.items()})

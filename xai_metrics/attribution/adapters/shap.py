@@ -43,6 +43,12 @@ def _towards_target(values: Any, base: Any, request: Request, name: str) -> Expl
     if not two_classes:
         return Explained(values, "unknown")
     signs = np.where(explained == request.target, 1.0, -1.0)
+    unsigned = all(row.min(initial=0) >= 0 for row in values) and gaps.min(axis=1).max() > 1e-4
+    if unsigned and len(values) > 2 and (signs < 0).any() and totals.any():
+        request.warnings.append(
+            f"No SHAP value of {name} is negative, yet those of rows that follow class 0 were "
+            "negated. If they are sizes without a sign, pass their .values and ranking='absolute'."
+        )
     signed = [sign * row for sign, row in zip(signs, values, strict=True)]
     return Explained(signed if isinstance(values, list) else np.array(signed), "target")
 
@@ -94,6 +100,14 @@ def _differs(data: Any, part: InputArray, names: Any) -> bool:
     return not np.allclose(data, own, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
+def _is_encoded(data: Any, request: Request) -> bool:
+    """Whether those rows are the inputs as the last step of a pipeline sees them."""
+    if (pipeline := pipeline_of(request.model)) is None or len(pipeline) < 2:
+        return False
+    seen = pipeline[:-1].transform(request.predictor.arranged(as_pandas(request.batch.pack())))
+    return not _differs(data, InputArray.of(to_numpy(seen), "the encoded rows"), None)
+
+
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
     string, ends = read_words(text)
     if "".join("".join(pieces).split()) != "".join(string.split()):
@@ -133,8 +147,10 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
         names = explanation.feature_names
         if names is not None and list(names[:1]) == ["Feature 0"]:
             names = None
-        values = fit_columns(values, names, part, request.model, name, encoded=other_rows)
-    if other_rows and pipeline_of(request.model) is None and np.shape(data)[1:] == part.shape[1:]:
+        encoded = other_rows and _is_encoded(data[rows], request)
+        values = fit_columns(values, names, part, request.model, name, encoded=encoded)
+        other_rows &= not encoded
+    if other_rows and np.shape(data)[1:] == part.shape[1:]:
         request.warnings.append(
             f"The .data of {name} differs from inputs. Unless it is only scaled or encoded, the "
             "explanation is of other rows, or of another order."
