@@ -23,9 +23,10 @@ from ..attribution.estimators import Estimator, noise_key, sobel
 from ..attribution.explainers import as_explainer
 from ..attribution.ranking import CONTROL
 from ..attribution.requests import Explainer
+from ..core.checks import to_numpy
 from ..core.predictors import Predictor
 from ..core.progress import progress_bar
-from ..core.state import derive_seed
+from ..core.state import derive_seed, is_torch_module, isolated_rng
 from ..core.versions import raised
 from ..retrain.jobs import unwrapped
 from ..retrain.keys import digest
@@ -79,6 +80,19 @@ def missing_parts(split: Split, files: Mapping[str, RankFile], size: int | None)
             rows = np.concatenate(list(group))
             yield Part(range(rows[0], rows[-1] + 1), names, step)
 
+# %% ../../nbs/roar/rankings.ipynb #9c5c0f9d
+def _was_misread(predictor: Predictor | None, split: Split) -> bool:
+    if predictor is None or not is_torch_module(predictor.model):
+        return False
+    if (predictor.kind, predictor.width) != ("probabilities", 2):
+        return False
+    for rows in split.batches():
+        with isolated_rng(0):
+            table = to_numpy(predictor.raw(split.for_model(rows, predictor.model)))
+        if ((table[:, 1] > 0.5) != table.argmax(axis=1)).any():
+            return True
+    return False
+
 # %% ../../nbs/roar/rankings.ipynb #b0bc9cb4
 @dataclass
 class Rankings:
@@ -115,6 +129,8 @@ class Rankings:
         """Name the files. `model_key` is None if they will not outlive the call."""
         shape = self.split.unit_shape(self.unit)
         cuts = rank_cuts(math.prod(shape), fractions)
+        if model_key is not None and _was_misread(self.predictor, self.split):
+            model_key = digest(model_key, "the larger output")
         for name, how in {CONTROL: None, **self.methods}.items():
             explains = name != CONTROL and name not in self.stored
             if model_key is None:
