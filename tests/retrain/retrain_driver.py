@@ -4,6 +4,7 @@ Usage: retrain_driver.py SCENARIO STORE LOG OUT. Every training appends a line t
 """
 
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -47,19 +48,59 @@ def jobs(scenario):
     if scenario == "torch":
         recipe = Recipe(network, epochs=40, schedule=schedule, checkpoint_seconds=0, device="cpu")
         return [Job(recipe, DATA, DATA, output="logits")]
-    return [Job(learner, DATA, seed=seed, output=lambda model, test: model) for seed in range(40)]
+    train = tear_the_result if scenario == "torn" else learner
+    return [Job(train, DATA, seed=seed, output=lambda model, test: model) for seed in range(40)]
+
+
+def tear_the_result(data, seed):
+    """Press Ctrl-C just when this worker has sent the length of its result."""
+    from multiprocessing.connection import Connection
+
+    send = Connection._send
+
+    def send_and_interrupt(connection, content):
+        send(connection, content)
+        if len(content) == 4:
+            Connection._send = send
+            os.killpg(0, signal.SIGINT)
+
+    Connection._send = send_and_interrupt
+    return np.zeros(3000)
+
+
+def kill_the_reader():
+    """A pool's first worker dies with the lock of the queue of tasks, during the shutdown."""
+    pool = ProcessPoolExecutor(1, get_context("fork"))
+    run(jobs("serial")[:1], executor=pool, progress=False)
+    (reader,), lock, manager = (
+        pool._processes.values(),
+        pool._call_queue._rlock,
+        pool._executor_manager_thread,
+    )
+    while not lock._semlock._is_zero():
+        time.sleep(0.01)
+    os.kill(reader.pid, signal.SIGSTOP)
+    pool._spawn_process()  # a second worker, which waits for the lock
+    tasks = pool._call_queue
+    pool.shutdown(wait=False)
+    while not tasks._closed:  # from then on the pool no longer looks for deaths
+        time.sleep(0.01)
+    reader.kill()
+    manager.join()
 
 
 def main(scenario, store, log_file, out):
-    import signal
-
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     os.environ["RETRAIN_LOG"] = log_file
     if scenario == "full":  # the kernel then fails a large write part way, as on a full disk
         import resource
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-    pool = ProcessPoolExecutor(2, get_context("fork")) if scenario == "pool" else nullcontext()
+    if scenario == "lock":
+        kill_the_reader()
+        return
+    workers = {"pool": 2, "torn": 1}.get(scenario)
+    pool = ProcessPoolExecutor(workers, get_context("fork")) if workers else nullcontext()
     with pool as executor:
         outcomes = run(jobs(scenario), store=store, executor=executor, progress=False)
     np.savez(out, *[outcome.output for outcome in outcomes])

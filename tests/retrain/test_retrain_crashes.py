@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.neural_network import MLPClassifier
 
-from xai_metrics.retrain import RunStore, run
+from xai_metrics.retrain import Job, RunStore, run
 
 DRIVER = Path(__file__).with_name("retrain_driver.py")
 pytestmark = [
@@ -111,6 +112,33 @@ def test_ctrl_c(drivers, scenario):
     assert "KeyboardInterrupt" in process.communicate(timeout=120)[1] and process.returncode
     assert len(drivers.stored()) >= len(drivers.started()) - 2
     drivers.finish(scenario)
+
+
+def test_ctrl_c_while_a_worker_sends_its_result(drivers):
+    process = drivers.start("torn")
+    assert "KeyboardInterrupt" in process.communicate(timeout=120)[1] and process.returncode
+
+
+def test_a_worker_that_dies_during_the_shutdown_does_not_hang_it(drivers):
+    process = drivers.start("lock", pause=0)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 0, errors
+
+
+def test_ctrl_c_that_a_learner_catches_ends_the_run_and_stores_nothing(tmp_path):
+    class Pressed(MLPClassifier):
+        def _backprop(self, *args):
+            signal.raise_signal(signal.SIGINT)
+
+    data = np.eye(4), np.arange(4) % 2
+    original = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.warns(UserWarning, match="interrupted"), pytest.raises(KeyboardInterrupt):
+            run([Job(Pressed(), data, data)], store=tmp_path, progress=False)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, original)
+    assert RunStore(tmp_path).keys() == []
 
 
 def test_a_failed_write(drivers):
