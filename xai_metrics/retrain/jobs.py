@@ -198,6 +198,7 @@ class Keys:
 
     def __init__(self) -> None:
         self._hasher = Hasher()
+        self._seeds: dict[int, dict[str, Any]] = {}  # of each estimator's boosters
         self._known: dict[tuple[int, str], tuple[Any, str]] = {}
 
     def _once(self, value: Any, role: str) -> str:
@@ -221,8 +222,10 @@ class Keys:
         shared = [self._once(value, role) for role, value in shared_parts(job).items()]
         own = [job.rows, job.labels, job.seed, job.keep, device]
         if is_estimator(learner := unwrapped(job.learner)):
+            if id(learner) not in self._seeds:
+                self._seeds[id(learner)] = booster_seeds(learner)
             # The first release left these as they were, so its entries are of another seed.
-            own += [name for name, seed in booster_seeds(learner).items() if seed != job.seed]
+            own += [name for name, seed in self._seeds[id(learner)].items() if seed != job.seed]
         return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
 

@@ -279,8 +279,8 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, type):
         if named := _library_name(value):
             return named
-        defaults = _field_defaults(value)
-        return (*_class_parts(value), _Leniently(defaults)) if defaults else _class_parts(value)
+        fields = _field_defaults(value)
+        return (*_class_parts(value), _Leniently(fields)) if fields else _class_parts(value)
     if isinstance(value, types.ModuleType):
         if is_library(value.__name__):
             return "module", value.__name__, library_stamp(value.__name__)
