@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
@@ -62,6 +63,20 @@ def _close_figures():
     plt.close("all")
 
 
+def pytest_addoption(parser):
+    text = "let torch find a pretend GPU, so that the tests marked gpu run on any machine"
+    parser.addoption("--pretend-gpu", action="store_true", help=text)
+
+
+def pytest_configure(config):
+    if config.getoption("--pretend-gpu"):
+        from pretend_gpu import pretend_gpu
+
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(pretend_gpu())
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
@@ -75,7 +90,8 @@ def pytest_runtest_makereport(item):
     """With XAI_METRICS_NO_SKIPS set, a skip fails unless the test needs a GPU or the model hub."""
     report = yield
     strict = os.environ.get("XAI_METRICS_NO_SKIPS")
-    if strict and report.skipped and not any(map(item.get_closest_marker, ("gpu", "hub"))):
+    excuses = ["hub"] if item.config.getoption("--pretend-gpu") else ["hub", "gpu"]
+    if strict and report.skipped and not any(map(item.get_closest_marker, excuses)):
         report.outcome = "failed"
         report.longrepr = f"this test must not skip: {report.longrepr}"
     return report
