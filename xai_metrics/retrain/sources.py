@@ -90,8 +90,8 @@ def data_key(data: Any, hasher: Hasher) -> str:
     return hasher(*parts)
 
 # %% ../../nbs/retrain/sources.ipynb #adcb66fe
-_WEIGHTS = (".pt", ".pth", ".safetensors", ".ckpt", ".bin", ".onnx", ".h5", ".keras")
-_WEIGHTS += (".npy", ".npz", ".pkl", ".joblib")
+_NETWORKS = (".pt", ".pth", ".safetensors", ".ckpt", ".bin", ".onnx", ".h5", ".keras")
+_WEIGHTS = (*_NETWORKS, ".npy", ".npz", ".pkl", ".joblib")
 _SAVES = {"save", "savez", "savez_compressed", "save_file", "save_pretrained", "dump"}
 
 
