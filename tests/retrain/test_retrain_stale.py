@@ -202,7 +202,7 @@ jobs = [
     Job(lambda data, seed: 0, Held(), PAIR),
     Job(Recipe(backbone, pretrained=True, device="cpu"), PAIR, PAIR),
 ]
-"""
+"""  # noqa: E501
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the keys hold bytecode of Python 3.11")
