@@ -51,7 +51,8 @@ SILENT = {
     "spaces between fields": CLEAN.to_csv(index=False, sep=" ", na_rep="NA"),
     "hint": "sep=;\n" + GERMAN,
     "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
-    **{e: TEXT.encode(e) for e in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{e: TEXT.encode(e) for e in ("utf-8-sig", "utf-16", "utf-32")},
+    "big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
     "crlf": TEXT.replace("\n", "\r\n"),
     "cr": TEXT.replace("\n", "\r"),
     "title": "Loans, March\nExported 2024-03-01\n\n" + TEXT,
@@ -137,6 +138,14 @@ def test_a_guess_is_right_and_reported(read, note):
         ("a,b\n1,2\n", {"text": ["A"]}, {"a": ["1"], "b": [2]}),
         ("city\nNew York\nRome\n", {}, {"city": ["New York", "Rome"]}),
         ("a,b\nx,y;z\nu,v;w\n", {}, {"a": ["x", "u"], "b": ["y;z", "v;w"]}),
+        ("39, x\n50, y\n", {"names": ["a", "b"]}, {"a": [39, 50], "b": ["x", "y"]}),
+        ("a,a\n1,2\n", {"names": ["a", "b"], "header_row": 1}, {"a": [1], "b": [2]}),
+        (",X1\nID,SEX\n7,2\n", {"header_row": 2}, {"ID": [7], "SEX": [2]}),
+        ("a,b\nЖ,0\nМ,1\n", {}, {"a": ["Ж", "М"], "b": [0, 1]}),
+        ("a,b\nЖ,0\n".encode("cp1251"), {"encoding": "cp1251"}, {"a": ["Ж"], "b": [0]}),
+        ("a,b\n1,2\n".encode("utf-16-be"), {"encoding": "utf-16-be"}, {"a": [1], "b": [2]}),
+        ("a,b\n+5,0x1F\n-07,0xA\n", {}, {"a": [5, -7], "b": ["0x1F", "0xA"]}),
+        (workbook(s=[["a"], [1.234], ["2,5"]]), {}, {"a": [1.234, 2.5]}),
         ("a,b\nŁódź,1\n".encode("cp1250"), {"encoding": "cp1250"}, {"a": ["Łódź"], "b": [1]}),
         (
             workbook(s=[["a", "b"], ["x", 1], [None, 2], "A2:A3"]),
@@ -159,7 +168,10 @@ def test_values(read, contents, options, expected):
         ("a,b\n07,1\n120,2\n", "text because of", ["07", "120"]),
         ("a,b\nMale,1\nmale,2\n", "different values", ["Male", "male"]),
         ("a,b\n1,1\n2,1\nthree,2\n", "'three' on line 4", ["1", "2", "three"]),
-        ("a,b\nженщина,1\nмужчина,2\n".encode("cp1251"), "cp1251", ["женщина", "мужчина"]),
+        ("a,b\nженщина,1\nмужчина,2\n".encode("cp1251"), "gives ..æåíùèíà", ["æåíùèíà", "ìóæ÷èíà"]),
+        ("a,b\nü,1\n".encode() + "ö,2\n".encode("cp1252"), "not UTF-8", ["Ã¼", "ö"]),
+        ("a,b,a\n3,0,3\n7,2,7\n", "'a' is there twice", [3, 7]),
+        ("a;b;c;;,,\n1;2,6;13,6;;\n2;2;13,3;;,\n;;;;,,\n", "commas that pad", [1, 2]),
     ],
 )
 def test_doubts_are_reported(read, contents, note, expected):
@@ -181,12 +193,18 @@ def test_doubts_are_reported(read, contents, note, expected):
         (TEXT.split("\n", 1)[1], {}, "where the column names should be"),
         (CLEAN.to_csv(index=False, sep=" "), {}, "line 9 has 4 fields"),
         ("a,b\n1,#DIV/0!\n2,3\n", {"header_row": 1}, "spreadsheet error"),
-        ("a,a\n1,2\n", {}, "two columns"),
+        ("a,a\n1,2\n", {}, "two columns .* pass names"),
         ("Sex,SEX\n1,2\n", {"columns": ["sex"]}, "could be any"),
         ("a,b\n$1,2\n€1,2\n", {}, "mixes the units"),
         (TEXT, {"columns": ["sex"]}, "no column 'sex'.*income"),
         (TEXT, {"encoding": "klingon"}, "encoding"),
-        (TEXT.encode() + "Zürich,1,1,1,1".encode("cp1252"), {}, "line 62 is not valid"),
+        (TEXT.encode() + b"Z\xfcrich,1,1,1,1", {"encoding": "utf-8"}, "line 62 is not valid"),
+        ("a,b\n1,2\n".encode("utf-16-le"), {}, "encoding='utf-16-le'"),
+        ("39, State-gov\n50, Private\n", {}, "Pass names"),
+        ("39,x\n50,y\n", {"names": ["a"]}, "line 1 has 2 fields, but names has 1"),
+        ("39,x\n", {"names": ["a", "a"]}, "names must be distinct"),
+        (",X1,Y\nID,SEX,ok\n" + "1,2,0\n" * 30, {}, "pass header_row=2"),
+        ('a,b\n1,"x\n2,y\n', {}, "line 2 .* quotation mark"),
         ("", {}, "empty"),
         ("a,b\n", {}, "no rows"),
         (bytes(range(256)), {}, "binary"),
@@ -212,6 +230,20 @@ def test_the_wanted_names_tell_the_header_from_a_title(read):
     with pytest.warns(UserWarning, match="line 2 was taken"):
         table = read("Loans, by region\nsex,ok\nF,yes\n", columns=["Sex"], warns=True)
     assert table.to_dict("list") == {"Sex": ["F"], "ok": ["yes"]}
+
+
+def test_a_far_cell_in_a_workbook_is_one_more_column(read):
+    with pytest.warns(UserWarning, match="column 16384 has no name"):
+        table = read(workbook(s=[["a", "b"], [1, 2], {"A": 3, "B": 4, "XFD": "x"}]), warns=True)
+    assert table.fillna("").to_dict("list") == {"a": [1, 3], "b": [2, 4], "column 16384": ["", "x"]}
+
+
+@pytest.mark.parametrize("title", ["", "Loans\n"], ids=["regular", "irregular"])
+def test_a_late_cell_decides_the_type_and_is_found_by_its_line(read, title):
+    rows = title + "a,b\n\n" + "12,0.5\n" * 3000
+    assert read(rows + "07,1\n")["a"].tolist() == ["12"] * 3000 + ["07"]
+    with pytest.raises(ValueError, match=f"'l' on line {3003 + bool(title)}"):
+        read(rows + "1,l\n")
 
 
 def test_the_default_limit_and_other_archives(tmp_path):

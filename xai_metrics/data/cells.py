@@ -6,69 +6,59 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['parse_number', 'is_blank', 'is_number', 'plain_label', 'Column', 'Style']
+__all__ = ['STORED', 'BLANK', 'is_number', 'plain_label', 'matches', 'Column', 'convert']
 
 # %% ../../nbs/data/cells.ipynb #2209d55c
-import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-# %% ../../nbs/data/cells.ipynb #12207454
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "n.a.", "?", ".", "--"}
-_BLANKS |= {"-", "\N{EN DASH}", "\N{EM DASH}", "#nv"}
-_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
-_TRUTHS = dict.fromkeys(["true", "wahr", "vrai", "verdadero", "vero", "waar"], True)
-_TRUTHS |= dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False)
+# %% ../../nbs/data/cells.ipynb #6c70ae33
+STORED = "\0"
+BLANK = r"(?i)|na|#?n/a|nan|null|none|<na>|\\n|n\.a\.|#nv|--|[-?." + "\u2013\u2014]"
+_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)"
+_CODE = r"0[\d\x{ff10}-\x{ff19}]+|\d{19,}"
+_TRUE, _FALSE = "true|wahr|vrai|verdadero|vero|waar", "false|falsch|faux|falso|onwaar"
 _SIGNS = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ")
 _SIGNS |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width digits and signs
 _UNIT = re.compile(r"^([-+(]?) ?([$€£¥₹]) ?| ?([$€£¥₹%])(\)?)$")
+_DECORATED = r"^[^a-zA-Z]*([^ -~]|[$%(]|-$)"  # what `_bare` could make a number of
 
-# %% ../../nbs/data/cells.ipynb #22a6b35b
-def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+
+def _pattern(decimal: str, thousands: str) -> str:
     indian = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if thousands == "," else ""
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{3}})+{indian})"
     number = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d{{1,3}})?"
-    return re.compile(rf"[-+]?(?:{number}|inf(?:inity)?)", re.I | re.A)
+    return rf"(?i:[-+]?(?:{number}|inf(?:inity)?))"
 
-# %% ../../nbs/data/cells.ipynb #bd47e569
+
 _NUMBERS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_DIGITS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_ANY_NUMBER = re.compile("|".join(_NUMBERS.values()), re.A)
 
-# %% ../../nbs/data/cells.ipynb #d5601650
-def parse_number(cell: Any, decimal: str) -> int | float | None:
-    """The cell's value with this decimal mark, or None if it is not a number."""
-    if not isinstance(cell, str):
-        return None if isinstance(cell, bool) else cell
-    percent = False
-    if not _NUMBERS[decimal].fullmatch(cell):
-        cell = cell.translate(_SIGNS)
-        percent = "%" in cell
-        cell = _UNIT.sub(r"\1\4", cell, count=1)
-        cell = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", cell)
-        if not _NUMBERS[decimal].fullmatch(cell):
-            return None
-    digits = cell.translate(_DIGITS[decimal])
-    if percent:  # move the point: dividing by 100 would round twice
-        return float(digits + "e-2") if digits[-1].isdigit() and "e" not in digits.lower() else None
-    return int(digits) if digits.lstrip("+-").isdigit() and len(digits) < 99 else float(digits)
+# %% ../../nbs/data/cells.ipynb #b6133894
+def _bare(cell: str) -> str:
+    """A number without its unit, and with a plain sign in front."""
+    if cell.startswith(STORED):  # without a point, it reads alike with either decimal mark
+        whole, _, fraction = f"{Decimal(cell[1:]):f}".partition(".")
+        return f"{whole}{fraction}e-{len(fraction)}"
+    cell = cell.translate(_SIGNS)
+    bare = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", _UNIT.sub(r"\1\4", cell, count=1))
+    # Move the point: dividing by 100 would round twice.
+    return f"{bare}e-2".replace(".e", "%") if "%" in cell else bare
 
-# %% ../../nbs/data/cells.ipynb #39914871
-def is_blank(cell: Any) -> bool:
-    """Whether the cell is empty or a usual marker of a missing value."""
-    return str(cell).lower() in _BLANKS
 
-# %% ../../nbs/data/cells.ipynb #60b7e1f5
-def is_number(cell: Any) -> bool:
+def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
-    return any(parse_number(cell, decimal) is not None for decimal in _NUMBERS)
+    return bool(_ANY_NUMBER.fullmatch(cell) or _ANY_NUMBER.fullmatch(_bare(cell)))
 
 # %% ../../nbs/data/cells.ipynb #99f26eda
 def plain_label(label: str) -> str:
@@ -76,147 +66,134 @@ def plain_label(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
-def _plain_text(cell: Any) -> str:
-    text = unicodedata.normalize("NFC", str(cell)).replace("\N{NO-BREAK SPACE}", " ")
+def _plain_text(cell: str) -> str:
+    text = unicodedata.normalize("NFC", cell.lstrip(STORED)).replace("\N{NO-BREAK SPACE}", " ")
     return text[2:-1] if re.fullmatch(r'="[^"]*"', text) else text  # Excel's way to keep zeros
 
-# %% ../../nbs/data/cells.ipynb #65ba00e9
+# %% ../../nbs/data/cells.ipynb #ef823bf9
+def matches(cells: Any, pattern: str) -> Any:
+    """Which of pyarrow's strings match as a whole, as NumPy booleans."""
+    return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def _shapes(cells: Any) -> Any:
+    _, offsets, text = cells.buffers()
+    ones = pa.py_buffer(text.to_pybytes().translate(bytes.maketrans(b"23456789", b"11111111")))
+    return pa.Array.from_buffers(cells.type, len(cells), [None, offsets, ones], offset=cells.offset)
+
+# %% ../../nbs/data/cells.ipynb #cc356735
 class Column:
-    """The cells of one column, each distinct one examined once."""
+    """The cells of one column. Its masks have an entry for each distinct shape."""
 
-    def __init__(self, name: str, cells: Sequence[Any], lines: Sequence[int]) -> None:
-        self.name, self.lines = name, lines
-        self.codes, distinct = pd.factorize(np.array(cells, dtype=object))
-        self.cells: list[Any] = distinct.tolist()
-        self.counts = np.bincount(self.codes)
-        self.blank = np.array([is_blank(cell) for cell in self.cells])
+    def __init__(self, name: str, cells: Any, lines: Any) -> None:
+        self.name, self.cells, self.lines = name, cells, lines
+        coded = _shapes(cells).dictionary_encode()
+        self.codes, self.shapes = np.asarray(coded.indices), coded.dictionary
+        self.bare = self._edited(self.shapes, _DECORATED, _bare)
+        self.blank = matches(self.shapes, BLANK)
+        self.strays = {m: ~matches(self.bare, _NUMBERS[m]) & ~self.blank for m in ".,"}
+        self.marks = {m for m in ".," if not self.strays[m].any()}  # that make all cells numbers
 
-    @cached_property
-    def readings(self) -> dict[str, list[Any]]:
-        """Each distinct cell as a number or None, by decimal mark."""
-        points = [parse_number(cell, ".") for cell in self.cells]
-        marked = [isinstance(cell, str) and ("," in cell or "." in cell) for cell in self.cells]
-        triples = zip(self.cells, marked, points, strict=True)
-        return {".": points, ",": [parse_number(c, ",") if m else p for c, m, p in triples]}
+    def _edited(self, cells: Any, pattern: str, edit: Callable[[str], str]) -> Any:
+        """The cells, after an edit of each distinct one in which the pattern is found."""
+        if not pc.any(pc.match_substring_regex(self.shapes, pattern)).as_py():
+            return cells
+        coded = cells.dictionary_encode()
+        chosen = pc.match_substring_regex(coded.dictionary, pattern)
+        edits = pa.array(map(edit, coded.dictionary.filter(chosen).to_pylist()), cells.type)
+        return pc.replace_with_mask(coded.dictionary, chosen, edits).take(coded.indices)
 
-    @cached_property
-    def strays(self) -> dict[str, Any]:
-        """Which distinct cells are neither blank nor numbers, by decimal mark."""
-        return {
-            mark: np.array([value is None for value in values]) & ~self.blank
-            for mark, values in self.readings.items()
-        }
-
-    @property
-    def marks(self) -> set[str]:
-        """The decimal marks that make every cell a number."""
-        return {mark for mark, strays in self.strays.items() if not strays.any()}
-
-    def _first(self, chosen: Any) -> str:
-        row = int(np.asarray(chosen)[self.codes].argmax())
-        return f"{self.cells[self.codes[row]]!r} on line {self.lines[row]}"
-
-    def _expand(self, values: list[Any], blank: Any, dtype: Any) -> pd.Series:
-        filled = [math.nan if gap else value for value, gap in zip(values, blank, strict=True)]
-        return pd.Series(np.array(filled, dtype=dtype)[self.codes], name=self.name)
+    def first(self, shapes: Any, among: Any = True) -> str:
+        """For a message: the first cell that has one of these shapes."""
+        row = int((shapes[self.codes] & among).argmax())
+        return f"{self.cells[row].as_py().lstrip(STORED)!r} on line {self.lines[row]}"
 
     def as_text(self) -> pd.Series:
         """The column as text, where only an empty cell is missing."""
-        texts = [_plain_text(cell) for cell in self.cells]
-        return self._expand(texts, [not text for text in texts], object).infer_objects()
+        texts = self._edited(self.cells, r"[^\x01-\x7f]|^=", _plain_text).to_pandas()
+        texts = texts.where(texts != "")
+        return texts.infer_objects() if texts.notna().any() else texts.astype(float)
 
-    def convert(self, style: Style, notes: list[str]) -> pd.Series:
-        """The column as numbers, booleans or text."""
-        truths = [_TRUTHS.get(str(cell).lower()) for cell in self.cells]
-        known = np.array([truth is not None for truth in truths])
-        if known.any() and (known | self.blank).all():
-            return self._expand(truths, self.blank, object if self.blank.any() else bool)
-        codes = [isinstance(c, str) and bool(re.fullmatch(r"0\d+|\d{19,}", c)) for c in self.cells]
-        if any(codes) and self.marks:
-            if len({len(str(cell)) for cell in self.cells} - {0}) > 1:
-                notes.append(f"column {self.name!r} is text because of {self._first(codes)}")
-            return self.as_text()
-        if not (marks := self.marks & set(style.given or ".,")):
-            self._check_text(style, notes)
-            return self.as_text()
-        values = self.readings[self._mark(marks, style)]
-        whole = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
-        self._check_units(values)
-        if any(odd := [bool(re.fullmatch(r"\d{2,}[eE]\d+", str(cell))) for cell in self.cells]):
-            notes.append(
-                f"in column {self.name!r}, {self._first(odd)} was read as a number; "
-                f"if it is a code, pass text=[{self.name!r}]"
-            )
-        return self._expand(values, self.blank, np.int64 if whole else np.float64)
+    def as_numbers(self, mark: str) -> Any:
+        """The column as integers if it can be, or else as floats."""
+        cells = self._edited(self.cells, _DECORATED, _bare)
+        for sign in ("+", "'", " ", "," if mark == "." else "."):
+            if pc.any(pc.match_substring(self.bare, sign)).as_py():
+                cells = pc.replace_substring(cells, sign, "")
+        if mark == ",":
+            cells = pc.replace_substring(cells, ",", ".")
+        if self.blank.any():
+            cells = pc.if_else(self.blank[self.codes], "nan", cells)
+        elif not matches(self.bare, f"(?i).*[ei{mark}].*").any():
+            with suppress(pa.ArrowInvalid):  # too large
+                return np.array(cells.cast(pa.int64()))
+        return np.array(cells.cast(pa.float64()))
 
-    def _mark(self, marks: set[str], style: Style) -> str:
-        points, commas = self.readings["."], self.readings[","]
-        if len(marks) == 1 or points == commas:
-            return max(marks)
-        if len(style.seen) == 1:
-            return max(style.seen)
-        differ = [a != b for a, b in zip(points, commas, strict=True)]
-        if style.separator == "," and not style.seen and not any("," in c for c in self.cells):
-            return "."
+# %% ../../nbs/data/cells.ipynb #738fca22
+def _check_text(column: Column, marks: str, notes: list[str]) -> None:
+    name, counts = column.name, np.bincount(column.codes)
+    words = column.strays["."] & column.strays[","]
+    share = counts[words].sum() / counts[~column.blank].sum()
+    on_top = counts[words].sum() == 1 and words[column.codes[0]]
+    hint = f"; if that line has the names, pass header_row={column.lines[0]}" if on_top else ""
+    if (errors := matches(column.shapes, _ERROR)).any():
+        raise ValueError(f"column {name!r} has the spreadsheet error {column.first(errors)}")
+    if share <= 0.1:
+        strays = min((column.strays[mark] for mark in marks), key=lambda s: counts[s].sum())
         raise ValueError(
-            f"in column {self.name!r}, {self._first(differ)} could have decimals or thousands: "
-            'pass decimal="." or decimal=","'
+            f"column {name!r} holds numbers, but not {column.first(strays)}: correct it"
+            f"{'' if words.any() else ' or the decimal mark'}, or pass text=[{name!r}]{hint}"
         )
+    if share <= 0.5:
+        notes.append(f"column {name!r} is text because of {column.first(words)}{hint}")
+    if (markers := column.blank & ~matches(column.shapes, "")).any():
+        cell = column.first(markers)
+        notes.append(f"in column {name!r}, {cell} was kept as text; empty it if it is missing")
+    if len(column.cells[:5000].unique()) <= 1000 and len(labels := column.cells.unique()) <= 1000:
+        keys = {cell: plain_label(cell) or cell for cell in labels.to_pylist()}
+        commonest = Counter(keys.values()).most_common(1)[0][0]
+        if len(alike := [cell for cell in keys if keys[cell] == commonest]) > 1:
+            notes.append(f"column {name!r} has {alike}, which count as different values")
 
-    def _check_units(self, values: list[Any]) -> None:
-        found = [_UNIT.search(cell) if isinstance(cell, str) else None for cell in self.cells]
-        if len(units := {match[2] or match[3] for match in found if match}) > 1:
-            raise ValueError(f"column {self.name!r} mixes the units {sorted(units)}")
-        if units == {"%"}:
-            pairs = zip(found, values, strict=True)
-            if any(bare := [not match and abs(value or 0) > 1 for match, value in pairs]):
-                raise ValueError(
-                    f"column {self.name!r} holds percentages, but {self._first(bare)} has no sign"
-                )
 
-    def _check_text(self, style: Style, notes: list[str]) -> None:
-        """Speak up about text that was probably meant as something else."""
-        by_mark = [self.strays[mark] for mark in style.given or ".,"]
-        strays = min(by_mark, key=lambda chosen: self.counts[chosen].sum())
-        words = self.strays["."] & self.strays[","]
-        share = self.counts[words].sum() / self.counts[~self.blank].sum()
-        if any(errors := [cell in _ERRORS for cell in self.cells]):
-            raise ValueError(
-                f"column {self.name!r} has the spreadsheet error {self._first(errors)}"
-            )
-        if share <= 0.1:
-            raise ValueError(
-                f"column {self.name!r} holds numbers, but not {self._first(strays)}: correct it"
-                f"{'' if words.any() else ' or the decimal mark'}, or pass text=[{self.name!r}]"
-            )
-        if share <= 0.5:
-            notes.append(f"column {self.name!r} is text because of {self._first(words)}")
-        if (markers := self.blank & np.array([cell != "" for cell in self.cells])).any():
-            notes.append(
-                f"in column {self.name!r}, {self._first(markers)} was kept as text; "
-                "empty such cells if they are missing values"
-            )
-        self._check_spellings(notes)
+def _check_units(column: Column, values: Any) -> None:
+    signed = matches(column.shapes, "(?s).*[$€£¥₹%].*")
+    found = map(_UNIT.search, column.shapes.filter(signed).to_pylist())
+    if len(units := {match[2] or match[3] for match in found if match}) > 1:
+        raise ValueError(f"column {column.name!r} mixes the units {sorted(units)}")
+    if units == {"%"} and (~signed[column.codes] & (large := abs(values) > 1)).any():
+        cell = column.first(~signed, large)
+        raise ValueError(f"column {column.name!r} holds percentages, but {cell} has no sign")
 
-    def _check_spellings(self, notes: list[str]) -> None:
-        if len(self.cells) > 1000:  # names or free text, not categories
-            return
-        keys = [plain_label(str(cell)) or cell for cell in self.cells]
-        key, count = Counter(keys).most_common(1)[0]
-        if count > 1:
-            alike = [cell for cell, other in zip(self.cells, keys, strict=True) if other == key]
-            notes.append(f"column {self.name!r} has {alike}, which count as different values")
+# %% ../../nbs/data/cells.ipynb #74fac099
+def _mark(column: Column, marks: set[str], seen: set[str], separator: str | None) -> str:
+    if len(marks) == 1 or not (marked := matches(column.bare, ".*[.,].*") & ~column.blank).any():
+        return max(marks)
+    if len(seen) == 1:
+        return max(seen)
+    if separator == "," and not seen and not matches(column.shapes, ".*,.*").any():
+        return "."
+    cell = f"in column {column.name!r}, {column.first(marked)}"
+    raise ValueError(f'{cell} could have decimals or thousands: pass decimal="." or decimal=","')
 
-# %% ../../nbs/data/cells.ipynb #99a0efc6
-@dataclass(frozen=True)
-class Style:
-    """The file's `separator`, the decimal mark `given` for it, and those `seen` in it."""
 
-    separator: str | None
-    given: str | None
-    seen: set[str]
-
-    @classmethod
-    def of(cls, columns: Sequence[Column], separator: str | None, given: str | None) -> Style:
-        """Gather the evidence of the columns that have only one reading."""
-        return cls(separator, given, {max(c.marks) for c in columns if len(c.marks) == 1})
+def convert(column: Column, allowed: str, seen: set[str], sep: str | None, notes: list[str]) -> Any:
+    """Booleans, numbers or text, by the decimal marks `allowed` and those `seen` in the file."""
+    name, shapes, blank = column.name, column.shapes, column.blank
+    if not column.marks and (blank | matches(shapes, f"(?i){_TRUE}|{_FALSE}")).all():
+        truths = matches(shapes, f"(?i){_TRUE}")
+        truths = np.where(blank, np.nan, truths.astype(object)) if blank.any() else truths
+        return truths[column.codes]
+    if column.marks and (codes := matches(shapes, _CODE)).any():
+        if len(set(pc.utf8_length(shapes).to_pylist()) - {0}) > 1:
+            notes.append(f"column {name!r} is text because of {column.first(codes)}")
+        return column.as_text()
+    if not (marks := column.marks & set(allowed)):
+        _check_text(column, allowed, notes)
+        return column.as_text()
+    values = column.as_numbers(_mark(column, marks, seen, sep))
+    _check_units(column, values)
+    if (odd := matches(shapes, r"\d{2,}[eE]\d+")).any():
+        fix = f"if it is a code, pass text=[{name!r}]"
+        notes.append(f"in column {name!r}, {column.first(odd)} was read as a number; {fix}")
+    return values

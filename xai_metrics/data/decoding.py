@@ -14,47 +14,32 @@ from itertools import islice
 
 from charset_normalizer import from_bytes
 
-# %% ../../nbs/data/decoding.ipynb #59a26eb9
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_CODE_PAGES = [*(f"cp{n}" for n in (*range(1250, 1259), 932, 949, 950, 850)), "gbk", "mac_roman"]
+# %% ../../nbs/data/decoding.ipynb #0e165201
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
 
 
-def _best(data: bytes, encodings: list[str], usual: str) -> str:
-    matches = from_bytes(data, cp_isolation=encodings, threshold=1.0)
-    if (best := matches.best()) is None:
-        raise ValueError("it is binary, or its encoding is unknown: save it as UTF-8")
-    close = [match for match in matches if match.chaos <= best.chaos + 0.1]
-    return usual if any(usual in match.could_be_from_charset for match in close) else best.encoding
+def _encoding(data: bytes, allowed: list[str]) -> str:
+    match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=allowed).best()
+    return match.encoding if match else "utf-8"  # whose error then names the line
 
-# %% ../../nbs/data/decoding.ipynb #fdfe80d8
-def _code_page(data: bytes, notes: list[str]) -> str:
-    found = re.finditer(rb"[^\x00-\x40\x7c]+", data)
-    words = dict.fromkeys(islice((word[0] for word in found if not word[0].isascii()), 5000))
-    encoding = _best(b" ".join(words), _CODE_PAGES, "cp1252")
-    examples = [word.decode(encoding, "replace") for word in islice(words, 3)]
-    notes.append(
-        f"it is not UTF-8 and was read as {encoding}, which gives {examples}; "
-        "pass encoding to confirm or correct that"
-    )
-    return encoding
 
-# %% ../../nbs/data/decoding.ipynb #dd45d992
 def decode(
     data: bytes,
     encoding: str | None = None,  # None detects it
     notes: list[str] | None = None,  # takes the note on a code page; None allows only Unicode
 ) -> str:
     """The text of a file, without its byte-order mark."""
-    if encoding is None and b"\0" in data:
-        encoding = _best(data, _UNICODE, "utf_8")
+    used = encoding or _encoding(data, _UNICODE if notes is None else [*_UNICODE, "cp1252"])
     try:
-        return data.decode(encoding or "utf-8").removeprefix("\ufeff")
+        text = data.decode(used)
     except LookupError:
         raise ValueError(f"encoding must be a known text encoding, got {encoding!r}") from None
     except UnicodeDecodeError as error:
-        partly_utf8 = re.search(rb"^\xef\xbb\xbf|[a-zA-Z]\xc3[\x80-\xbf][a-z]", data)
-        if encoding is None and notes is not None and not partly_utf8:
-            return decode(data, _code_page(data, notes), notes)
         line = data.count(b"\n", 0, error.start) + 1
-        fix = "save it as UTF-8" if notes is None else "pass another encoding, or save it as UTF-8"
-        raise ValueError(f"line {line} is not valid {encoding or 'utf-8'}: {fix}") from None
+        other = "" if notes is None else " or pass its encoding, unless it is binary"
+        raise ValueError(f"line {line} is not valid {used}: save it as UTF-8{other}") from None
+    if notes is not None and used == "cp1252" and encoding is None:
+        found = re.finditer(r"[a-zA-Z]{0,20}[^\0-\x7f][^\0-@|]{0,20}", text)
+        guess = f"was read as cp1252, which gives {[word[0] for word in islice(found, 3)]}"
+        notes.append(f"it is not UTF-8 and {guess}; pass encoding to confirm or correct that")
+    return text.removeprefix("\ufeff")

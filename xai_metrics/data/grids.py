@@ -6,56 +6,100 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Grid', 'check_size', 'text_grid', 'name_key', 'workbook_grid']
+__all__ = ['check_size', 'Grid', 'text_grid', 'name_key', 'workbook_grid']
 
 # %% ../../nbs/data/grids.ipynb #1d123f64
 import csv
 import io
 import re
-import sys
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from datetime import date, datetime, time
-from itertools import groupby, islice
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, time
+from itertools import groupby, islice, zip_longest
 from typing import Any
 
-# %% ../../nbs/data/grids.ipynb #701c483f
-@dataclass
-class Grid:
-    """The rows that are not empty, as stripped cells, and the line on which each starts.
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pcsv
 
-    A cell is text, or a number or boolean from a workbook, which has no `separator`.
-    """
+from .cells import STORED, matches
 
-    rows: list[list[Any]] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
-    separator: str | None = None
-
-    def add(self, row: list[Any], line: int) -> None:
-        """Keep a row unless it is empty."""
-        if row.count("") < len(row):
-            self.rows.append(row)
-            self.lines.append(line)
-
-# %% ../../nbs/data/grids.ipynb #5c66dcdd
+# %% ../../nbs/data/grids.ipynb #91140e20
 def check_size(size: int, max_bytes: int, what: str) -> None:
     """Refuse work that is past the limit."""
     if size > max_bytes:
-        raise ValueError(
-            f"{what} is over the limit of {max_bytes:,} bytes. Use a sample of the rows, "
-            "or raise max_bytes"
-        )
+        raise ValueError(f"{what} is over the limit of {max_bytes:,} bytes: raise max_bytes")
 
-# %% ../../nbs/data/grids.ipynb #151ca79d
-_SEPARATORS = "\t;|,"
-_SAMPLE = 2**17  # characters
 
-# %% ../../nbs/data/grids.ipynb #a698ae2e
-def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[list[str], int]]:
+@dataclass
+class Grid:
+    """Stripped cells, and for each row its first line and its number of fields."""
+
+    columns: dict[int, Any]  # by place, from 0
+    lines: Any
+    widths: Any
+    separator: str | None  # None for a workbook
+
+    def __getitem__(self, rows: Any) -> Grid:
+        take = isinstance(rows, slice)
+        columns = {p: c[rows] if take else c.filter(rows) for p, c in self.columns.items()}
+        return Grid(columns, self.lines[rows], self.widths[rows], self.separator)
+
+    def rows(self, start: int, stop: int) -> list[dict[int, str]]:
+        """The filled cells of a few rows, by place."""
+        rows = zip(*(cells[start:stop].to_pylist() for cells in self.columns.values()), strict=True)
+        return [{p: c for p, c in zip(self.columns, row, strict=True) if c} for row in rows]
+
+    def every(self, test: Callable[[int, Any], Any]) -> Any:
+        """In which rows all cells pass a test, which gets a place and its cells."""
+        passed = np.ones(len(self.lines), bool)
+        for place, cells in self.columns.items():
+            if passed.any():
+                passed &= np.asarray(test(place, cells))
+        return passed
+
+# %% ../../nbs/data/grids.ipynb #1433ee75
+def _stripped(table: Any, lines: Any, widths: Any, separator: str | None) -> Grid:
+    cells = {p: table[str(p)].fill_null("") for p in sorted(map(int, table.column_names))}
+    columns = {p: pc.utf8_trim_whitespace(c).combine_chunks() for p, c in cells.items()}
+    grid = Grid(columns, np.asarray(lines), np.asarray(widths), separator)
+    if (empty := grid.every(lambda _, cells: pc.equal(cells, ""))).all():
+        raise ValueError("it is empty")
+    return grid[~empty] if empty.any() else grid
+
+
+def _from_rows(records: Iterator[tuple[list[str], int]], separator: str | None) -> Grid:
+    tables, lines, widths = [pa.table({})], [], []
+    while batch := list(islice(records, 250)):
+        lines += [line for _, line in batch]
+        widths += [len(row) for row, _ in batch]
+        columns = enumerate(zip_longest(*(row or [""] for row, _ in batch), fillvalue=""))
+        tables.append(pa.table({str(p): c for p, c in columns if p == 0 or any(c)}))
+    return _stripped(pa.concat_tables(tables, promote_options="default"), lines, widths, separator)
+
+# %% ../../nbs/data/grids.ipynb #2b85cf6f
+def _regular(text: str, separator: str) -> Grid:
+    """The grid of a regular file. Any other raises a ValueError."""
+    ends = rf"\x{ord(separator):02x}\r\n"
+    field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}]*)'
+    if '"' in text and not matches(pa.array([text.encode()]), f"{field}(?:[{ends}]{field})*")[0]:
+        raise ValueError("its quotation marks are irregular")
+    width = max(_widths(text[: text.find("\n")], separator), default=1)
+    names = list(map(str, range(width)))
+    table = pcsv.read_csv(
+        pa.py_buffer(text.encode()),
+        pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
+        pcsv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    return _stripped(table, np.arange(len(table)) + 1, np.full(len(table), width), separator)
+
+
+def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[list[str], int]]:
     if separator != "\t":  # stray spaces after a closing quote
-        text = re.sub(rf'(?<!")"[ \t]+(?={re.escape(separator)}|\r|$)', '"', text, flags=re.M)
+        text = re.sub(rf'"(?<!"")[ \t]+(?={re.escape(separator)}|\r|$)', '"', text, flags=re.M)
     # Bytes, because a StringIO takes four of them for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     source = (line.strip() + "\n" for line in lines) if separator == " " else lines
@@ -63,74 +107,74 @@ def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[list[
     line = 1
     try:
         for row in reader:
-            yield list(map(sys.intern, map(str.strip, row))), line
+            yield row, line
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line} has a stray or unclosed quotation mark ({error})") from None
 
-# %% ../../nbs/data/grids.ipynb #1e2829d8
+# %% ../../nbs/data/grids.ipynb #4e66e5ce
+_SAMPLE = 2**17  # characters
+
+
 def _widths(sample: str, separator: str) -> list[int]:
     widths: list[int] = []
     with suppress(ValueError):
-        widths.extend(len(row) for row, _ in _records(sample, separator, strict=False) if any(row))
+        widths.extend(len(row) for row, _ in _records(sample, separator) if "".join(row).strip())
     return widths
 
-# %% ../../nbs/data/grids.ipynb #986569ee
-def _fit(sample: str, separator: str) -> float:
+
+def _fit(widths: list[int]) -> float:
     """Share of lines that have the commonest number of fields above one."""
-    widths = _widths(sample, separator)
     return max((widths.count(width) / len(widths) for width in set(widths) - {1}), default=0)
 
-# %% ../../nbs/data/grids.ipynb #6d71eb99
-def _longest_run(sample: str, separator: str) -> int:
-    runs = groupby(_widths(sample, separator))
-    return max((len(list(run)) for width, run in runs if width > 1), default=0)
 
-# %% ../../nbs/data/grids.ipynb #4e66e5ce
 def _guess_separator(sample: str) -> str:
     if len(sample) == _SAMPLE:
         sample = sample[: max(sample.rfind("\n"), sample.rfind("\r"))]
-    fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
-    best = max(fits, key=fits.__getitem__)
-    if fits[best] >= 0.5:
-        rivals = [separator for separator in fits if fits[separator] >= 0.6 * fits[best]]
-        return max(rivals, key=lambda separator: _longest_run(sample, separator))
+    widths = {separator: _widths(sample, separator) for separator in "\t;|,"}
+    best = max(widths, key=lambda separator: _fit(widths[separator]))
+    if (fit := _fit(widths[best])) >= 0.5:
+        rivals = [separator for separator in widths if _fit(widths[separator]) >= 0.6 * fit]
+        return max(rivals, key=lambda s: max(len([*run]) for n, run in groupby(widths[s]) if n > 1))
     with suppress(csv.Error):
         sniffed = csv.Sniffer().sniff(sample[:4096], ":~^!\x01\x1f").delimiter
-        if _fit(sample, sniffed) == 1:
+        if _fit(_widths(sample, sniffed)) == 1:
             return sniffed
     spaced = len(sample.split("\n")[0].split()) > 1 and sample.count("\n") > 1
-    return " " if spaced and _fit(sample, " ") >= 0.8 else best
+    return " " if spaced and _fit(_widths(sample, " ")) >= 0.8 else best
 
-# %% ../../nbs/data/grids.ipynb #b616df7d
-def text_grid(text: str, separator: str | None) -> Grid:
+# %% ../../nbs/data/grids.ipynb #1a7127e9
+def text_grid(text: str, separator: str | None, notes: list[str]) -> Grid:
     """Split text into cells."""
     if "\0" in text:
-        raise ValueError("it has NUL bytes: it is damaged, or binary and not xlsx or Parquet")
+        raise ValueError("it has NUL bytes: it is damaged or binary, or needs encoding='utf-16-le'")
     text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
     if hint := re.match(r'"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.I):  # Excel's first line
         separator, text = separator or hint[1], text[hint.end() :]
-    grid = Grid(separator=separator or _guess_separator(text[:_SAMPLE]))
-    for row, line in _records(text, grid.separator or ",", strict=True):
-        grid.add(row, line)
-    return grid
-
-# %% ../../nbs/data/grids.ipynb #383fb54f
-def name_key(name: Any) -> str:
-    """A column's name without letter case and stray spaces."""
-    return " ".join(str(name).split()).casefold()
-
-# %% ../../nbs/data/grids.ipynb #09d49b5e
-def _cell(value: Any) -> Any:
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    if isinstance(value, date | time):
-        return str(value)
-    if isinstance(value, int | float):
-        return value
-    return "" if value is None else str(value).replace("_x000D_", "").strip()
+    separator = separator or _guess_separator(text[:_SAMPLE])
+    padded = separator == ";" and re.match(r"[^\r\n]*,[\r\n]", text)  # by a spreadsheet's save
+    if padded and _fit(_widths(text[:_SAMPLE], ",")) > 0.9:
+        text = re.sub(r",+(?=[\r\n]|$)", "", text)
+        notes.append("the commas that pad its lines were left out")
+    if separator != " ":
+        with suppress(ValueError):
+            return _regular(text, separator)
+    return _from_rows(_records(text, separator, strict=True), separator)
 
 # %% ../../nbs/data/grids.ipynb #3d767f2b
+def name_key(name: Any) -> str:
+    """A column's name without letter case and stray spaces."""
+    return " ".join(str(name).lstrip(STORED).split()).casefold()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, float):
+        return f"{STORED}{value}"
+    return "" if value is None else str(value).replace("_x000D_", "").strip()
+
+
 def _choose_sheet(book: Any, sheet: str | None, columns: Sequence[str]) -> Any:
     if sheet is not None:
         for candidate in book.worksheets:
@@ -149,37 +193,36 @@ def _choose_sheet(book: Any, sheet: str | None, columns: Sequence[str]) -> Any:
         raise ValueError(f"the table could be on any of {[c.title for c in choices]}: pass sheet")
     return choices[0]
 
-# %% ../../nbs/data/grids.ipynb #99aac3a0
-def _fill_merged(rows: list[list[Any]], xml: bytes) -> None:
+# %% ../../nbs/data/grids.ipynb #c1d6d2f9
+def _fill_merged(rows: dict[int, list[str]], xml: bytes) -> None:
     from openpyxl.utils import range_boundaries
 
     for span in re.findall(rb'<(?:\w+:)?mergeCell [^>]*?ref="([A-Z\d]+:[A-Z\d]+)"', xml):
         left, top, right, bottom = range_boundaries(span.decode())
-        if left == right and top <= len(rows) and left <= len(rows[top - 1]):
-            for row in rows[top:bottom]:
-                if row.count("") < len(row):
-                    row += [""] * (left - len(row))
-                    row[left - 1] = rows[top - 1][left - 1]
+        if left == right <= len(rows.get(top, ())):
+            for row in filter(None, map(rows.get, range(top, bottom + 1))):
+                row += [""] * (left - len(row))
+                row[left - 1] = rows[top][left - 1]
 
-# %% ../../nbs/data/grids.ipynb #cf20417f
+
 def workbook_grid(data: bytes, sheet: str | None, columns: Sequence[str], max_bytes: int) -> Grid:
     """The cells of one sheet of an xlsx file."""
-    from openpyxl import load_workbook
+    from openpyxl.reader.excel import ExcelReader
 
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        check_size(sum(m.file_size for m in archive.infolist()), max_bytes, "unpacked, it")
-        if not any(name.endswith("workbook.xml") for name in archive.namelist()):
-            raise ValueError("it is a zip archive but not an xlsx workbook: save it as xlsx or CSV")
-    with closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
-        chosen = _choose_sheet(book, sheet, columns)
-        chosen.reset_dimensions()  # the stated size is often wrong
-        rows, cells = [], 0
-        for values in chosen.values:
-            rows.append([_cell(value) for value in values])
-            cells += len(values) + 1
-            check_size(8 * cells, max_bytes, "in memory, the sheet")
-        with chosen._get_source() as source:  # read-only sheets expose no merges or formulas
-            xml = source.read()
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
+    check_size(sum(m.file_size for m in reader.archive.infolist()), max_bytes, "unpacked, it")
+    if not any(name.endswith("workbook.xml") for name in reader.archive.namelist()):
+        raise ValueError("it is a zip archive but not an xlsx workbook: save it as xlsx or CSV")
+    reader.read()
+    chosen = _choose_sheet(reader.wb, sheet, columns)
+    chosen.reset_dimensions()  # the stated size is often wrong
+    rows, cells = {}, 0
+    for line, values in enumerate(chosen.values, 1):
+        check_size(8 * (cells := cells + len(values) + 1), max_bytes, "in memory, the sheet")
+        if values and any(row := list(map(_cell, values))):
+            rows[line] = row
+    files = {entry.name: link.target for entry, link in reader.parser.find_sheets()}
+    xml = reader.archive.read(files[chosen.title])  # read-only sheets hide merges and formulas
     unsaved = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
     if formula := re.search(unsaved, xml):
         raise ValueError(
@@ -187,7 +230,4 @@ def workbook_grid(data: bytes, sheet: str | None, columns: Sequence[str], max_by
             "open the workbook in a spreadsheet program and save it"
         )
     _fill_merged(rows, xml)
-    grid = Grid()
-    for line, row in enumerate(rows, 1):
-        grid.add(row, line)
-    return grid
+    return _from_rows(zip(rows.values(), rows, strict=True), None)

@@ -21,142 +21,125 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from ..core.checks import check_choice, check_int
-from .cells import Column, Style, is_blank, is_number
+from .cells import BLANK, STORED, Column, convert, is_number, matches
 from .decoding import decode
 from .grids import Grid, check_size, name_key, text_grid, workbook_grid
 
-# %% ../../nbs/data/reading.ipynb #89921f68
-_TOP = 200  # rows in which to look for the header
-_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totaal|totale|sum|summe|gesamt|somme|suma):?", re.I)
-
-# %% ../../nbs/data/reading.ipynb #f1845977
-def _filled(row: list[Any]) -> list[int]:
-    return [place for place, cell in enumerate(row) if cell != ""]
-
 # %% ../../nbs/data/reading.ipynb #64b261b5
+_TOP = 200  # rows in which to look for the header
+
+
 def _find_header(grid: Grid, wanted: set[str]) -> int:
     """The row that has the wanted names, or else the fullest above the first row of data."""
-    top = grid.rows[:_TOP]
-    widths = [len(_filled(row)) for row in top]
+    top = grid.rows(0, _TOP)
+    widths = [len(row) for row in top]
     wide = [i for i, width in enumerate(widths) if width > max(widths) / 2]
-    if wanted and (named := [i for i in wide if wanted <= set(map(name_key, top[i]))]):
+    if wanted and (named := [i for i in wide if wanted <= set(map(name_key, top[i].values()))]):
         return named[0]
-    numbers = {i: {p for p, cell in enumerate(top[i]) if is_number(cell)} for i in wide}
+    numerals = set(filter(is_number, {cell for i in wide for cell in top[i].values()}))
+    numbers = {i: {p for p, cell in top[i].items() if cell in numerals} for i in wide}
     body = wide[len(wide) // 2 :]
     places = set().union(*(numbers[i] for i in body))
     numeric = {p for p in places if 2 * sum(p in numbers[i] for i in body) >= len(body)}
     data = [i for i in wide if numeric and 2 * len(numbers[i] & numeric) > len(numeric)]
     if not data:  # all text: only the first name may be blank
-        return next(i for i in wide if widths[i] + (top[i][0] == "") >= max(widths))
+        return next(i for i in wide if widths[i] + (0 not in top[i]) >= max(widths))
     start = next((i for i in data if i > wide[0] and widths[i] >= widths[wide[0]]), data[0])
     above = [i for i in range(start) if i not in data and 2 * widths[i] >= max(widths)]
     if not above:
         raise ValueError(
-            f"line {grid.lines[data[0]]} holds numbers where the column names should be. Add a "
-            f"header, or pass header_row={grid.lines[data[0]]} if those are the names"
+            f"line {grid.lines[data[0]]} holds numbers where the column names should be. Pass "
+            f"names if it has no header, or header_row={grid.lines[data[0]]} if they are the names"
         )
 
     def rank(i: int) -> tuple[int, bool]:
-        set_apart = str(top[i][0]).startswith("#") or grid.lines[i + 1] > grid.lines[i] + 1
-        return widths[i] + (top[i][0] == ""), not set_apart
+        set_apart = top[i].get(0, "").startswith("#") or grid.lines[i + 1] > grid.lines[i] + 1
+        return widths[i] + (0 not in top[i]), not set_apart
 
     return max(above, key=rank)
 
-# %% ../../nbs/data/reading.ipynb #1fa0d83e
+
 def _header_at(grid: Grid, header_row: int | None, columns: Sequence[str], notes: list[str]) -> int:
-    if not grid.rows:
-        raise ValueError("it is empty")
     if header_row is not None:
         if header_row not in grid.lines:
             raise ValueError(f"header_row must be a line that is not empty, got {header_row}")
-        return grid.lines.index(header_row)
+        return int(np.searchsorted(grid.lines, header_row))
     at = _find_header(grid, set(map(name_key, columns)))
-    if any(2 * len(_filled(row)) > len(_filled(grid.rows[at])) for row in grid.rows[:at]):
+    *above, header = grid.rows(0, at + 1)
+    if any(2 * len(row) > len(header) for row in above):
         notes.append(f"line {grid.lines[at]} was taken as the header; pass header_row if it is not")
     return at
 
-# %% ../../nbs/data/reading.ipynb #93feba6f
-def _footer(rows: list[list[Any]], width: int) -> int:
-    """How many rows at the end are notes or totals."""
-    count = 0
-    for row in rows[:0:-1]:
-        filled = _filled(row)
-        first = str(row[filled[0]])
-        if _TOTAL.fullmatch(first):
-            is_category = sum(first in other[filled[0] : filled[0] + 1] for other in rows) > 1
-            is_extra = not is_category and all(is_number(row[place]) for place in filled[1:])
-        else:  # a remark, as opposed to a row with only its first value
-            remark = first.startswith(("#", "*")) or ":" in first or len(first.split()) > 2
-            among_numbers = is_number(rows[0][filled[0]]) if filled[0] < len(rows[0]) else False
-            is_extra = (
-                len(filled) == 1 < width and not is_number(first) and (remark or among_numbers)
-            )
-        if not is_extra:
-            break
-        count += 1
-    return count
+# %% ../../nbs/data/reading.ipynb #b2e41435
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totaal|totale|sum|summe|gesamt|somme|suma):?", re.I)
 
-# %% ../../nbs/data/reading.ipynb #13bbad12
-def _body(grid: Grid, at: int, notes: list[str]) -> Grid:
-    """The rows of data under the header, all of one length."""
-    header, body = grid.rows[at], Grid(separator=grid.separator)
-    named = _filled(header)[-1] + 1
-    rows, lines = grid.rows[at + 1 :], grid.lines[at + 1 :]
-    end = len(rows) - _footer(rows, len(_filled(header)))
-    skipped = lines[end:]
-    width = max(map(len, [header, *rows[:end]]))
-    for row, line in zip(rows[:end], lines, strict=False):
-        comment = len(row) < named and str(row[0]).startswith(("#", "```"))
-        if row == header or comment or (named > 1 and all(map(is_blank, row))):
-            skipped.append(line)
-        elif grid.separator and (len(row) < named or any(row[len(header) :])):
-            raise ValueError(
-                f"line {line} has {len(row)} fields, but the header on line {grid.lines[at]} has "
-                f"{len(header)}, split at {grid.separator!r}. Quote values that contain the "
-                "separator, or pass separator or header_row"
-            )
-        else:
-            body.add(row + [""] * (width - len(row)) if len(row) < width else row, line)
-    if skipped:
-        notes.append(
-            f"{len(skipped)} line(s) of notes, totals, dashes or repeated names were left out: "
-            f"{sorted(skipped)[:10]}"
+
+def _is_footer(grid: Grid, at: int, width: int) -> bool:
+    """Whether a row is a total or a remark, as opposed to a row with only its first value."""
+    (place, first), *others = sorted(grid.rows(at, at + 1)[0].items())
+    if _TOTAL.fullmatch(first):
+        is_category = pc.sum(pc.equal(grid.columns[place], first)).as_py() > 1
+        return not is_category and all(is_number(cell) for _, cell in others)
+    remark = first.startswith(("#", "*")) or ":" in first or len(first.split()) > 2
+    among_numbers = is_number(grid.columns[place][0].as_py())
+    return not others and width > 1 and not is_number(first) and (remark or among_numbers)
+
+
+def _body(grid: Grid, header: dict[int, str], width: int, source: str, notes: list[str]) -> Grid:
+    """The data among the rows under a header of `width` fields."""
+    end, short = len(grid.lines), grid.widths <= max(header)
+    while end > 1 and _is_footer(grid, end - 1, len(header)):
+        end -= 1
+    skipped = grid.every(lambda place, cells: pc.equal(cells, header.get(place, "")))
+    skipped[end:] = True
+    if max(header) > 0:
+        skipped |= grid.every(lambda _, cells: matches(cells, BLANK))
+    skipped[short] |= matches(grid.columns[0].filter(short), "(?s)(#|```).*")
+    fits = ~short & grid.every(lambda place, cells: place < width or pc.equal(cells, ""))
+    if grid.separator and (wrong := np.flatnonzero(~fits & ~skipped)).size:
+        raise ValueError(
+            f"line {grid.lines[wrong[0]]} has {grid.widths[wrong[0]]} fields, but {source} has "
+            f"{width}, split at {grid.separator!r}. Quote values that contain the "
+            "separator, or pass separator or header_row"
         )
-    if not body.rows:
-        raise ValueError(f"it has no rows under the header on line {grid.lines[at]}")
-    return body
+    if skipped.all():
+        raise ValueError(f"it has no rows under {source}")
+    if skipped.any():
+        notes.append(
+            f"{skipped.sum()} line(s) of notes, totals, dashes or repeated names were left out: "
+            f"{grid.lines[skipped][:10].tolist()}"
+        )
+    return grid[~skipped] if skipped.any() else grid
 
-# %% ../../nbs/data/reading.ipynb #90a83042
-def _columns(header: list[Any], body: Grid, notes: list[str]) -> list[Column]:
-    columns: list[Column] = []
-    for place in range(len(body.rows[0])):
-        name = str(header[place]) if place < len(header) else ""
-        name = unicodedata.normalize("NFC", " ".join(name.split()))
-        cells = [row[place] for row in body.rows]
-        if name:
-            columns.append(Column(name, cells, body.lines))
-        elif cells.count("") == len(cells):
+# %% ../../nbs/data/reading.ipynb #9454dd8e
+def _columns(body: Grid, header: dict[int, str], notes: list[str]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for place, cells in body.columns.items():
+        name = unicodedata.normalize("NFC", " ".join(header.get(place, "").lstrip(STORED).split()))
+        if not name and not pc.max(cells).as_py():
             continue
-        elif not columns and all(str(cell).isdigit() for cell in cells) and _distinct(cells):
+        if not (name or columns) and matches(cells, r"\d+").all() and cells.to_pandas().is_unique:
             notes.append("the first column has no name, and was left out as row numbers")
+            continue
+        if not name:
+            name = f"column {place + 1}"
+            notes.append(f"{name} has no name, and is called {name!r}")
+        if name not in columns:
+            columns[name] = Column(name, cells, body.lines)
+        elif cells.equals(columns[name].cells):
+            notes.append(f"column {name!r} is there twice with the same values, and was read once")
         else:
-            notes.append(f"column {place + 1} has no name, and is called 'column {place + 1}'")
-            columns.append(Column(f"column {place + 1}", cells, body.lines))
+            raise ValueError(f"two columns are named {name!r}: pass names with header_row")
     return columns
 
-# %% ../../nbs/data/reading.ipynb #742c4a17
-def _distinct(values: Sequence[Any]) -> bool:
-    return len(set(values)) == len(values)
 
-# %% ../../nbs/data/reading.ipynb #64de1ca3
 def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
     """Map the file's name of each wanted column to the name as it was asked for."""
-    if not _distinct(present):
-        twice = next(name for name in present if present.count(name) > 1)
-        raise ValueError(f"two columns are named {twice!r}: rename one")
     found: dict[Any, str] = {}
     for name in asked:
         alike = [name] if name in present else [p for p in present if name_key(p) == name_key(name)]
@@ -170,18 +153,18 @@ def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
             raise ValueError(f"{name!r} and {found[alike[0]]!r} are the same column")
     return found
 
-# %% ../../nbs/data/reading.ipynb #2538f337
-def _frame(
-    grid: Grid, at: int, decimal: str | None, text: Sequence[str], notes: list[str]
-) -> pd.DataFrame:
-    columns = _columns(grid.rows[at], _body(grid, at, notes), notes)
-    kept = _spellings([column.name for column in columns], text)
-    style = Style.of([c for c in columns if c.name not in kept], grid.separator, decimal)
-    return pd.DataFrame(
-        {c.name: c.as_text() if c.name in kept else c.convert(style, notes) for c in columns}
-    )
 
-# %% ../../nbs/data/reading.ipynb #66288333
+def _frame(
+    body: Grid, header: dict[int, str], decimal: str | None, text: Sequence[str], notes: list[str]
+) -> pd.DataFrame:
+    columns = _columns(body, header, notes)
+    kept = _spellings(list(columns), text)
+    seen = {max(c.marks) for c in columns.values() if len(c.marks) == 1 and c.name not in kept}
+    style = decimal or ".,", seen, body.separator, notes
+    values = {n: c.as_text() if n in kept else convert(c, *style) for n, c in columns.items()}
+    return pd.DataFrame(values, copy=False)
+
+# %% ../../nbs/data/reading.ipynb #6800c7cc
 def _parquet(data: bytes, max_bytes: int) -> pd.DataFrame:
     from pyarrow import parquet
 
@@ -193,7 +176,7 @@ def _parquet(data: bytes, max_bytes: int) -> pd.DataFrame:
         raise ValueError("it is empty")
     return table.reset_index(drop=not any(table.index.names))
 
-# %% ../../nbs/data/reading.ipynb #6800c7cc
+
 def _contents(path: Path, max_bytes: int) -> bytes:
     if not path.is_file():
         raise FileNotFoundError(f"path must be a file, but there is none at {str(path)!r}")
@@ -218,12 +201,15 @@ def read_table(
     decimal: str | None = None,  # "." or ","; None detects it
     encoding: str | None = None,  # such as "cp1250"; None detects it
     header_row: int | None = None,  # the line of the column names, from 1; None detects it
+    names: Sequence[str] = (),  # for a file without a header, or in place of `header_row`'s
     sheet: str | None = None,  # the workbook's sheet; None takes the one that has `columns`
     text: Sequence[str] = (),  # columns to keep as text, whatever they look like
     max_bytes: int = 2**30,  # the size limit, on disk and unpacked
 ) -> pd.DataFrame:
     """Read all columns of a table. Empty cells are NaN; an option of "" or 0 is taken as None."""
-    columns, text = ([names] if isinstance(names, str) else names for names in (columns, text))
+    columns, text, names = ([n] if isinstance(n, str) else list(n) for n in (columns, text, names))
+    if len({name for name in names if isinstance(name, str) and name.strip()}) < len(names):
+        raise ValueError(f"names must be distinct texts that are not empty, got {names}")
     separator = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or None
     if separator and (len(separator) != 1 or separator in '"\r\n'):
         raise ValueError(f"separator must be one character, not a quote, got {separator!r}")
@@ -236,13 +222,18 @@ def read_table(
         data = _contents(path, max_bytes)
         if data.startswith(b"PAR1") and b"\0" in data[:4096]:
             table = _parquet(data, max_bytes)
+            table = table.set_axis(names, axis=1) if names else table
         else:
             if data.startswith(b"PK\x03\x04"):
                 grid = workbook_grid(data, sheet or None, columns, max_bytes)
             else:
-                grid = text_grid(decode(data, encoding or None, notes), separator)
-            at = _header_at(grid, header_row, columns, notes)
-            table = _frame(grid, at, decimal, text, notes)
+                decoded, data = decode(data, encoding or None, notes), b""  # free the bytes
+                grid = text_grid(decoded, separator, notes)
+            at = -1 if names and not header_row else _header_at(grid, header_row, columns, notes)
+            header = dict(enumerate(names)) or grid.rows(at, at + 1)[0]
+            source = "names" if names else f"the header on line {grid.lines[at]}"
+            body = _body(grid[at + 1 :], header, len(names) or grid.widths[at], source, notes)
+            table = _frame(body, header, decimal, text, notes)
         table = table.rename(columns=_spellings(list(table.columns), columns))
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, SyntaxError) as error:
         raise ValueError(f"Cannot read {path.name}: it is damaged ({error})") from error
