@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['T', 'warn', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_index', 'check_shape', 'as_mask', 'check_int',
-           'check_number', 'check_choice', 'check_flag', 'check_seed', 'check_level', 'check_fractions']
+__all__ = ['LIMITS', 'T', 'warn', 'to_numpy', 'check_finite', 'as_array', 'as_labels', 'check_index', 'check_shape', 'as_mask',
+           'check_nesting', 'check_int', 'check_number', 'check_choice', 'check_flag', 'check_seed', 'check_level',
+           'check_fractions']
 
 # %% ../../nbs/core/checks.ipynb #ac896567
 import inspect
@@ -151,15 +152,38 @@ def as_mask(value: Any, name: str, *, shape: Sequence[int] | None = None) -> NDA
         check_shape(array, name, shape, "a mask has one entry per position")
     return array.astype(bool, copy=False)
 
+# %% ../../nbs/core/checks.ipynb #46d4bceb
+LIMITS = {
+    # More than the values of a 224 x 224 colour image, so a curve can remove them one by one.
+    **dict.fromkeys(["steps", "ig_steps"], 200_000),
+    **dict.fromkeys(["repeats", "ensemble", "checkpoints"], 10_000),
+    **dict.fromkeys(["samples", "draws", "synthetic_draws", "runs", "permutations"], 10**6),
+    **dict.fromkeys(["subsets", "n_subsets", "count", "epochs"], 10**6),
+    **dict.fromkeys(["max_steps", "training steps"], 10**8),
+    "nesting": 200,  # levels of JSON in a saved result
+}
+
+
+def check_nesting(data: Any, name: str) -> None:
+    """Refuse lists and dicts that lie deeper within each other than the limit."""
+    level = [data]
+    for _ in range(LIMITS["nesting"] + 1):
+        if not (level := [item for item in level if isinstance(item, list | dict)]):
+            return
+        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(f"{name} is nested deeper than the limit of {LIMITS['nesting']} levels")
+
 # %% ../../nbs/core/checks.ipynb #a93b040f
 def check_int(value: Any, name: str, *, low: int = 1, high: int | None = None) -> int:
-    """A whole number from `low` to `high`."""
+    """A whole number from `low` to `high`, or else to the limit that goes with its name."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     number = int(value)
     if number < low or (high is not None and number > high):
         span = f"at least {low}" if high is None else f"from {low} to {high}"
         raise ValueError(f"{name} must be {span}, got {number}")
+    if high is None and number > LIMITS.get(name, number):
+        raise ValueError(f"{name} must be at most the limit of {LIMITS[name]:,}, got {number:,}")
     return number
 
 # %% ../../nbs/core/checks.ipynb #3231bb2b

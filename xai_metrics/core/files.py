@@ -10,6 +10,7 @@ __all__ = ['PathLike', 'atomic_file', 'write_atomic', 'with_index_as_columns', '
 
 # %% ../../nbs/core/files.ipynb #958f0e66
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,8 +49,12 @@ def write_atomic(path: PathLike, data: bytes | str) -> Path:
     return Path(path)
 
 # %% ../../nbs/core/files.ipynb #72ea3261
+# What a spreadsheet would run as a formula, or turn into another number, a date or a time.
+_NOT_KEPT = re.compile(r"\s*[=+@-]|(0\d+|\d{16,}|\d+[eE]\d+|\d\d?[-/:]\d\d?)$")
+
+
 def _inert(cell: Any) -> Any:
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+    if isinstance(cell, str) and _NOT_KEPT.match(cell):
         return f"'{cell}"
     return cell
 
@@ -60,10 +65,17 @@ def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     flat = frame.reset_index(drop=counts, allow_duplicates=True)
     if isinstance(flat.columns, pd.MultiIndex):
         flat.columns = [" ".join(map(str, parts)).strip() for parts in flat.columns]
+    if flat.columns.has_duplicates:  # a group's column may be called "n" or "verdict", like ours
+        names: list[Any] = []
+        for name in flat.columns[::-1]:
+            while name in names:
+                name = f"{name}_"
+            names.append(name)
+        flat.columns = names[::-1]
     return flat
 
 # %% ../../nbs/core/files.ipynb #fe56917f
 def write_csv(frame: pd.DataFrame, path: PathLike) -> Path:
-    """Write a table in which text stays text when a spreadsheet opens it."""
+    """Write a table that Excel opens with its accents, and in which text stays text."""
     flat = with_index_as_columns(frame).astype(object).map(_inert).rename(columns=_inert)
-    return write_atomic(path, flat.to_csv(index=False, lineterminator="\r\n"))
+    return write_atomic(path, flat.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"))

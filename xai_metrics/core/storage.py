@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .checks import to_numpy
+from .checks import check_nesting, to_numpy
 from .files import PathLike, write_atomic
 
 # %% ../../nbs/core/storage.ipynb #373dcb9f
@@ -186,6 +186,7 @@ def _checksum(data: Any) -> str:
 def save(result: Stored, path: PathLike) -> Path:
     """Write a result atomically."""
     data = encode(result)
+    check_nesting(data, "the result")
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _checksum(data)}
     return write_atomic(path, _compact(header | {"result": data}) + "\n")
 
@@ -207,6 +208,7 @@ def load(path: PathLike) -> Any:
     try:
         if version != FORMAT_VERSION:
             raise ValueError(f"there is no format version {version!r}")
+        check_nesting(file["result"], "it")
         if _checksum(file["result"]) != file["sha256"]:
             raise ValueError("its checksum does not match")
         return decode(file["result"])
