@@ -35,7 +35,7 @@ docs-check: docs
 	$(BIN)/python tools/site/check.py $(ARGS)
 
 bench: .venv/installed-dev  ## Time us beside the peers; FAMILIES picks some
-	for family in $(or $(FAMILIES),eraser retrain roar tda counterfactual feat); do \
+	for family in $(or $(FAMILIES),eraser retrain roar tda counterfactual feat reading); do \
 	    OMP_NUM_THREADS=1 $(BIN)/python benchmarks/bench_$$family.py || exit 1; \
 	done
 

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import xai_metrics
+from ..core.checks import LIMITS, check_int
 
 # %% ../../nbs/cli/parameters.ipynb #cb8f748d
 FAMILIES = {
@@ -109,6 +110,8 @@ def _typed(family: str, texts: Mapping[str, str]) -> dict[str, Any]:
             raise ValueError(
                 f"parameter {name} of {family} must be {expected}, got {text!r}"
             ) from None
+        if annotation == "int" and name in LIMITS:
+            check_int(values[name], name, low=0)
     return values
 
 

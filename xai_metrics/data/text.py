@@ -43,7 +43,7 @@ _COLUMNS = ("text_id", "sentence", "original_label", "label", "rationale_binary"
 def _marks(cell: str, n_words: int, where: str) -> NDArray[np.bool_]:
     try:
         marks = json.loads(cell.lower())
-    except ValueError:
+    except (ValueError, RecursionError):
         marks = None
     if not isinstance(marks, list) or not all(mark in (0, 1) for mark in marks):
         raise ValueError(f"{where}: rationale_binary must be a list like [0, 1], got {cell!r:.60}")

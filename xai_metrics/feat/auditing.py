@@ -157,7 +157,7 @@ def audit(
         check_choice(method, "method", METHODS),
         check_number(threshold, "threshold", low=int(method == "ratio"), high=math.inf),
         check_number(level, "level", low=0, high=1, open_low=True, open_high=True),
-        check_int(permutations, "permutations", high=10**6),
+        check_int(permutations, "permutations"),
         check_seed(seed),
     )
     if metric in RATES and method == "diff" and threshold >= 1:

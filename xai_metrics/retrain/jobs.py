@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import check_choice, check_int, check_seed, to_numpy
+from ..core.checks import LIMITS, check_choice, check_int, check_seed, to_numpy
 from ..core.models import Model
 from ..core.rows import View, check_columns, count_rows
 from ..core.state import derive_seed, is_instance, is_torch_module
@@ -159,7 +159,7 @@ def seeds(
     n: int,  # how many to draw
 ) -> list[int]:
     """`n` different seeds for jobs."""
-    seed, n = check_seed(seed), check_int(n, "n", low=0)
+    seed, n = check_seed(seed), check_int(n, "n", low=0, high=LIMITS["draws"])
     drawn: dict[int, None] = {}
     attempt = 0
     while len(drawn) < n:

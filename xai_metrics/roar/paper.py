@@ -127,7 +127,7 @@ def resnet50_recipe(
     """ResNet-50 with the paper's training settings."""
     batch, base, length = _SETTINGS[check_choice(dataset, "dataset", tuple(_SETTINGS))]
     batch = batch if batch_size is None else check_int(batch_size, "batch_size")
-    length = length if steps is None else check_int(steps, "steps")
+    length = length if steps is None else check_int(steps, "training steps")
     return Recipe(
         partial(_resnet50, len(data.classes)),
         epochs=math.ceil(length / max(1, len(data.train) // batch)),
