@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from xai_metrics.data import load_model, read_table
+from xai_metrics.data import load_model, load_rationales, read_table
 from xai_metrics.feat import audit
 
 rng = np.random.default_rng(0)
@@ -318,3 +318,10 @@ def test_percentages_without_a_sign_and_codes_like_exponents_are_named(tmp_path)
     path.write_text("a,code\nx,12E3\ny,45E1\n")
     with pytest.warns(UserWarning, match="'12E3' on line 2 was read as a number"):
         read_table(path)
+
+
+def test_labels_of_rationales_that_look_alike_are_reported(tmp_path):
+    header = "text_id,sentence,original_label,label,rationale_binary\n"
+    (path := tmp_path / "t.csv").write_text(header + "a,fun,good,good,[1]\nb,nice,GOOD,good,[1]\n")
+    with pytest.warns(UserWarning, match="text_id b: the labels 'good' and 'GOOD' look alike"):
+        assert load_rationales(path)["label"].tolist() == ["good", "GOOD"]

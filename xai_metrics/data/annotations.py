@@ -12,7 +12,6 @@ __all__ = ['UNKNOWN', 'read_records', 'required', 'optional_list', 'name_in', 's
 # %% ../../nbs/data/annotations.ipynb #3f5253a0
 import json
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.checks import warn
 from ..core.files import PathLike
 from .cells import plain_label
 from .decoding import decode
@@ -135,13 +135,13 @@ def _annotation(record: Any, where: str) -> Annotation:
     return Annotation(str(record.get("query") or ""), label, tuple(docids), tuple(evidences), where)
 
 
-def _warn_of_lookalikes(annotations: Iterable[Annotation]) -> None:
+def warn_of_lookalikes(labels: Iterable[tuple[str, str]]) -> None:
+    """Warn of labels, each given with its place, that differ only in how they were typed."""
     first: dict[str, str] = {}
-    for annotation in annotations:
-        label = annotation.label
+    for label, where in labels:
         if (other := first.setdefault(plain_label(label), label)) != label:
             message = f"the labels {other!a} and {label!a} look alike, but count as two classes"
-            warnings.warn(f"{annotation.where}: {message}", stacklevel=4)
+            warn(f"{where}: {message}")
             return
 
 
@@ -177,7 +177,7 @@ class Folder:
             raise ValueError(f"data_dir must hold either docs.jsonl or docs/, and not both: {root}")
         records = by_id(read_records(path), "annotation_id")
         annotations = {name: _annotation(item, where) for name, (where, item) in records.items()}
-        _warn_of_lookalikes(annotations.values())
+        warn_of_lookalikes((item.label, item.where) for item in annotations.values())
         if docs.is_dir():
             return cls(annotations, {file.name: file for file in docs.iterdir()}, (path,))
         listed = by_id(read_records(listing), "docid").items()

@@ -20,7 +20,7 @@ import pooch
 from numpy.typing import NDArray
 
 from ..core.checks import check_number
-from .annotations import Folder
+from .annotations import Folder, warn_of_lookalikes
 from .cells import plain_label
 from .grids import name_key
 from .reading import read_table
@@ -74,7 +74,9 @@ def _from_table(path: Path, min_share: float) -> list[dict[str, Any]]:
         if (empty := np.flatnonzero(table[column].isna())).size:
             raise ValueError(f"{path}: {column} is empty in data row {empty[0] + 1}")
     texts = table.groupby("text_id", sort=False)
-    return [_voted(str(name), people, min_share, path) for name, people in texts]
+    rows = [_voted(str(name), people, min_share, path) for name, people in texts]
+    warn_of_lookalikes((row["label"], f"{path}, text_id {row['id']}") for row in rows)
+    return rows
 
 
 def _from_folder(folder: Folder, split: str) -> list[dict[str, Any]]:
