@@ -64,7 +64,7 @@ def sufficiency(
 
 # %% ../../nbs/attribution/removal.ipynb #be5f566c
 def _area(case: Case, steps: int, keep: bool) -> NDArray[np.float64]:
-    steps = check_int(steps, "steps", high=10_000)
+    steps = check_int(steps, "steps")
     grid, scene, ranking = np.arange(steps + 1) / steps, case._scene, case._removals.ranking
     before, falls = _falls(case, grid.tolist(), keep)
     curve = before - falls
@@ -81,7 +81,7 @@ def _area(case: Case, steps: int, keep: bool) -> NDArray[np.float64]:
 def deletion_area(
     case: Case,
     *,
-    steps: int = 20,  # intervals of the curve, at most 10,000
+    steps: int = 20,  # intervals of the curve
 ) -> NDArray[np.float64]:
     """The area under the target's probability as features are removed from the top."""
     return _area(case, steps, keep=False)
@@ -92,7 +92,7 @@ def deletion_area(
 def insertion_area(
     case: Case,
     *,
-    steps: int = 20,  # intervals of the curve, at most 10,000
+    steps: int = 20,  # intervals of the curve
 ) -> NDArray[np.float64]:
     """The area under the target's probability as features are put back from the top."""
     return _area(case, steps, keep=True)

@@ -92,7 +92,7 @@ def _regular(text: str, separator: str) -> Grid:
         pa.py_buffer(text.encode()),
         pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
         pcsv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     return _stripped(table, np.arange(len(table)) + 1, np.full(len(table), width), separator)
 
