@@ -20,7 +20,7 @@ from harness import ROOT, row, write_results
 from torch.func import functional_call, grad, vmap
 from torchvision.models import resnet50
 
-from xai_metrics import attribution, retrain, tda
+from xai_metrics import attribution, eraser, retrain, tda
 from xai_metrics.core.tensors import fit_to_memory, repeatable_kernels
 
 Rows = list[dict[str, Any]]
@@ -86,7 +86,7 @@ def removal_throughput(n: int = 256, side: int = 224, size: int = 256, steps: in
     model.register_forward_pre_hook(lambda _, inputs: passed.append(len(inputs[0])))
     x, _ = noise(n, side)
     options = {"metrics": ["comprehensiveness", "sufficiency"], "progress": False}
-    options["groups"] = attribution.patch_groups(x.shape[1:], 16)
+    options["groups"] = eraser.patch_groups(x.shape[1:], 16)
 
     def evaluate(images: np.ndarray) -> None:
         attribution.evaluate(model, images, {"pixels": images}, **options)

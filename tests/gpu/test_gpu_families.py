@@ -37,7 +37,7 @@ def cnn():
 def test_attribution_of_image_patches(fill):
     methods = {"IG": IntegratedGradients, "stored": IMAGES**2}
     options = {"metrics": ["deletion_area", "sufficiency"], "fill": fill}
-    options["groups"] = attribution.patch_groups((3, 8, 8), 4)
+    options["groups"] = eraser.patch_groups((3, 8, 8), 4)
 
     def score(model):
         return attribution.evaluate(model, IMAGES, methods, **options).to_frame()
