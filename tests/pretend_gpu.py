@@ -348,6 +348,11 @@ class PretendGPU(TorchFunctionMode):
             raise RuntimeError(f"{name} is not implemented on CUDA for {tensors[0].dtype}")
 
     def _run(self, name: str, func: Any, args: Any, kwargs: Any, device: torch.device) -> Any:
+        if name == "conv2d" and torch.is_autocast_enabled("cpu") and args[0].dtype != torch.float64:
+            with _autocast("cpu", enabled=False):  # most CPUs are very slow at it in bfloat16
+                wide = [part.float() if isinstance(part, Tensor) else part for part in args]
+                result = func(*wide, **kwargs)
+            return result.to(torch.get_autocast_dtype("cpu"))
         draws = name in DRAWS and device.type == "cuda" and not kwargs.get("generator")
         try:
             with self._drawing_from(self.generators[device.index]) if draws else nullcontext():
