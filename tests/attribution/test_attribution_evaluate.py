@@ -1,6 +1,5 @@
 """`evaluate`, `metric` and `Case`, through public names only."""
 
-import importlib.util
 import inspect
 import warnings
 from functools import partial
@@ -13,6 +12,7 @@ from captum.attr import InputXGradient, NoiseTunnel
 from captum.metrics import infidelity
 from hypothesis import given
 from hypothesis import strategies as st
+from pretend_gpu import pretend_gpu
 from sklearn.linear_model import LogisticRegression
 from small_models import Spy, mlp, plain_loop, tiny_bert
 
@@ -255,19 +255,17 @@ def on_a_device(model, x):
 
 
 @pytest.mark.parametrize("where", ["model", "model and rows"])
-def test_a_batch_is_uploaded_once_whatever_the_number_of_removals(shared, where):
-    spec = importlib.util.spec_from_file_location("pretend_gpu", shared / "pretend_gpu.py")
-    spec.loader.exec_module(pretend := importlib.util.module_from_spec(spec))
+def test_a_batch_is_uploaded_once_whatever_the_number_of_removals(where):
     model, uploads = mlp(), []
     wanted = on_a_device(model, X)
-    with pretend.pretend_gpu() as mode:
+    with pretend_gpu() as mode:
         model.cuda()
         x = X if where == "model" else torch.tensor(X).cuda()
         pd.testing.assert_frame_equal(on_a_device(model, x), wanted)
         for steps in (2, 12):
-            mode.log.clear()
+            mode.uploads.clear()
             eraser.faithfulness(model, x, A, areas=True, steps=steps)
-            uploads.append(sum(n for (kind, _), n in mode.log.items() if kind == "to device"))
+            uploads.append(len(mode.uploads))
     assert uploads == [3 if where == "model" else 2] * 2  # the rows, the fill and the ranks
 
 

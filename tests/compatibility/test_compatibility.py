@@ -1,6 +1,6 @@
 """The two promises: programs keep working, and stored files keep opening.
 
-The files in results-v1 were written by the first release. Never write them again.
+Each file in results-v1 was written by the first release that had its kind. Never write it again.
 """
 
 import json

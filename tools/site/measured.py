@@ -142,7 +142,7 @@ def performance_table(path: Path) -> str:
 
 def performance_page() -> str:
     lines, folder = [PERFORMANCE], ROOT / "benchmarks" / "results"
-    shared = {"retrain": "Retraining", "compare": "Comparing methods"}
+    shared = {"retrain": "Retraining", "reading": "Reading tables", "compare": "Comparing methods"}
     for family, name in ({"attribution": "Attribution metrics"} | NAMES | shared).items():
         lines += [f"## {name}\n", performance_table(folder / f"{family}.json")]
     lines += ["## On a GPU\n", ON_A_GPU]

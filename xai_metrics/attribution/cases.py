@@ -77,7 +77,7 @@ class Removals:
     def asked(self, draw: int, **changes: Any) -> Request:
         """A request for the same targets, with other rows, another model or other `changes`."""
         scene, seed = self.scene, derive_seed(self.scene.setup.seed, draw)
-        same = {"wanted": scene.target, "seed": seed, "shared": {}}
+        same: dict[str, Any] = {"wanted": scene.target, "seed": seed, "shared": {}}
         return replace(scene.request, **same | changes)
 
     def explained(self, draw: int, **changes: Any) -> NDArray[Any]:

@@ -55,7 +55,7 @@ def _spread(reference: InputArray, categories: list[int]) -> NDArray[np.float64]
     for block in blocks():
         low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
         total, count = total + np.nansum(block, axis=0), count + (~np.isnan(block)).sum(axis=0)
-    count, squares, between = np.maximum(count, 1), 0, False
+    count, squares, between = np.maximum(count, 1), 0, np.zeros(reference.shape[1:], bool)
     for block in blocks():
         squares = squares + np.nansum((block - total / count) ** 2, axis=0)
         between = between | ((block > low) & (block < high)).any(axis=0)

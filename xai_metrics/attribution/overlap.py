@@ -132,6 +132,6 @@ def agreement(
     record, rows_key, scores = make_record(k=k, area=area), fingerprint(lengths), []
     for name, values in samples.items():
         bounds = (-1, 1) if name == "rank_correlation" else (0, 1)
-        fields = {"bounds": bounds, "record": record, "rows": rows_key}
+        fields: dict[str, Any] = {"bounds": bounds, "record": record, "rows": rows_key}
         scores.append(Score.of(name, values.clip(*bounds), higher_is_better=True, **fields))
     return Scores.of(scores, record=record)

@@ -64,7 +64,7 @@ def _read_boxes(boxes: Any, height: int, width: int, row: int) -> NDArray[np.flo
             f"regions[{row}] must hold boxes (left, top, right, bottom) in the pixels of an image "
             f"{width} wide and {height} high, got {boxes[bad][0].tolist()}"
         )
-    return boxes
+    return np.asarray(boxes)
 
 
 def _drawn(rows: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
@@ -90,7 +90,7 @@ def _read(value: Any, part: InputArray, total: int | None, time_axis: int | None
     if isinstance(value, list) and value and all(isinstance(name, str) for name in value):
         if unknown := [n for n in value if part.columns is None or n not in part.columns]:
             raise ValueError(f"regions names {unknown}, which are not columns of inputs")
-        value = np.isin(part.columns, value)
+        value = np.isin(np.asarray(part.columns), value)
     listed = isinstance(value, list | tuple)
     shapes = {np.shape(each) for each in value} if listed else {np.shape(value)[1:]}
     if len(shapes) == 1:

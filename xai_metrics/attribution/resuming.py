@@ -60,6 +60,10 @@ class _Shelf:
         entries = {name: self.store.read(key) for name, key in keys.items()}
         return {name: Sheet.joined(e.info, e.arrays) for name, e in entries.items() if e}
 
+    def write(self, keys: dict[str, str], sheets: dict[str, Sheet]) -> None:
+        for name, sheet in sheets.items():
+            self.store.write(keys[name], Entry(*sheet.split()))
+
 # %% ../../nbs/attribution/resuming.ipynb #2ae86be3
 def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[str, Sheet]:
     (rows, names), setup = part, run.setup
@@ -73,7 +77,7 @@ def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[
 
 
 def _device(run: Run, executor: Any) -> str:
-    weight = run.setup.predictor and run.setup.predictor.weight
+    weight: Any = run.setup.predictor and run.setup.predictor.weight
     if weight is None:
         return "cpu"
     if executor is not None and weight.device.type == resolve_device("auto") == "cpu":
@@ -119,8 +123,8 @@ def sheets_from(
         with closing(execute_parts(_work, shared, parts, executor, device=device)) as finished:
             for position, sheets in finished:
                 i = todo[position]
-                for name, sheet in sheets.items() if shelf else ():
-                    shelf.store.write(keys[i][name], Entry(*sheet.split()))
+                if shelf:
+                    shelf.write(keys[i], sheets)
                 found[i] |= sheets
                 done(len(window[i]))
         yield from zip(window, found, strict=True)

@@ -76,7 +76,7 @@ def interpolated(values: NDArray[Any], axis: int, removed: NDArray[np.bool_]) ->
     line = start + (end - start) * (steps - before) / np.maximum(after - before, 1)
     with np.errstate(invalid="ignore"):  # a channel that is all missing stays so
         mean = np.nansum(series, axis=-1, keepdims=True) / known.sum(axis=-1, keepdims=True)
-    return np.moveaxis(np.where(kept.any(axis=-1, keepdims=True), line, mean), -1, axis)
+    return np.asarray(np.moveaxis(np.where(kept.any(-1, keepdims=True), line, mean), -1, axis))
 
 # %% ../../nbs/attribution/series.ipynb #be48a246
 def blurred(values: NDArray[Any], axes: tuple[int, ...]) -> NDArray[np.float64]:

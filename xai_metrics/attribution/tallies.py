@@ -47,7 +47,7 @@ class RowTally:
             self._hashes[key].update(data)
         if isinstance(batch, TokenBatch):
             self.truncated += (batch.start + np.flatnonzero(batch.cut_short)).tolist()
-        outputs, places = {}, np.arange(batch.rows.start, batch.rows.stop) % 16
+        outputs, places = dict[str, Any](), np.arange(batch.rows.start, batch.rows.stop) % 16
         for sheet in sheets:
             outputs |= sheet.outputs
             self.notes |= dict.fromkeys(sheet.words["notes"])

@@ -15,12 +15,15 @@ from itertools import islice
 from charset_normalizer import from_bytes
 
 # %% ../../nbs/data/decoding.ipynb #0e165201
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_CODE_PAGES = [*(f"cp{n}" for n in (*range(1250, 1259), 932, 949, 950, 850)), "gbk", "mac_roman"]
+_HEAD_START = {"utf_8": 2.5, "cp1252": 0.45}
 
 
 def _encoding(data: bytes, allowed: list[str]) -> str:
-    match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=allowed).best()
-    return match.encoding if match else "utf-8"  # whose error then names the line
+    matches = from_bytes(data, cp_isolation=allowed, threshold=99)
+    mess = {name: match.chaos for match in matches for name in match.could_be_from_charset}
+    return min(mess, key=lambda name: mess[name] - _HEAD_START.get(name, 0), default="utf-8")
 
 
 def decode(
@@ -29,7 +32,7 @@ def decode(
     notes: list[str] | None = None,  # takes the note on a code page; None allows only Unicode
 ) -> str:
     """The text of a file, without its byte-order mark."""
-    used = encoding or _encoding(data, _UNICODE if notes is None else [*_UNICODE, "cp1252"])
+    used = encoding or _encoding(data, _UNICODE[:3] if notes is None else _UNICODE + _CODE_PAGES)
     try:
         text = data.decode(used)
     except LookupError:
@@ -38,8 +41,8 @@ def decode(
         line = data.count(b"\n", 0, error.start) + 1
         other = "" if notes is None else " or pass its encoding, unless it is binary"
         raise ValueError(f"line {line} is not valid {used}: save it as UTF-8{other}") from None
-    if notes is not None and used == "cp1252" and encoding is None:
+    if notes is not None and used in _CODE_PAGES and encoding is None:
         found = re.finditer(r"[a-zA-Z]{0,20}[^\0-\x7f][^\0-@|]{0,20}", text)
-        guess = f"was read as cp1252, which gives {[word[0] for word in islice(found, 3)]}"
+        guess = f"was read as {used}, which gives {[word[0] for word in islice(found, 3)]}"
         notes.append(f"it is not UTF-8 and {guess}; pass encoding to confirm or correct that")
     return text.removeprefix("\ufeff")

@@ -147,7 +147,7 @@ def _guess_separator(sample: str) -> str:
 def text_grid(text: str, separator: str | None, notes: list[str]) -> Grid:
     """Split text into cells."""
     if "\0" in text:
-        raise ValueError("it has NUL bytes: it is damaged or binary, or needs encoding='utf-16-le'")
+        raise ValueError("it has NUL bytes: it is damaged or binary, or needs another encoding")
     text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
     if hint := re.match(r'"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.I):  # Excel's first line
         separator, text = separator or hint[1], text[hint.end() :]
