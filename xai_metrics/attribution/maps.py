@@ -91,6 +91,8 @@ def fit_columns(
     """A table's attributions, in the columns of the input."""
     if len(part.shape) != 2 or values.ndim < 2:
         return values
+    if names is None and not encoded and values.shape[1] == part.shape[1]:
+        return values
     columns = [f"x{i}" for i in range(part.shape[1])] if part.columns is None else part.columns
     given = [] if names is None else [str(each) for each in names]
     wanted = [str(column) for column in columns]

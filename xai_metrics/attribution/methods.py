@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from .alignment import per_input
 from .explainers import Values, attributions_of, check_length, read_values
 from .maps import check_word_counts, fit_map, on_tokens
-from .ranking import CONTROL_STREAM, keyed_uniform
+from .ranking import CONTROL_STREAM, keyed_uniform, streamed_uniform
 from .requests import Explainer, Request, negate_class_0
 from .scenes import Scene, Setup
 from .text import TokenBatch, pad_rows, split_words, texts_of
@@ -54,9 +54,13 @@ def _random(scene: Scene, draw: int) -> dict[Hashable, tuple[NDArray[Any], bool]
     seed = derive_seed(seed, draw) if draw else seed
     ends = np.cumsum([each.count for each in units.values()])
     mask = present_units(units)
-    numbers = keyed_uniform(
-        scene.request.rows, ends[-1], seed=seed, stream=CONTROL_STREAM, mask=mask
-    )
+    numbers: NDArray[Any]
+    if draw and mask is None:
+        shape = len(scene.batch), int(ends[-1])
+        numbers = abs(streamed_uniform(shape, scene.batch.start, [seed]))
+    else:
+        rows = scene.request.rows
+        numbers = keyed_uniform(rows, ends[-1], seed=seed, stream=CONTROL_STREAM, mask=mask)
     numbers = numbers if mask is None else numbers * mask
     return {
         key: (block, True) for key, block in zip(units, np.hsplit(numbers, ends[:-1]), strict=True)
@@ -128,7 +132,7 @@ class Method:
             if self.turns_with_binary and setup.ranking == "binary":
                 return {k: (negate_class_0(v, request), True) for k, (v, _) in drawn.items()}
             return drawn
-        seeded = setup.reseed and self.stored is None
+        seeded = setup.reseed and self.stored is None and not request.seeded
         with isolated_rng(derive_seed(setup.seed, batch.start, draw)) if seeded else nullcontext():
             if self.stored is None and setup.predictor is not None:
                 scene.target  # noqa: B018 (refuses a target that the model lacks)

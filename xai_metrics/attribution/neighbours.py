@@ -23,6 +23,7 @@ from .alignment import per_input
 from .batches import Batch, InputArray
 from .fills import read_reference, text_columns
 from .needs import Question
+from .ranking import streamed_uniform
 from .scenes import Scene, Setup
 from ..core.checks import as_array, check_int, check_number, to_numpy
 from ..core.frames import by_name, is_sparse, take
@@ -107,15 +108,6 @@ def movable_rows(question: Question) -> str | None:
     return None
 
 # %% ../../nbs/attribution/neighbours.ipynb #54ba2a42
-def _uniform(shape: tuple[int, ...], start: int, seeds: list[int]) -> NDArray[np.float32]:
-    """Numbers from -1 to 1."""
-    size = math.prod(shape[1:])
-    words = math.ceil(size / 2)
-    bits = np.random.PCG64(seeds).advance(start * words).random_raw(shape[0] * words)
-    halves = bits.view(np.int32).reshape(shape[0], -1)[:, :size]
-    return np.multiply(halves, np.float32(2.0**-31), dtype=np.float32).reshape(shape)
-
-
 @dataclass(frozen=True)
 class _Input:
     """One input of a batch, ready to be moved."""
@@ -152,7 +144,7 @@ class Neighbour(NamedTuple):
 
 
 class Neighbours:
-    """The neighbours of one batch. They are made anew at each walk, and so take no memory."""
+    """The neighbours of one batch. Unless they are small, they are made anew at each walk."""
 
     def __init__(self, scene: Scene, radius: float, n_draws: int, noise: Any) -> None:
         self.scene, self.noise = scene, noise
@@ -184,13 +176,20 @@ class Neighbours:
 
     def walk(self, sign: int = 1) -> Iterator[Neighbour]:
         """Each draw's neighbour: the rows plus the noise or, with a `sign` of -1, minus it."""
+        if self.count * sum(each.numbers.size for each in self.inputs.values()) > 2**21:
+            return self._made(sign)
+        return iter(self.scene.once(("near", self.key, sign), lambda: list(self._made(sign))))
+
+    def _made(self, sign: int) -> Iterator[Neighbour]:
         batch, seed = self.scene.batch, self.scene.setup.seed
         sizes = {key: sign * self._size(key) for key in self.inputs if self.noise is None}
         for draw in range(self.count):
             parts, steps = dict(batch.parts), {}
             for i, (key, each) in enumerate(self.inputs.items()):
                 if self.noise is None:
-                    noise = sizes[key] * _uniform(each.part.shape, batch.start, [seed, draw, i])
+                    noise = sizes[key] * streamed_uniform(
+                        each.part.shape, batch.start, [seed, draw, i]
+                    )
                 else:
                     noise = sign * self._given(draw, key)
                 parts[key], steps[key] = each.moved(noise)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_STREAM', 'FILL_NOISE', 'METRIC_NOISE', 'ENSEMBLE_NOISE', 'removal_count', 'row_keys',
-           'keyed_uniform', 'keyed_normal', 'rank_rows']
+           'keyed_uniform', 'streamed_uniform', 'keyed_normal', 'rank_rows']
 
 # %% ../../nbs/attribution/ranking.ipynb #75b9260c
 import math
@@ -82,6 +82,16 @@ def keyed_uniform(
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
 
 # %% ../../nbs/attribution/ranking.ipynb #5a34ca44
+def streamed_uniform(shape: tuple[int, ...], start: int, seeds: list[int]) -> NDArray[np.float32]:
+    """Numbers from -1 to 1 for the rows from `start`. Quicker, but rows must be of one size."""
+    size = math.prod(shape[1:])
+    words = math.ceil(size / 2)  # each row has its own stretch of one long stream
+    bits = np.random.PCG64(seeds).advance(start * words).random_raw(shape[0] * words)
+    numbers = bits.view(np.int32).reshape(shape[0], -1)[:, :size].astype(np.float32)
+    numbers *= np.float32(2.0**-31)
+    return numbers.reshape(shape)
+
+
 def keyed_normal(
     shape: tuple[int, ...],
     *,

@@ -39,6 +39,7 @@ class Request:
     numbers: NDArray[Any] | None = None  # of the rows in their dataset, if not those of `batch`
     read: Callable[[Any, int], Batch] = Batch.of  # makes a batch of altered inputs
     binary: bool = False  # the user says that attributions of an unknown class explain class 1
+    seeded: bool = False  # the caller has seeded the global generators, for a series of requests
     group_counts: dict[Any, int] = field(default_factory=dict)  # of the inputs that have groups
     warnings: list[str] = field(default_factory=list)  # what an adapter has to tell the user
     shared: dict[Any, Any] = field(default_factory=dict)  # work that explainers have in common

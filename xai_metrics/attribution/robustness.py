@@ -23,6 +23,7 @@ from .neighbours import Neighbours, movable_rows
 from .requests import Request
 from ..core.checks import check_choice
 from ..core.ranks import Floats, Mask, ratio
+from ..core.state import derive_seed, isolated_rng
 
 # %% ../../nbs/attribution/robustness.ipynb #895f24d0
 _CAVEAT = "A fixed map is perfectly stable: the robustness scores say nothing of being right."
@@ -53,13 +54,16 @@ def _explanation_moves(case: Case, near: Neighbours) -> _Moves:
 
     def walk() -> _Moves:
         plain, shares, inverse, whole = [], [], 1 / _divisor(own), scene.present.all()
-        for draw, (batch, _) in enumerate(near.walk(), 1):
-            change = removals.explained(draw, batch=batch) - own
-            change = change if whole else change * scene.present
-            plain.append(_norms([change]))
-            change *= inverse
-            shares.append(_norms([change]))
-        return _Moves(np.array(plain), np.array(shares))
+        with isolated_rng(derive_seed(scene.setup.seed, scene.batch.start, 1)):
+            for draw, (batch, _) in enumerate(near.walk(), 1):
+                change = removals.explained(draw, batch=batch, seeded=True).astype(np.float64)
+                change -= own
+                if not whole:
+                    change *= scene.present
+                plain.append(np.vecdot(change, change))
+                change *= inverse
+                shares.append(np.vecdot(change, change))
+        return _Moves(np.sqrt(plain), np.sqrt(shares))
 
     return removals.once(("moves", near.key), walk)
 

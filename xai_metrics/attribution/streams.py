@@ -23,6 +23,7 @@ from .text import IDS, WordBatch, is_text, split_words
 from .tokenizers import Encoder
 from ..core.frames import as_pandas
 from ..core.state import is_instance, is_tensor
+from ..core.tensors import first_weight, fit_to_memory
 
 # %% ../../nbs/attribution/streams.ipynb #c1f8abf6
 def _is_loader(inputs: Any) -> bool:
@@ -146,6 +147,9 @@ class Reader:
         per_row = sum(math.prod(part.shape[1:]) for part in batch.parts.values())
         per_row *= 256 if IDS in batch.parts else 1  # a token becomes a vector
         size = max(16, min(4096, _VALUES_PER_BATCH // per_row))
+        if (weight := first_weight(self.encoder.model)) is not None:
+            # A ResNet-50 holds about 200 numbers for each value of its input.
+            size = min(2**16, max(16, fit_to_memory(weight.device, 800 * per_row, default=size)))
         return self.encoder.batch_size or (size // 16 if self.explained else size)
 
     @staticmethod
