@@ -80,7 +80,7 @@ def _set_up(
                     check_index(frame, entry, name)
     encoder = Encoder(model and model.model, tokenizer, batch_size, options["mask"] is not None)
     explained = any(m.explainer and m.explainer.stored is None for m in methods)
-    reader = Reader(encoder, explained, read_queries(queries))
+    reader = Reader(encoder, explained, read_queries(queries), options.get("reseed", False))
     stream = reader.open(inputs)
     setup = Setup(predictor=predictor, reader=reader, stream=stream, target=columns, **options)
     for method in methods:

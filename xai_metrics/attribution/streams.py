@@ -98,6 +98,7 @@ class Reader:
     encoder: Encoder
     explained: bool = False  # an explainer will run on each batch
     queries: Sequence[str] | None = None
+    repeatedly: bool = False  # so many times that small rows are worth larger batches
 
     def open(self, inputs: Any) -> Stream:
         """Start a pass, reading only the first batch of a loader or a dataset."""
@@ -150,7 +151,10 @@ class Reader:
         if (weight := first_weight(self.encoder.model)) is not None:
             # A ResNet-50 holds about 200 numbers for each value of its input.
             size = min(2**16, max(16, fit_to_memory(weight.device, 800 * per_row, default=size)))
-        return self.encoder.batch_size or (size // 16 if self.explained else size)
+        if self.explained:  # integrated gradients, for one, hold 50 copies of each row
+            small = min(size // 4, _VALUES_PER_BATCH // 4 // per_row) if self.repeatedly else 0
+            size = max(size // 16, small)
+        return self.encoder.batch_size or size
 
     @staticmethod
     def _split(batch: Batch, size: int) -> Iterator[Batch]:
