@@ -38,10 +38,10 @@ def _digest(name: str, *values: Any) -> str:
 class _Shelf:
     """One run's sheets in a store."""
 
-    def __init__(self, run: Run, path: Any) -> None:
+    def __init__(self, run: Run, path: Any, device: str) -> None:
         self.store, setup = RunStore(path), run.setup
         predictor, whole = setup.predictor, setup.stream.whole
-        model = predictor and (predictor.model, predictor.kind, predictor.threshold)
+        model = predictor and (predictor.model, predictor.kind, predictor.threshold, device)
         measured = whole and [part.original for part in whole.parts.values()]
         common = [
             _digest("model", model),
@@ -60,6 +60,10 @@ class _Shelf:
         entries = {name: self.store.read(key) for name, key in keys.items()}
         return {name: Sheet.joined(e.info, e.arrays) for name, e in entries.items() if e}
 
+    def write(self, keys: dict[str, str], sheets: dict[str, Sheet]) -> None:
+        for name, sheet in sheets.items():
+            self.store.write(keys[name], Entry(*sheet.split()))
+
 # %% ../../nbs/attribution/resuming.ipynb #2ae86be3
 def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[str, Sheet]:
     (rows, names), setup = part, run.setup
@@ -73,12 +77,12 @@ def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[
 
 
 def _device(run: Run, executor: Any) -> str:
-    weight = run.setup.predictor and run.setup.predictor.weight
-    if weight is None or executor is None:
+    weight: Any = run.setup.predictor and run.setup.predictor.weight
+    if weight is None:
         return "cpu"
-    if weight.device.type == "cpu" and resolve_device("auto") == "cpu":
+    if executor is not None and weight.device.type == resolve_device("auto") == "cpu":
         return best_device(executor)
-    return "cuda" if weight.device.type == "cuda" else "cpu"
+    return str(weight.device.type)
 
 
 def _windows(run: Run, limit: int) -> Iterator[list[Batch]]:
@@ -103,7 +107,8 @@ def sheets_from(
     executor, setup = check_executor(executor), run.setup
     if run.first and setup.predictor:
         run.first.target  # noqa: B018 (every worker must read the model's output alike)
-    shelf, device, shared = store and _Shelf(run, store), _device(run, executor), run
+    device, shared = _device(run, executor), run
+    shelf = _Shelf(run, store, device) if store else None
     if executor is not None:
         portable = replace(setup, stream=replace(setup.stream, batches=iter(())), once=Memo())
         shared = replace(run, setup=portable, first=None)
@@ -118,8 +123,8 @@ def sheets_from(
         with closing(execute_parts(_work, shared, parts, executor, device=device)) as finished:
             for position, sheets in finished:
                 i = todo[position]
-                for name, sheet in sheets.items() if shelf else ():
-                    shelf.store.write(keys[i][name], Entry(*sheet.split()))
+                if shelf:
+                    shelf.write(keys[i], sheets)
                 found[i] |= sheets
                 done(len(window[i]))
         yield from zip(window, found, strict=True)

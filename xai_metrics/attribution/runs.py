@@ -80,7 +80,7 @@ def _set_up(
                     check_index(frame, entry, name)
     encoder = Encoder(model and model.model, tokenizer, batch_size, options["mask"] is not None)
     explained = any(m.explainer and m.explainer.stored is None for m in methods)
-    reader = Reader(encoder, explained, read_queries(queries))
+    reader = Reader(encoder, explained, read_queries(queries), options.get("reseed", False))
     stream = reader.open(inputs)
     setup = Setup(predictor=predictor, reader=reader, stream=stream, target=columns, **options)
     for method in methods:
@@ -131,6 +131,8 @@ def open_run(
             assert run.first is not None
             _settle_keys(run.first, methods.values())
             run.metrics, run.left_out = choose_metrics(metrics, run.first, list(methods.values()))
+            if setup.target is not None:
+                run.first.target  # noqa: B018 (refuses a class that the model lacks)
             if any(metric.traits.fills for metric in run.metrics.values()):
                 for key in setup.keys:
                     setup.fill_of(key)

@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .checks import to_numpy
+from .checks import check_nesting, to_numpy
 from .files import PathLike, write_atomic
 
 # %% ../../nbs/core/storage.ipynb #373dcb9f
@@ -32,6 +32,7 @@ FORMAT = "xai_metrics.result"
 FORMAT_VERSION = 1
 # A file can make `load` import these packages and no others.
 _PACKAGES = ("core", "retrain", "eraser", "roar", "tda", "counterfactual", "feat")
+_LAZY = {"attribution.Reliability": "attribution.trust"}  # kinds that their package does not import
 _KINDS: dict[str, type[Stored]] = {}
 
 # %% ../../nbs/core/storage.ipynb #b2b53ee4
@@ -132,8 +133,8 @@ def _decode_frame(body: list[Any]) -> pd.DataFrame:
 def _decode_object(body: list[Any]) -> Stored:
     kind, fields = body
     package = kind.partition(".")[0]
-    if kind not in _KINDS and package in _PACKAGES:
-        import_module(f"xai_metrics.{package}")
+    if kind not in _KINDS and (package in _PACKAGES or kind in _LAZY):
+        import_module(f"xai_metrics.{_LAZY.get(kind, package)}")
     if kind not in _KINDS:
         raise ValueError(f"unknown kind of result {kind!r}; a newer xai_metrics may know it")
     return _KINDS[kind](**{name: decode(item) for name, item in fields.items()})
@@ -186,6 +187,7 @@ def _checksum(data: Any) -> str:
 def save(result: Stored, path: PathLike) -> Path:
     """Write a result atomically."""
     data = encode(result)
+    check_nesting(data, "the result")
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _checksum(data)}
     return write_atomic(path, _compact(header | {"result": data}) + "\n")
 
@@ -207,6 +209,7 @@ def load(path: PathLike) -> Any:
     try:
         if version != FORMAT_VERSION:
             raise ValueError(f"there is no format version {version!r}")
+        check_nesting(file["result"], "it")
         if _checksum(file["result"]) != file["sha256"]:
             raise ValueError("its checksum does not match")
         return decode(file["result"])
