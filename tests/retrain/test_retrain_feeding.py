@@ -272,3 +272,15 @@ class TestCuda:
         with pytest.raises(RetrainError, match="beyond the model's 2 outputs"):
             run([replace(job_of(images), labels=np.arange(N))])
         assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+def test_a_subclass_that_reads_other_pixels_is_fed_those_on_a_gpu(images):
+    class Inverted(type(images)):
+        def read(self, rows):
+            return 1 - super().read(rows)
+
+    inverted = Inverted(images.files.paths, images.labels, images.shape[-1])
+    with pretend_gpu():
+        feed = feeding.feed_of(RowReader(inverted), Recipe(list), torch.device("cuda"))
+        found, _ = next(feed.batches(PARTS, 0))
+        np.testing.assert_array_equal(found.cpu().numpy(), 1 - images.read(PARTS[0]))

@@ -107,7 +107,9 @@ _PLAIN = tuple(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8
 
 
 def _is_images(data: Any) -> bool:
-    return is_instance(data, "xai_metrics.data.image_sets", "ImageSet", "Photographs")
+    """A subclass is left to the host, since it may read other pixels than it holds."""
+    ours = is_instance(data, "xai_metrics.data.image_sets", "ImageSet", "Photographs")
+    return ours and type(data).__module__ == "xai_metrics.data.image_sets"
 
 
 def _is_photographs(data: Any) -> bool:
