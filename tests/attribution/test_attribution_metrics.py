@@ -10,6 +10,7 @@ import pytest
 import shap
 import torch
 from captum.attr import InputXGradient, Saliency
+from catboost import CatBoostClassifier
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
@@ -17,8 +18,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from small_models import mlp, tiny_bert
+from xgboost import XGBClassifier
 
 import xai_metrics as xm
 from xai_metrics import attribution, eraser
@@ -365,3 +368,53 @@ def test_agreement_matches_names_and_takes_texts():
         agreement(shap.Explanation(np.ones((24, 12, 2)), np.zeros((24, 2))), A, k=3)
     texts = agreement([[3, 2, 1], [1]], [[1, 2, 3], [1]], k=2)
     np.testing.assert_array_equal(texts["feature_agreement"].samples, [0.5, np.nan])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("piped", [False, True])
+def test_the_log_odds_of_xgboosts_and_catboosts_classifiers(classes, piped):
+    y = np.argmax(X[:, :classes], axis=1)
+    quiet = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    for booster in (XGBClassifier(n_estimators=3, n_jobs=1), CatBoostClassifier(3, **quiet)):
+        model = (make_pipeline(StandardScaler(), booster) if piped else booster).fit(X, y)
+
+        @attribution.metric(higher_is_better=True)
+        def logit(case, model=model):
+            followed = model.predict_proba(X)[np.arange(24), case.target]
+            np.testing.assert_allclose(case.output(scale="probability"), followed, rtol=1e-5)
+            assert abs(case.output() - followed).max() > 0.05
+            return case.output()
+
+        evaluate(xm.Model(model, output="logits"), X, {"a": A}, metrics=logit)
+
+
+@pytest.mark.parametrize("metric", ["flip_rate", "faithfulness_correlation"])
+def test_reasons_for_the_other_class_and_a_fill_of_the_declined_get_a_warning(metric):
+    x = np.random.default_rng(0).normal(size=(200, 12))
+    model = LogisticRegression().fit(x, x @ W > 0)
+    declined = x[~model.predict(x)]
+    with pytest.warns(UserWarning, match="ranking='binary'"):
+        samples(model, declined, declined * model.coef_, metric, reference=x)
+    with pytest.warns(UserWarning, match="Every row got the same decision"):
+        samples(model, declined, declined * model.coef_, metric, ranking="binary")
+
+
+def test_agreement_warns_of_explanations_of_other_rows():
+    with pytest.warns(UserWarning, match="other rows"):
+        agreement(shap.Explanation(A, data=X), shap.Explanation(A, data=X[::-1]), k=3)
+
+
+def test_a_map_that_is_the_same_for_the_random_model_is_pointed_out():
+    result = evaluate(
+        mlp(), X, {"a": lambda model, x, target: x}, metrics="parameter_randomization"
+    )
+    assert any("['a'] gave the very same map" in line for line in result.summary())
+
+
+def test_a_lead_in_every_row_is_significant_whatever_its_tail():
+    lead = np.append(np.full(29, 0.1) + np.arange(29) / 100, 500)
+    scores = {
+        name: xm.Score.of("s", values, higher_is_better=True, rows="")
+        for name, values in {"a": lead, "b": 0 * lead}.items()
+    }
+    assert xm.compare(scores).pairs["p_value"][0] == pytest.approx(stats.binomtest(30, 30).pvalue)

@@ -47,7 +47,8 @@ class Removals:
         self.scene, self.method = scene, method
         self.curve: Curve | None = None  # of the metric that ran last
         self.once = Memo()
-        self.first_fall: NDArray[np.float64] | None = None  # after the smallest removal so far
+        # Per row, positive where removal moved the output as the attributions said it would.
+        self.confirmed: NDArray[np.float64] | None = None
         self._smallest = np.inf
         self._known: dict[Hashable, NDArray[np.float64]] = {}
 
@@ -119,7 +120,8 @@ class Removals:
         after[:, ranking.sizes == 0] = np.nan
         for cut, outputs in zip(cuts, after, strict=True):
             if not cut.keep and 0 < cut.fraction < self._smallest:
-                self._smallest, self.first_fall = cut.fraction, before - outputs
+                self._smallest = cut.fraction
+                self.confirmed = self.scores.max(axis=1) * (before - outputs)
         return after
 
 # %% ../../nbs/attribution/cases.ipynb #e340e03e

@@ -51,6 +51,13 @@ def _unless_constant(case: Case, samples: Floats) -> Floats:
     return np.where(spread > 0, samples, np.nan)
 
 
+def _noted(case: Case, samples: Floats) -> Floats:
+    """Negative correlations count towards the warning about signs, if nothing else does."""
+    if case._removals.confirmed is None:
+        case._removals.confirmed = samples
+    return samples
+
+
 def _correlated(case: Case, subsets: Subsets, correlation: str) -> Floats:
     check_choice(correlation, "correlation", ("pearson", "spearman"))
 
@@ -59,7 +66,9 @@ def _correlated(case: Case, subsets: Subsets, correlation: str) -> Floats:
         step = 2.0 ** (np.frexp(abs(sums).max(axis=1, keepdims=True))[1] - 42)
         return correlate(np.round(sums / step), _signed(case, fallen), correlation)
 
-    return _unless_constant(case, subsets.each(formula, _signed(case, case._removals.scores)))
+    return _noted(
+        case, _unless_constant(case, subsets.each(formula, _signed(case, case._removals.scores)))
+    )
 
 # %% ../../nbs/attribution/correlations.ipynb #e8c9f8ae
 @metric(higher_is_better=True, bounds=(-1, 1))
@@ -127,7 +136,7 @@ def faithfulness_estimate(
     formula = partial(correlate, correlation=correlation)
     if step == 1:
         fallen = scene.once(("singles", scale), lambda: single_falls(scene, scale))
-        return by_length(formula, scene.present, scores, _signed(case, fallen))
+        return _noted(case, by_length(formula, scene.present, scores, _signed(case, fallen)))
     ranks = rank_rows(scores, seed=scene.setup.seed, rows=scene.request.rows, mask=scene.present)
     places = np.where(scene.present, ranks // step, -1)
     marks = np.arange(max(places.max(), 0) + 2)

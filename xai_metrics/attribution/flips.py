@@ -73,6 +73,8 @@ def flip_rate(
         cut = Cut(check_number(fraction, "fraction", low=0, high=1, open_low=True))
     before, had = scene.once("decisions", lambda: decisions(scene.request, {}, {}))
     ranking = removals.ranking
+    if removals.confirmed is None and scene.request.predictor.kind not in ("labels", "unclear"):
+        removals.outputs([Cut(1, k=1)], "probability")  # for the warning about signs
     if scene.request.predictor.kind == "values" and scene.setup.ranking != "absolute":
         ranking = removals.ranked(removals.scores * np.where(before, 1, -1)[:, None])
     after, has = decisions(scene.request, ranking.removed(cut), scene.fills)

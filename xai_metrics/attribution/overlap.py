@@ -17,9 +17,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import kendalltau, rankdata
 
+from .adapters.shap import rows_differ
+from .batches import InputArray
 from .maps import ragged
 from .text import pad_rows
-from ..core.checks import as_array, check_flag, check_index, check_int
+from ..core.checks import as_array, check_flag, check_index, check_int, warn
 from ..core.frames import as_pandas, by_name
 from ..core.hashing import fingerprint
 from ..core.ranks import Floats, Mask, by_length, correlate
@@ -78,8 +80,21 @@ def _named(given: Any, name: str) -> Any:
     )
 
 
+def _check_same_rows(a: Any, b: Any) -> None:
+    for each in (a, b):
+        if (
+            not is_instance(each, "shap", "Explanation")
+            or len(getattr(each.data, "shape", ())) != 2
+        ):
+            return
+    rows = InputArray.of(pd.DataFrame(b.data, columns=b.feature_names), "b")
+    if np.shape(a.data) == rows.shape and rows_differ(a.data, rows, a.feature_names):
+        warn("The .data of a and b differ. Unless they are only scaled, they explain other rows.")
+
+
 def _read(a: Any, b: Any) -> tuple[NDArray[Any], NDArray[Any], Mask]:
     """Both as rows by features, and the features that each row has."""
+    _check_same_rows(a, b)
     a, b = _named(a, "a"), _named(b, "b")
     if isinstance(a, list) and a and np.ndim(a[0]) == 1 and len({len(row) for row in a}) > 1:
         a, b = ragged(a, "a"), ragged(b, "b")

@@ -95,6 +95,10 @@ def _read(value: Any, part: InputArray, total: int | None, time_axis: int | None
     shapes = {np.shape(each) for each in value} if listed else {np.shape(value)[1:]}
     if len(shapes) == 1:
         masks = to_numpy(by_name(value, part.columns, "regions"))
+        if (
+            masks.dtype == np.uint8 and np.isin(masks, (0, 255)).all()
+        ):  # as an image file holds them
+            masks = masks > 0
         each, one = (_lifted(own, part.shape, axes) for own in (masks.shape[1:], masks.shape))
         if each and (total in (None, len(masks)) or not one):
             return Regions("masks", as_mask(masks, "regions").reshape(-1, *each))

@@ -62,7 +62,13 @@ def parameter_randomization(
         case._scene,
         partial(_similarity, case, absolute=absolute, correlation=correlation),
     )
-    last = similar(wholly_random(case._removals, randomized_model))
+    last = similar(maps := wholly_random(case._removals, randomized_model))
+    if np.array_equal(maps, case._removals.scores):
+        note = (
+            f"{case._removals.method.name} gave the very same map for the randomised model. Unless "
+            "it is meant to ignore the model, it does not explain its argument `model`."
+        )
+        scene.setup.notes[note] = None
     cascade = scene.setup.once(
         ("cascade", id(randomized_model)), lambda: Cascade(scene, randomized_model)
     )
@@ -103,12 +109,14 @@ def efficient_randomization(
     entropy = partial(_entropy, bins=check_int(bins, "bins", low=2, high=10_000))
     maps = wholly_random(case._removals, randomized_model), case._removals.scores
     after, before = (by_length(entropy, case._scene.present, each) for each in maps)
-    return ratio(after, before) - 1
+    return np.where(after > 0, ratio(after, before) - 1, np.nan)
 
 # %% ../../nbs/attribution/sanity.ipynb #dddb0fd3
 def _classes(least: int, question: needs.Question) -> str | None:
     predictor = question.scene.request.called
-    if predictor.width >= least and predictor.kind != "values":
+    if predictor.kind == "values":
+        return "model must score classes, and not give values"
+    if predictor.width >= least:
         return None
     return f"model must score at least {least} classes, each in a column of its own"
 

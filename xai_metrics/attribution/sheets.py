@@ -51,15 +51,14 @@ class Sheet:
         return cls(samples, curves, info["counts"], info["words"], outputs)
 
 # %% ../../nbs/attribution/sheets.ipynb #21fe155b
-def _sign_counts(removals: Removals, fall: NDArray[np.float64]) -> dict[str, int]:
+def _sign_counts(removals: Removals, agreement: NDArray[np.float64]) -> dict[str, int]:
     predictor, counts = removals.scene.request.predictor, {}
     class_0 = (removals.scene.target == 0) & (predictor.exclusive and predictor.width <= 2)
-    agreement = np.sign(removals.scores.max(axis=1) * fall)
     for group, rows in (("class 0", class_0), ("other", ~class_0)):
         counts[f"{group} contradicted"] = int((agreement[rows] < 0).sum())
         counts[f"{group} confirmed"] = int((agreement[rows] > 0).sum())
     counts["class 0"] = int(class_0.sum())
-    counts["fixed"] = int((removals.ranking.sizes == 0).sum())
+    counts["fixed"] = int((~removals.scene.present.any(axis=1)).sum())
     return counts
 
 
@@ -70,6 +69,8 @@ def _outputs(scene: Scene) -> dict[str, NDArray[Any]]:
         return {}
     table = scene.outputs("probability")
     found = {"signature": np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))}
+    if request.predictor.exclusive and request.wanted is None:
+        found["decisions"] = np.unique(scene.target)
     if request.predictor.guess and len(request.untouched.table):
         found["guessed"] = request.untouched.table
     return found
@@ -88,8 +89,8 @@ def fill_sheet(scene: Scene, method: Method, metrics: Mapping[str, Metric]) -> S
         sheet.samples[name] = samples
         if removals.curve is not None:
             sheet.curves[name] = removals.curve
-    if removals.first_fall is not None:
-        sheet.counts = _sign_counts(removals, removals.first_fall)
+    if removals.confirmed is not None:
+        sheet.counts = _sign_counts(removals, removals.confirmed)
     sheet.outputs = _outputs(scene)
     sheet.words = {"signs": sorted(method.signs), "notes": list(setup.notes)}
     sheet.words |= {"fill": list(setup.warnings), "remarks": list(setup.remarks)}

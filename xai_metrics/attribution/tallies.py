@@ -37,6 +37,7 @@ class RowTally:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.n = setup, 0
         self.truncated: list[int] = []
+        self._decisions: set[int] = set()
         self.notes, self.about_fill, self._remarks = (dict[str, None]() for _ in range(3))
         self._hashes: dict[Hashable, Any] = defaultdict(hashlib.sha256)
         self._sums, self._counts = np.zeros((2, 16))  # of the outputs, over every 16th row
@@ -53,6 +54,7 @@ class RowTally:
             self.notes |= dict.fromkeys(sheet.words["notes"])
             self.about_fill |= dict.fromkeys(sheet.words["fill"])
             self._remarks |= dict.fromkeys(sheet.words["remarks"])
+        self._decisions.update(outputs.get("decisions", ()))
         if "signature" in outputs:
             self._sums += np.bincount(places, outputs["signature"], 16)
             self._counts += np.bincount(places, minlength=16)
@@ -76,7 +78,16 @@ class RowTally:
     def warnings(self) -> list[str]:
         """What suggests a mistake in the question."""
         encoder = self.setup.reader.encoder
-        found = [*self.about_fill, *self._remarks]
+        found, setup = [*self.about_fill, *self._remarks], self.setup
+        own_mean = setup.mean_for_tables and setup.reference is None and bool(setup.fills)
+        own_mean = own_mean and any(
+            n == "mean" for n in map(setup.fill_name, setup.keys) if isinstance(n, str)
+        )
+        if own_mean and len(self._decisions) == 1 and self.n >= 10:
+            found.append(
+                "Every row got the same decision, and the fill is the mean of these very rows, so "
+                "a removal changes little. Pass the training rows as reference."
+            )
         found += tokenizer_warnings(encoder.model, encoder.tokenizer)
         if self.truncated:
             found.append(

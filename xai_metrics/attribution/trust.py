@@ -160,11 +160,11 @@ class Reliability(Table, kind="attribution.Reliability"):
     """The table of checks, with its findings in words."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Each check with its interval, in grey unless its verdict is "yes"."""
+        """Each check with its interval: blue for "yes", red for "no", and otherwise grey."""
         table = self.frame
         ax = get_axes(ax, (8, 0.8 + 0.22 * len(table)))
         labels = table["metric"] + ": " + table["check"] + " (" + table["method"] + ")"
-        colors = ["C0" if verdict == "yes" else "grey" for verdict in table["verdict"]]
+        colors = [{"yes": "C0", "no": "C3"}.get(verdict, "grey") for verdict in table["verdict"]]
         interval_plot(ax, labels, table["value"], table["low"], table["high"], colors=colors)
         ax.axvline(0.5, color="black", linewidth=0.8)
         ax.set(xlabel="share of pairs in the right order", xlim=(-0.03, 1.03))

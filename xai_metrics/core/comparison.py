@@ -198,11 +198,14 @@ class Comparison(Result, kind="core.Comparison"):
         against: str | None = None,  # the method that the stars refer to; by default the control
         metrics: Sequence[str] | None = None,  # which to show, in this order
         digits: int = 3,  # after the point, for numbers below 10
-        transpose: bool = False,  # a row per metric, and not per method
+        transpose: bool | None = None,  # a row per metric; by default if there are more than six
     ) -> str:
         """A booktabs table with each metric's direction, its best in bold, and stars."""
-        digits, transpose = check_int(digits, "digits", high=12), check_flag(transpose, "transpose")
-        return latex_table(Card.of(self, against, metrics), digits, transpose)
+        card = Card.of(self, against, metrics)
+        transpose = (
+            len(card.values) > 6 if transpose is None else check_flag(transpose, "transpose")
+        )
+        return latex_table(card, check_int(digits, "digits", high=12), transpose)
 
 # %% ../../nbs/core/comparison.ipynb #187ffa94
 def _unpacked(results: Any) -> Any:

@@ -67,9 +67,11 @@ def paired(a: Score, b: Score, of_a: _Effects, of_b: _Effects, level: float) -> 
         every.append(mask_luck(every[0], min(filter(None, trained_on))))
     estimate = Estimate(difference, every)
     p_value = estimate.p_value()
-    if both is not None and len(every) == 1 and estimate.known:
-        by_signs = sign_test(both)
-        p_value = p_value if by_signs is None else by_signs
+    by_rows_alone = len(every) == 1 and estimate.known
+    if by_rows_alone and both is not None and (by_signs := sign_test(both)) is not None:
+        sizes = abs(both[both != 0])
+        one_size = np.ptp(sizes) <= 1e-9 * sizes[0]
+        p_value = by_signs if one_size else min(p_value, by_signs)
     span = math.inf if a.bounds is None or a.bounds != b.bounds else a.bounds[1] - a.bounds[0]
     low, high = np.clip(estimate.interval(level), -span, span).tolist()
     found = {"difference": difference, "low": low, "high": high, "n": n, "p_value": p_value}

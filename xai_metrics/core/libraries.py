@@ -90,6 +90,16 @@ def check_class_scores(estimator: Any) -> None:
         raise ValueError("model must score each class: set decision_function_shape='ovr'")
 
 
+def _margins(model: Any) -> Callable[[Any], Any] | None:
+    """The log-odds of XGBoost's or CatBoost's classifier, alone or at the end of a pipeline."""
+    last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
+    if is_instance(last, "xgboost", "XGBClassifier"):
+        return partial(model.predict, output_margin=True)
+    if is_instance(last, "catboost", "CatBoostClassifier"):
+        return partial(model.predict, prediction_type="RawFormulaVal")
+    return None
+
+
 def _classifier(model: Any, output: str) -> Access:
     decide = getattr(model, "predict", None)
     separate = isinstance(getattr(model, "classes_", None), list) and np.ndim(model.classes_[0]) > 0
@@ -99,9 +109,14 @@ def _classifier(model: Any, output: str) -> Access:
     if output == "logits" and hasattr(model, "decision_function"):
         check_class_scores(model)
         return Access(model.decision_function, "logits", decide, separate)
+    if output == "logits" and (margins := _margins(model)):
+        return Access(margins, "logits", decide, separate)
     if hasattr(model, "predict_proba") and not (output == "labels" and decide):
         if output == "logits":
-            raise ValueError("output is 'logits', but the model's predict_proba gives none")
+            raise ValueError(
+                "output is 'logits', but the model's predict_proba gives none, and it has no "
+                "decision_function: leave output out, and explain its probabilities"
+            )
         return Access(model.predict_proba, "probabilities", decide, separate)
     return Access(model) if callable(model) else Access(model.predict, "labels", decide)
 

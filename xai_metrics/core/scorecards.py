@@ -91,10 +91,7 @@ def draw_scorecard(card: Card, ax: Axes | None) -> Axes:
     width = max(6.4, 3 + 1.05 * n_methods)
     notes = [line for note in card.footnotes for line in textwrap.wrap(note, int(14 * width))]
     ax = get_axes(ax, (width, 0.9 + 0.32 * n_metrics + 0.17 * len(notes)))
-    good = card.values.mul(card.higher_is_better.map({True: 1, False: -1}), axis=0)
-    good = good.sub(good.min(axis=1), axis=0)
-    spans = good.max(axis=1)
-    shades = good.div(spans.where(spans > 0, 1), axis=0)
+    shades = 1 - (card.ranks - 1) / (n_methods - 1)
     arrows = card.higher_is_better.map({True: " ↑", False: " ↓"})
     labels = card.values.index + arrows + card.caveats.map(lambda caveat: " ‡" if caveat else "")
     cells = card.values.map(_number, digits=3, missing="undefined") + card.marks
@@ -191,7 +188,9 @@ def draw_curves(
             curve, band = scores[metric].curve, scores[metric].details.get("band")
             assert curve is not None
             colour, style = (
-                ("grey", "--") if method == control else (f"C{i}", "-" if i < 10 else ":")
+                ("grey", "--")
+                if method == control
+                else (f"C{'012345689'[i % 9]}", "-" if i < 9 else ":")
             )
             x, y = curve.iloc[:, 0], curve.iloc[:, 1]
             ax.plot(x, y, style, marker=".", color=colour, label=escape_label(method))

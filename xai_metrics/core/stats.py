@@ -147,12 +147,12 @@ def mean_interval(
 
 # %% ../../nbs/core/stats.ipynb #6860062d
 def sign_test(differences: NDArray[np.float64]) -> float | None:
-    """Two-sided p-value from the signs; None unless the differences other than 0 have one size."""
+    """Two-sided p-value from the signs; None unless all but the zeros have one size or sign."""
     moved = differences[differences != 0]
     sizes = abs(moved)
-    if len(moved) == 0 or np.ptp(sizes) > 1e-9 * sizes[0]:
-        return None
     fewer = min(int((moved > 0).sum()), int((moved < 0).sum()))
+    if len(moved) == 0 or (fewer and np.ptp(sizes) > 1e-9 * sizes[0]):
+        return None
     return min(1.0, 2 * float(special.bdtr(fewer, len(moved), 0.5)))
 
 # %% ../../nbs/core/stats.ipynb #e1adf89c

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['read_shap', 'from_shap']
+__all__ = ['rows_differ', 'read_shap', 'from_shap']
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #8eb9afc5
 import math
@@ -85,7 +85,7 @@ def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any]
     return None
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #4a4323d5
-def _differs(data: Any, part: InputArray, names: Any) -> bool:
+def rows_differ(data: Any, part: InputArray, names: Any) -> bool:
     """Whether the rows that SHAP kept differ from the inputs, in the columns that hold numbers."""
     if data is None:
         return False
@@ -105,7 +105,7 @@ def _is_encoded(data: Any, request: Request) -> bool:
     if (pipeline := pipeline_of(request.model)) is None or len(pipeline) < 2:
         return False
     seen = pipeline[:-1].transform(request.predictor.arranged(as_pandas(request.batch.pack())))
-    return not _differs(data, InputArray.of(to_numpy(seen), "the encoded rows"), None)
+    return not rows_differ(data, InputArray.of(to_numpy(seen), "the encoded rows"), None)
 
 
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
@@ -142,7 +142,7 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
     (part,), values = request.batch.parts.values(), as_array(values, name)
     if len(part.shape) > 2 and values.shape[1] == math.prod(part.shape[1:]):
         values = values.reshape(*part.shape, *values.shape[2:])  # an estimator saw flat images
-    other_rows = _differs(None if data is None else data[rows], part, explanation.feature_names)
+    other_rows = rows_differ(None if data is None else data[rows], part, explanation.feature_names)
     if len(part.shape) == 2:
         names = explanation.feature_names
         if names is not None and list(names[:1]) == ["Feature 0"]:
