@@ -33,12 +33,15 @@ def gaussian_clusters(
 ) -> Planted:
     """OpenXAI's synthetic table, in random order. `truth` holds the weights that each row keeps."""
     n_per_cluster = check_int(n_per_cluster, "n_per_cluster")
-    rng = np.random.default_rng(check_seed(seed))
-    weights = rng.uniform(-1, 1, 20) * (rng.random((10, 20)) < 0.25)
-    cluster = rng.permutation(np.repeat(np.arange(10), n_per_cluster))
-    x = 5 * np.eye(20)[cluster] + rng.standard_normal((len(cluster), 20))
-    score = np.vecdot(x, weights[cluster])
-    return Planted(x, (score > np.median(score)).astype(np.int64), weights[cluster])
+    rng = np.random.RandomState(check_seed(seed))
+    weights, kept, rows = rng.uniform(1, -1, 20), [], []
+    for centre in 5 * np.eye(10, 20):
+        kept.append(weights * rng.binomial(1, 0.25, 20))
+        rows.append(centre + rng.standard_normal((n_per_cluster, 20)))
+    order = rng.permutation(10 * n_per_cluster)
+    x, truth = np.vstack(rows)[order], np.array(kept)[order // n_per_cluster]
+    score = np.vecdot(x, truth)
+    return Planted(x, (score > np.median(score)).astype(np.int64), truth)
 
 # %% ../../nbs/data/known_truth.ipynb #259c3c5e
 _SHAPES = np.array([[[1, 0], [1, 1], [1, 0]], [[1, 0], [1, 0], [1, 1]]])
