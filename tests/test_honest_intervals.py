@@ -210,3 +210,9 @@ def test_feat_passes_equal_errors_once_the_groups_are_large_enough(metric, optio
 
 def test_a_table_for_a_paper_keeps_the_caution():
     assert "only 3 rows" in xm.compare({"a": score([1, 2, 4]), "b": score([0, 3, 1])}).to_latex()
+
+
+def test_rounding_in_one_row_does_not_take_the_width_from_alike_rows():
+    options = {"higher_is_better": True, "rows": "", "bounds": (0, 1)}
+    _, high = xm.Score.of("s", [0.0] * 29 + [1e-9], **options).interval()
+    assert high == pytest.approx(stats.binomtest(0, 30).proportion_ci(method="wilson").high, 1e-3)

@@ -19,7 +19,6 @@ from torch.utils.data import DataLoader
 import xai_metrics as xm
 from xai_metrics import attribution, eraser, retrain
 from xai_metrics.attribution import evaluate
-from xai_metrics.core.stats import mean_interval
 
 X, A = np.random.default_rng(0).normal(size=(2, 24, 12))
 W = np.random.default_rng(1).normal(size=12)
@@ -243,7 +242,8 @@ def test_a_band_is_the_interval_of_the_rows_at_that_point():
     score = result.results["a"]["deletion_area"]
     with torch.no_grad():
         before = model(torch.tensor(X)).softmax(dim=1).max(dim=1).values.numpy()
-    np.testing.assert_allclose(score.details["band"].iloc[0, 1:], mean_interval(before))
+    wanted = xm.Score.of("p", before, higher_is_better=True, rows="", bounds=(0, 1)).interval()
+    np.testing.assert_allclose(score.details["band"].iloc[0, 1:], wanted)
     ax = result.plot_curves()
     assert (len(ax.lines), len(ax.collections)) == (2, 2)
     plt.close("all")

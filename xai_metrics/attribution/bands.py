@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .cases import Curve
 from ..core.ranks import ratio
-from ..core.stats import Estimate, Source
+from ..core.stats import Estimate, Source, narrowed
 
 # %% ../../nbs/attribution/bands.ipynb #6ba2abb6
 class CurveTally:
@@ -59,6 +59,7 @@ class CurveTally:
             error = np.sqrt(squares / max(n * (n - 1), 1))
             shape = (cubes / squares**1.5, fourths / squares**2) if squares**2 else (0, 0)
             source = Source.of_shape(int(n), error, *shape)
-            ends.append(Estimate(origin + m, [source], bounds).interval(0.95))
+            wide = Estimate(origin + m, [source], bounds).interval(0.95)
+            ends.append(narrowed(wide, origin + m, int(n), bounds, 0.95))
         low, high = np.transpose(ends)
         return self._frame(low=low, high=high)

@@ -18,7 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .scores import Score, too_few
-from .stats import Estimate, Source, mean_effects, sign_test
+from xai_metrics.core.stats import (
+    Estimate,
+    Source,
+    bounded_p_value,
+    mean_effects,
+    narrowed,
+    sign_test,
+)
 
 # %% ../../nbs/core/differences.ipynb #91d07f5b
 _Effects = Mapping[str, NDArray[np.float64]]
@@ -74,5 +81,8 @@ def paired(a: Score, b: Score, of_a: _Effects, of_b: _Effects, level: float) -> 
         p_value = by_signs if one_size else min(p_value, by_signs)
     span = math.inf if a.bounds is None or a.bounds != b.bounds else a.bounds[1] - a.bounds[0]
     low, high = np.clip(estimate.interval(level), -span, span).tolist()
+    if by_rows_alone and "rows" in sources and both is not None:
+        low, high = narrowed((low, high), difference, n, (-span, span), level)
+        p_value = min(p_value, bounded_p_value(difference, n, span))
     found = {"difference": difference, "low": low, "high": high, "n": n, "p_value": p_value}
     return found | {"caution": too_few(counts)}

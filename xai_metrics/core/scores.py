@@ -23,7 +23,7 @@ from .checks import as_array, check_level, check_seed
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result, make_record
-from .stats import ENOUGH, Estimate, Source, mean_effects, wilson
+from .stats import ENOUGH, Estimate, Source, mean_effects, narrowed, wilson
 from .storage import Stored
 
 if TYPE_CHECKING:
@@ -151,6 +151,8 @@ class Score(Result, kind="core.Score"):
             low, high = wilson(float(defined.sum()), len(defined), level)
         else:
             low, high = estimate.interval(level)
+            if of_rows and self.resampler is None:
+                low, high = narrowed((low, high), self.value, len(defined), estimate.bounds, level)
             if estimate.alike and not caution and np.isinf(estimate.bounds).any():
                 caution = "rows that are all alike"
         return {"low": low, "high": high, "caution": caution}

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ENOUGH', 'wilson', 'mean_effects', 'Source', 'Estimate', 'mean_interval', 'sign_test', 'holm']
+__all__ = ['ENOUGH', 'wilson', 'mean_effects', 'Source', 'Estimate', 'mean_interval', 'narrowed', 'bounded_p_value', 'sign_test',
+           'holm']
 
 # %% ../../nbs/core/stats.ipynb #bdd41343
 import math
@@ -105,7 +106,9 @@ class Estimate:
     @property
     def alike(self) -> bool:
         """Whether the units differ by no more than rounding."""
-        return self.known and all(s.error <= 1e-13 * abs(self.value) for s in self.sources)
+        span = self.bounds[1] - self.bounds[0]
+        rounding = max(1e-13 * abs(self.value), 1e-8 * span if span < math.inf else 0)
+        return self.known and all(source.error <= rounding for source in self.sources)
 
     def interval(self, level: float) -> tuple[float, float]:
         """The confidence interval, within the bounds; NaN if it is not `known`."""
@@ -144,6 +147,25 @@ def mean_interval(
     if len(values) < 2:
         return math.nan, math.nan
     return Estimate(float(values.mean()), [Source.of(mean_effects(values))], bounds).interval(level)
+
+# %% ../../nbs/core/stats.ipynb #045b155e
+def narrowed(
+    ends: tuple[float, float], mean: float, n: int, bounds: tuple[float, float], level: float
+) -> tuple[float, float]:
+    """The interval of a mean of `n` rows, cut to that of hits and misses."""
+    least, span = bounds[0], bounds[1] - bounds[0]
+    if not (0 < span < math.inf and n > 1) or math.isnan(ends[0]):
+        return ends
+    k, tail = min(max(n * (mean - least) / span, 0), n), (1 - level) / 2
+    low = special.betaincinv(k, n - k + 1, tail) if k > 0 else 0
+    high = special.betaincinv(k + 1, n - k, 1 - tail) if k < n else 1
+    return max(ends[0], float(least + span * low)), min(ends[1], float(least + span * high))
+
+
+def bounded_p_value(difference: float, n: int, span: float) -> float:
+    """The p-value of a mean of `n` differences, had each been `span` or minus `span`."""
+    k = min(n * (1 + abs(difference) / span) / 2, n)
+    return min(1.0, 2 * float(special.betainc(k, n - k + 1, 0.5)))
 
 # %% ../../nbs/core/stats.ipynb #6860062d
 def sign_test(differences: NDArray[np.float64]) -> float | None:

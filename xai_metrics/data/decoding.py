@@ -17,6 +17,7 @@ from charset_normalizer import from_bytes
 # %% ../../nbs/data/decoding.ipynb #0e165201
 _UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _CODE_PAGES = [*(f"cp{n}" for n in (*range(1250, 1259), 932, 949, 950, 850)), "gbk", "mac_roman"]
+_PARTLY_UTF8 = re.compile(rb"^\xef\xbb\xbf|[a-zA-Z]\xc3[\x80-\xbf][a-z]")
 _HEAD_START = {"utf_8": 2.5, "cp1252": 0.45}
 
 
@@ -33,6 +34,8 @@ def decode(
 ) -> str:
     """The text of a file, without its byte-order mark."""
     used = encoding or _encoding(data, _UNICODE[:3] if notes is None else _UNICODE + _CODE_PAGES)
+    if encoding is None and used in _CODE_PAGES and _PARTLY_UTF8.search(data):
+        used = "utf-8"  # whose error names the line of the stray bytes
     try:
         text = data.decode(used)
     except LookupError:

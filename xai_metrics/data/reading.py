@@ -154,6 +154,13 @@ def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
     return found
 
 
+def _looks_like_data(header: dict[int, str], body: Grid) -> bool:
+    """Whether most names are also values of their own column, as in a file without a header."""
+    top = body.rows(0, _TOP)
+    found = [any(row.get(place) == name for row in top) for place, name in header.items()]
+    return 2 * sum(found) > len(found)
+
+
 def _frame(
     body: Grid, header: dict[int, str], decimal: str | None, text: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
@@ -233,6 +240,8 @@ def read_table(
             header = dict(enumerate(names)) or grid.rows(at, at + 1)[0]
             source = "names" if names else f"the header on line {grid.lines[at]}"
             body = _body(grid[at + 1 :], header, len(names) or grid.widths[at], source, notes)
+            if not (names or header_row) and _looks_like_data(header, body):
+                notes.append(f"{source} looks like a row of data; if it is one, pass names")
             table = _frame(body, header, decimal, text, notes)
         table = table.rename(columns=_spellings(list(table.columns), columns))
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, SyntaxError) as error:
