@@ -399,7 +399,7 @@ def test_roar_warns_of_an_explanation_of_other_rows():
 
 
 def test_shap_of_other_raw_rows_is_not_taken_for_a_pipelines_encoded_ones():
-    frame = pd.DataFrame(X[:, :3], columns=list("abc"))
+    frame = X.iloc[:, :3].set_axis(list("abc"), axis=1)
     swap = ColumnTransformer([("last", StandardScaler(), ["c"])], remainder="passthrough")
     model = make_pipeline(swap, LogisticRegression()).fit(frame, Y)
     values, seen = np.tile([-3.0, 2, 1], (len(frame), 1)), []
@@ -420,6 +420,6 @@ def test_shap_of_other_raw_rows_is_not_taken_for_a_pipelines_encoded_ones():
 
 
 def test_shap_values_without_a_sign_get_a_warning():
-    model, sizes = LogisticRegression().fit(X, Y), shap.Explanation(abs(X))
+    model, sizes = LogisticRegression().fit(X, Y), shap.Explanation(abs(X).to_numpy())
     with pytest.warns(UserWarning, match="sizes without a sign"):
         attribution.evaluate(model, X, {"a": sizes}, metrics="sparseness")

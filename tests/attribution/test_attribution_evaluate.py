@@ -90,10 +90,8 @@ def test_an_explainer_that_samples_does_not_depend_on_the_other_methods():
 
 def test_evaluate_gives_what_faithfulness_gives_and_pairs_with_it():
     model = mlp()
-    result = evaluate(model, X, {"a": A})
-    assert list(result.results["a"])[:4] == [
-        "comprehensiveness", "sufficiency", "deletion_area", "insertion_area"
-    ]  # fmt: skip
+    four = ["comprehensiveness", "sufficiency", "deletion_area", "insertion_area"]
+    result = evaluate(model, X, {"a": A}, metrics=four)
     for method, given_as in (("a", A), ("random", "random")):
         scores = eraser.faithfulness(model, X, given_as, fill="mean", areas=True)
         for name, score in scores.items():

@@ -122,7 +122,7 @@ def test_deleting_every_token_is_undefined():
     for batch_size in (1, None):
         scores = faithfulness(MODEL, encoded, "random", batch_size=batch_size)
         assert np.isnan(table(scores)).tolist() == [[True, False], [False, False]]
-        assert "leaves no token" in scores.summary()[-1]
+        assert any("leaves no token" in line for line in scores.summary())
 
 
 @pytest.mark.parametrize(

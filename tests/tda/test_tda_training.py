@@ -148,7 +148,7 @@ def changed_rows(model, train, test):
 
 
 TASKS = [
-    tda.Datamodeling(n_subsets=12, repeats=2),
+    tda.Datamodeling(n_subsets=24, repeats=2),
     tda.SameClass(k=2),
     tda.FlippedLabels(),
     tda.Shortcut(label=2, fraction=0.8, patch=lambda x: x + 4 * (np.arange(8) == 0)),
