@@ -395,13 +395,22 @@ def test_reasons_for_the_other_class_and_a_fill_of_the_declined_get_a_warning(me
     declined = x[~model.predict(x)]
     with pytest.warns(UserWarning, match="ranking='binary'"):
         samples(model, declined, declined * model.coef_, metric, reference=x)
-    with pytest.warns(UserWarning, match="Every row got the same decision"):
+    with pytest.warns(UserWarning, match="rows got the same decision"):
         samples(model, declined, declined * model.coef_, metric, ranking="binary")
 
 
 def test_agreement_warns_of_explanations_of_other_rows():
     with pytest.warns(UserWarning, match="other rows"):
-        agreement(shap.Explanation(A, data=X), shap.Explanation(A, data=X[::-1]), k=3)
+        scores = agreement(shap.Explanation(A, data=X), shap.Explanation(A, data=X[::-1]), k=3)
+    assert any("other rows" in line for line in scores.summary())
+
+
+def test_a_model_of_labels_says_how_it_read_the_sign_and_needs_0_and_1_to_turn_it():
+    model = xm.Model(lambda x: np.where(x @ W > 0, 1, -1), output="labels")
+    result = evaluate(model, X, {"a": X * W}, metrics="flip_rate")
+    assert any("sign was not checked" in line for line in result.summary())
+    with pytest.raises(ValueError, match="labels are 0 and 1"):
+        evaluate(model, X, {"a": X * W}, metrics="flip_rate", ranking="binary")
 
 
 def test_a_map_that_is_the_same_for_the_random_model_is_pointed_out():
@@ -417,4 +426,7 @@ def test_a_lead_in_every_row_is_significant_whatever_its_tail():
         name: xm.Score.of("s", values, higher_is_better=True, rows="")
         for name, values in {"a": lead, "b": 0 * lead}.items()
     }
-    assert xm.compare(scores).pairs["p_value"][0] == pytest.approx(stats.binomtest(30, 30).pvalue)
+    result = xm.compare(scores)
+    assert result.pairs["p_value"][0] == pytest.approx(stats.binomtest(30, 30).pvalue)
+    assert result.pairs["caution"][0] == "rows that are all alike"
+    assert any("rests on the signs" in line for line in result.summary())

@@ -80,21 +80,19 @@ def _named(given: Any, name: str) -> Any:
     )
 
 
-def _check_same_rows(a: Any, b: Any) -> None:
+def _other_rows(a: Any, b: Any) -> bool:
+    """Whether two of SHAP's explanations of a table kept different rows."""
     for each in (a, b):
-        if (
-            not is_instance(each, "shap", "Explanation")
-            or len(getattr(each.data, "shape", ())) != 2
-        ):
-            return
-    rows = InputArray.of(pd.DataFrame(b.data, columns=b.feature_names), "b")
-    if np.shape(a.data) == rows.shape and rows_differ(a.data, rows, a.feature_names):
-        warn("The .data of a and b differ. Unless they are only scaled, they explain other rows.")
+        if not is_instance(each, "shap", "Explanation") or each.values.dtype == object:
+            return False
+    if np.ndim(a.data) not in (1, 2) or np.shape(a.data) != np.shape(b.data):
+        return False
+    rows = InputArray.of(pd.DataFrame(np.atleast_2d(b.data), columns=b.feature_names), "b")
+    return rows_differ(np.atleast_2d(a.data), rows, a.feature_names)
 
 
 def _read(a: Any, b: Any) -> tuple[NDArray[Any], NDArray[Any], Mask]:
     """Both as rows by features, and the features that each row has."""
-    _check_same_rows(a, b)
     a, b = _named(a, "a"), _named(b, "b")
     if isinstance(a, list) and a and np.ndim(a[0]) == 1 and len({len(row) for row in a}) > 1:
         a, b = ragged(a, "a"), ragged(b, "b")
@@ -131,6 +129,10 @@ def agreement(
     area: bool = False,  # take those four's trapezoid mean over 1 to `k`, as OpenXAI does
 ) -> Scores:
     """Six scores of how closely two explanations agree, each with one sample per row."""
+    notes: tuple[str, ...] = ()
+    if _other_rows(a, b):
+        notes = ("The .data of a and b differ. Unless only scaled, they explain other rows.",)
+        warn(notes[0])
     a, b, present = _read(a, b)
     k = check_int(k, "k", high=a.shape[1])
     ks = range(1 if check_flag(area, "area") else k, k + 1)
@@ -147,6 +149,11 @@ def agreement(
     record, rows_key, scores = make_record(k=k, area=area), fingerprint(lengths), []
     for name, values in samples.items():
         bounds = (-1, 1) if name == "rank_correlation" else (0, 1)
-        fields: dict[str, Any] = {"bounds": bounds, "record": record, "rows": rows_key}
+        fields: dict[str, Any] = {
+            "bounds": bounds,
+            "record": record,
+            "rows": rows_key,
+            "notes": notes,
+        }
         scores.append(Score.of(name, values.clip(*bounds), higher_is_better=True, **fields))
     return Scores.of(scores, record=record)

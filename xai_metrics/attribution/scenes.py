@@ -176,6 +176,8 @@ class Scene:
             if self.setup.ranking == "binary" and (classes != 2 or not predictor.exclusive):
                 raise ValueError("ranking='binary' needs a model with two classes")
             check_target(self.request.target, classes)
+        elif self.setup.ranking == "binary" and set(self.request.target.tolist()) - {0, 1}:
+            raise ValueError("ranking='binary' needs a model whose labels are 0 and 1")
         return self.request.target
 
     def outputs(self, scale: str) -> NDArray[np.float64]:

@@ -70,7 +70,7 @@ def _outputs(scene: Scene) -> dict[str, NDArray[Any]]:
     table = scene.outputs("probability")
     found = {"signature": np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))}
     if request.predictor.exclusive and request.wanted is None:
-        found["decisions"] = np.unique(scene.target)
+        found["decisions"] = scene.target
     if request.predictor.guess and len(request.untouched.table):
         found["guessed"] = request.untouched.table
     return found

@@ -37,7 +37,7 @@ class RowTally:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.n = setup, 0
         self.truncated: list[int] = []
-        self._decisions: set[int] = set()
+        self._decisions: Counter[int] = Counter()
         self.notes, self.about_fill, self._remarks = (dict[str, None]() for _ in range(3))
         self._hashes: dict[Hashable, Any] = defaultdict(hashlib.sha256)
         self._sums, self._counts = np.zeros((2, 16))  # of the outputs, over every 16th row
@@ -54,7 +54,7 @@ class RowTally:
             self.notes |= dict.fromkeys(sheet.words["notes"])
             self.about_fill |= dict.fromkeys(sheet.words["fill"])
             self._remarks |= dict.fromkeys(sheet.words["remarks"])
-        self._decisions.update(outputs.get("decisions", ()))
+        self._decisions.update(np.ravel(outputs.get("decisions", ())).tolist())
         if "signature" in outputs:
             self._sums += np.bincount(places, outputs["signature"], 16)
             self._counts += np.bincount(places, minlength=16)
@@ -83,10 +83,11 @@ class RowTally:
         own_mean = own_mean and any(
             n == "mean" for n in map(setup.fill_name, setup.keys) if isinstance(n, str)
         )
-        if own_mean and len(self._decisions) == 1 and self.n >= 10:
+        most = max(self._decisions.values(), default=0)
+        if own_mean and most >= 0.9 * self.n and self.n >= 10:
             found.append(
-                "Every row got the same decision, and the fill is the mean of these very rows, so "
-                "a removal changes little. Pass the training rows as reference."
+                f"{most} of {self.n} rows got the same decision, and the fill is the mean of these "
+                "very rows, so a removal may change little. Pass the training rows as reference."
             )
         found += tokenizer_warnings(encoder.model, encoder.tokenizer)
         if self.truncated:
@@ -164,6 +165,11 @@ class MethodTally:
                 "use ranking='binary'."
             )
         predictor = setup.predictor
+        if as_given and setup.ranking == "signed" and predictor and predictor.kind == "labels":
+            notes.append(
+                "The model gives only labels, so the attributions' sign was not checked. They were "
+                "read as support for each row's decision; if of class 1, use ranking='binary'."
+            )
         decides = predictor and predictor.kind == "values" and predictor.threshold is not None
         if decides and set(self.metrics) != {"flip_rate"}:
             notes.append("The scores follow the model's value, on either side of its threshold.")

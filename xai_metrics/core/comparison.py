@@ -142,6 +142,12 @@ class Comparison(Result, kind="core.Comparison"):
             pairs = self.pairs[self.pairs["metric"] == metric]
             words = _in_words(list(table["method"]), pairs, self.control)
             lines.append(f"{metric} ({direction(table['higher_is_better'].iloc[0])}). {words}")
+        found = self.pairs[self.pairs["finding"].isin([_BETTER, _WORSE])]
+        if by_signs := list(found.loc[found["low"] * found["high"] < 0, "metric"].unique()):
+            lines.append(
+                f"In {', '.join(by_signs)}, a finding rests on the signs of the rows' differences, "
+                "though the interval of their mean holds 0."
+            )
         noted: dict[str, dict[str, None]] = {}
         for method, scores in self.results.items():
             for note in (note for score in scores.values() for note in score.notes):

@@ -38,6 +38,11 @@ def _row_differences(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[
     return np.asarray(both[~np.isnan(both)])
 
 
+def _all_alike(score: Score) -> bool:
+    assert score.samples is not None
+    return bool(np.nanmin(score.samples) == np.nanmax(score.samples))
+
+
 def _sources(a: _Effects, b: _Effects, unit: str) -> list[Source]:
     """One kind of unit's part in a difference; paired, if both scores have as many."""
     each = [effects[unit] for effects in (a, b) if unit in effects]
@@ -81,8 +86,11 @@ def paired(a: Score, b: Score, of_a: _Effects, of_b: _Effects, level: float) -> 
         p_value = by_signs if one_size else min(p_value, by_signs)
     span = math.inf if a.bounds is None or a.bounds != b.bounds else a.bounds[1] - a.bounds[0]
     low, high = np.clip(estimate.interval(level), -span, span).tolist()
+    caution = too_few(counts)
     if by_rows_alone and "rows" in sources and both is not None:
+        if _all_alike(a) != _all_alike(b):  # its rare misses may lie outside these rows
+            caution = caution or "rows that are all alike"
         low, high = narrowed((low, high), difference, n, (-span, span), level)
         p_value = min(p_value, bounded_p_value(difference, n, span))
     found = {"difference": difference, "low": low, "high": high, "n": n, "p_value": p_value}
-    return found | {"caution": too_few(counts)}
+    return found | {"caution": caution}
