@@ -12,12 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import row, run_script, write_results
+from harness import RUNS, row, run_script, write_results
 
 from xai_metrics.data import read_table
 
 MEGABYTES = 100
-RUNS = 3
 
 
 def applicants(rng, n):

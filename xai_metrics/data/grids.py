@@ -131,7 +131,7 @@ def _fit(widths: list[int]) -> float:
 def _guess_separator(sample: str) -> str:
     if len(sample) == _SAMPLE:
         sample = sample[: max(sample.rfind("\n"), sample.rfind("\r"))]
-    widths = {separator: _widths(sample, separator) for separator in "\t;|,"}
+    widths = {sign: _widths(sample, sign) if sign in sample else [] for sign in "\t;|,"}
     best = max(widths, key=lambda separator: _fit(widths[separator]))
     if (fit := _fit(widths[best])) >= 0.5:
         rivals = [separator for separator in widths if _fit(widths[separator]) >= 0.6 * fit]

@@ -90,6 +90,11 @@ def _is_footer(grid: Grid, at: int, width: int) -> bool:
     return not others and width > 1 and not is_number(first) and (remark or among_numbers)
 
 
+def _blank(place: int, cells: Any) -> Any:
+    shortest = pc.min(pc.utf8_length(cells)).as_py() or 0
+    return shortest <= 4 and matches(cells, BLANK)  # no marker is longer
+
+
 def _body(grid: Grid, header: dict[int, str], width: int, source: str, notes: list[str]) -> Grid:
     """The data among the rows under a header of `width` fields."""
     end, short = len(grid.lines), grid.widths <= max(header)
@@ -98,7 +103,7 @@ def _body(grid: Grid, header: dict[int, str], width: int, source: str, notes: li
     skipped = grid.every(lambda place, cells: pc.equal(cells, header.get(place, "")))
     skipped[end:] = True
     if max(header) > 0:
-        skipped |= grid.every(lambda _, cells: matches(cells, BLANK))
+        skipped |= grid.every(_blank)
     skipped[short] |= matches(grid.columns[0].filter(short), "(?s)(#|```).*")
     fits = ~short & grid.every(lambda place, cells: place < width or pc.equal(cells, ""))
     if grid.separator and (wrong := np.flatnonzero(~fits & ~skipped)).size:
