@@ -1,7 +1,7 @@
 """How often each kind of interval covers, and each test raises a false alarm, by simulation.
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
-Names of tables on the command line (scores, pairs, roar, masks, tda, feat) redo only those.
+Names of tables on the command line (scores, attribution, pairs, roar, masks, tda, feat) redo only those.
 """
 
 import json
@@ -60,21 +60,40 @@ def student(samples: np.ndarray) -> np.ndarray:
     return np.c_[samples.mean(axis=1) - half, samples.mean(axis=1) + half]
 
 
-def eraser_scores() -> Iterator[tuple[str, list[xm.Score]]]:
-    for title, result in xm.load(ROOT / "results" / "eraser.json").items():
-        if hasattr(result, "pairs"):
-            yield title, [each for scores in result.results.values() for each in scores.values()]
+def real_scores(chosen: Callable[[str], bool]) -> Iterator[tuple[str, list[xm.Score]]]:
+    """For each metric of the saved ERASER run, its scores on every data set."""
+    by_metric: dict[str, list[xm.Score]] = {}
+    for result in xm.load(ROOT / "results" / "eraser.json").values():
+        for scores in result.results.values() if hasattr(result, "pairs") else ():
+            for name in filter(chosen, scores):
+                by_metric.setdefault(name, []).append(scores[name])
+    yield from by_metric.items()
+
+
+def real_rows(chosen: Callable[[str], bool], runs: int) -> Rows:
+    def of_real(real: xm.Score, n: int) -> float:
+        shape = runs if n == 24 else 500, n
+        samples = generator().choice(real.samples[~np.isnan(real.samples)], shape)
+        return covered([score(x, real.bounds).interval() for x in samples], real.value)
+
+    for name, real in real_scores(chosen):
+        case = f"{name}: the worst of {len(real)} real scores"
+        yield by_size(case, lambda n, real=real: min(of_real(each, n) for each in real))
+
+
+def is_erasers(metric: str) -> bool:
+    agreement = ("token_f1", "iou_f1", "average_precision", "auprc")
+    return metric in ("comprehensiveness", "sufficiency", *agreement)
+
+
+def attribution() -> Rows:
+    yield from real_rows(lambda metric: not is_erasers(metric), 500)
 
 
 def scores() -> Rows:
     def of_law(law: Any, bounds: Any, n: int) -> float:
         samples = law.rvs((2000, n), random_state=generator())
         return covered([score(x, bounds).interval() for x in samples], law.mean())
-
-    def of_real(real: xm.Score, n: int) -> float:
-        runs = 2000 if n == 24 else 500
-        samples = generator().choice(real.samples[~np.isnan(real.samples)], (runs, n))
-        return covered([score(x, real.bounds).interval() for x in samples], real.value)
 
     def widening(n: int) -> float:
         samples = generator().normal(size=(2000, n))
@@ -87,9 +106,7 @@ def scores() -> Rows:
 
     for name, (law, bounds) in LAWS.items():
         yield by_size(name, lambda n, law=law, bounds=bounds: of_law(law, bounds, n))
-    for title, real in eraser_scores():
-        case = f"ERASER, {title}: the worst of {len(real)} scores"
-        yield by_size(case, lambda n, real=real: min(of_real(each, n) for each in real))
+    yield from real_rows(is_erasers, 2000)
     yield by_size("for comparison, Student's interval on beta(0.1, 2)", of_student)
     yield by_size("extra width over Student's interval, on normal data", widening)
 
@@ -249,7 +266,9 @@ def feat() -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (scores, pairs, roar, masks, tda, feat)}
+    tables = {
+        table.__name__: table for table in (scores, attribution, pairs, roar, masks, tda, feat)
+    }
     path = ROOT / "benchmarks" / "results" / "coverage.json"
     for name in sys.argv[1:] or tables:
         rows = list(tables[name]())

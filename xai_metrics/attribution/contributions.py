@@ -58,6 +58,7 @@ def _noise_if_asked(question: needs.Question) -> str | None:
     needs=(needs.scores, _noise_if_asked),
     fills=True,
     caveat="A blank map has less infidelity than a random one, so beating the control says little.",
+    long_tailed=True,
 )
 def infidelity(
     case: Case,

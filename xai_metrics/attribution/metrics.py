@@ -52,6 +52,7 @@ class Traits:
     fills: bool = False  # it removes features
     follows_probability: bool = False  # so that a regressor's scores have no bounds
     caveat: str = ""  # which trivial map wins it
+    long_tailed: bool = False  # a few rows often decide its mean
 
     def __call__(self, function: F) -> F:
         vars(function)["traits"] = self

@@ -10,6 +10,7 @@ __all__ = ['max_sensitivity', 'average_sensitivity', 'local_lipschitz', 'relativ
 
 # %% ../../nbs/attribution/robustness.ipynb #77e068a1
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -186,7 +187,7 @@ def relative_input_stability(
 
 
 @metric(higher_is_better=False, bounds=(0, np.inf))
-@_CALLS
+@replace(_CALLS, long_tailed=True)
 def relative_output_stability(
     case: Case,
     *,

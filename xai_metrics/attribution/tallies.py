@@ -201,6 +201,11 @@ class MethodTally:
             fields["curve"] = self._curves[name].curve()
             if self._bands:
                 details["band"] = self._curves[name].band((low, high))
+        if metric.traits.long_tailed:
+            notes = (
+                f"A few rows can decide {name}, and its interval then claims too much.",
+                *notes,
+            )
         if caveat := metric.traits.caveat:
             details["caveat"], notes = caveat, (caveat, *notes)
         fields |= {"notes": notes, "details": details}
