@@ -1,7 +1,7 @@
 """How often each kind of interval covers, and each test raises a false alarm, by simulation.
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
-Names of tables on the command line (scores, attribution, pairs, roar, masks, tda, feat) redo only those.
+Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda, feat) redo only those.
 """
 
 import json
@@ -187,6 +187,24 @@ def masks() -> Rows:
         }
 
 
+def train_masks() -> Rows:
+    def is_alarm(learner: Any, kind: str, seed: int) -> bool:
+        rng = np.random.default_rng(seed)
+        x, maps = rng.normal(size=(2, 1100, 10))
+        y = (x[:, :3] @ [2, 1, 1] + rng.normal(size=1100) > 0).astype(int)
+        task = (x[:100], y[:100]), (x[100:], y[100:]), {"noise": (maps[:100], maps[100:])}
+        options = {"fractions": [0.5], "repeats": 3, "progress": False, "seed": seed}
+        curves = xm.roar.roar(learner, *task, train_masks=kind, **options)
+        return curves.areas()["p_value"].item() < 0.05
+
+    learners = {"least squares": least_squares, "decision tree": DecisionTreeClassifier()}
+    for case, learner in learners.items():
+        yield {"case": case} | {
+            kind: percent([is_alarm(learner, kind, seed) for seed in range(200)])
+            for kind in ("shuffled", "random")
+        }
+
+
 def tda() -> Rows:
     def unrelated(rng: np.random.Generator, m: int) -> list[xm.Score]:
         subsets = rng.random((m, 60)) < 0.5
@@ -267,7 +285,8 @@ def feat() -> Rows:
 
 if __name__ == "__main__":
     tables = {
-        table.__name__: table for table in (scores, attribution, pairs, roar, masks, tda, feat)
+        table.__name__: table
+        for table in (scores, attribution, pairs, roar, masks, train_masks, tda, feat)
     }
     path = ROOT / "benchmarks" / "results" / "coverage.json"
     for name in sys.argv[1:] or tables:

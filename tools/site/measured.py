@@ -71,6 +71,10 @@ COVERAGE_TABLES = {
         "column is a training row's part in the variance, as a percentage of a test row's; see "
         "[the allowance](../core/differences.ipynb).",
     ),
+    "train_masks": (
+        "ROAR: shuffled and random training masks",
+        "False alarms of a ranking of noise in 200 such runs, for each of the other `train_masks`.",
+    ),
     "tda": (
         "Training-data attribution",
         "Coverage in 400 samples, so good to about 2 points. Each case names its units. Where the "
