@@ -1,7 +1,8 @@
 """How often each kind of interval covers, and each test raises a false alarm, by simulation.
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
-Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda, feat) redo only those.
+Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda,
+feat) redo only those.
 """
 
 import json

@@ -45,9 +45,9 @@ summary. No interval can allow for large values that are too rare for the sample
 COVERAGE_TABLES = {
     "scores": (
         "A score",
-        "Coverage of the mean in 2,000 samples, so good to about 1 point. Real scores are each method's "
-        "and control's in the [published run](eraser.qmd), resampled 2,000 times at 24 rows and "
-        "500 times otherwise.",
+        "Coverage of the mean in 2,000 samples, so good to about 1 point. Real scores are each "
+        "method's and control's in the [published run](eraser.qmd), resampled 2,000 times at 24 "
+        "rows and 500 times otherwise.",
     ),
     "attribution": (
         "The other attribution metrics",
