@@ -68,7 +68,9 @@ def _outputs(scene: Scene) -> dict[str, NDArray[Any]]:
     if "untouched" not in vars(request) or request.predictor.kind == "labels":
         return {}
     table = scene.outputs("probability")
-    found = {"signature": np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))}
+    found: dict[str, NDArray[Any]] = {
+        "signature": np.nan_to_num((table * abs(table)) @ np.arange(1, table.shape[1] + 1))
+    }
     if request.predictor.exclusive and request.wanted is None:
         found["decisions"] = scene.target
     if request.predictor.guess and len(request.untouched.table):
