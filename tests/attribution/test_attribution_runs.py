@@ -276,3 +276,9 @@ def test_the_scorecard_and_the_table_mark_what_the_tests_found():
     assert worst.startswith("{[}b{]} {*}") and r"${-1.00}^{\dagger\circ}$" in worst
     with pytest.raises(ValueError, match="against must be one of"):
         result.to_latex(against="nobody")
+
+
+def test_a_report_of_many_metrics_leads_with_the_scorecard(tmp_path):
+    result = evaluate(xm.Model(lambda x: x @ W, output="values"), X, {"a": A})
+    page = xm.report({"mine": result}, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.index("<img") < page.index("comprehensiveness (higher is better)")

@@ -22,6 +22,7 @@ import pandas as pd
 
 from .checks import check_choice, check_flag, check_int, check_level, check_seed
 from .differences import paired
+from .markup import body_html, image_html, record_html
 from .plots import escape_label, interval_plot, panels, to_png
 from .result import Result, make_record
 from .scorecards import Card, draw_curves, draw_scorecard, latex_table
@@ -178,8 +179,18 @@ class Comparison(Result, kind="core.Comparison"):
 
     def png(self) -> bytes:
         """The plot as a PNG file's bytes; with more than ten metrics, the scorecard."""
-        ax = self.scorecard() if self.ranking["metric"].nunique() > 10 else self.plot()
-        return to_png(ax.figure.figure)
+        return to_png((self.scorecard() if self._is_large else self.plot()).figure.figure)
+
+    @property
+    def _is_large(self) -> bool:
+        return bool(self.ranking["metric"].nunique() > 10)
+
+    def _section_html(self, title: str, depth: int) -> str:
+        """The scorecard of many metrics comes before their many findings."""
+        if not self._is_large:
+            return super()._section_html(title, depth)
+        findings = body_html(self.summary(), self.tables())
+        return image_html(title, self.png()) + findings + record_html(self.record)
 
     def scorecard(
         self,
