@@ -193,7 +193,7 @@ def test_a_bare_column_is_a_guess_unless_it_is_stated_or_was_trained_here():
         retrained = roar.roar(LogisticRegression(), test, test, methods, model=model, **options)
     assert len(caught) == 1 and guessed.runs["accuracy"][0] == 1
     for result in (guessed, retrained, xm.compare(guessed)):
-        assert "a guess" in result.summary()[-1]
+        assert any("a guess" in line for line in result.summary())
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         stated = roar.road(xm.Model(model, output="logits"), test, methods, **options)

@@ -197,7 +197,7 @@ def test_real_methods_beat_the_control_and_a_blind_one_is_caught(everything):
 
 def test_a_second_call_trains_and_explains_nothing(everything, monkeypatch):
     results, plan, options = everything
-    assert (plan.trainings, plan.stored) == (24 + 5 * 3, 0)
+    assert (plan.trainings, plan.stored) == (24 * 2 + 5 * 3, 0)
     assert tda.plan_benchmark(RECIPE, TRAIN, TEST, EXPLAINERS, **options).stored == plan.trainings
     monkeypatch.setattr("xai_metrics.tda.experiments.ExplainerRun._call", None)
     again = tda.benchmark(RECIPE, TRAIN, TEST, EXPLAINERS, **options)

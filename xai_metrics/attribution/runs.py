@@ -131,7 +131,7 @@ def open_run(
             assert run.first is not None
             _settle_keys(run.first, methods.values())
             run.metrics, run.left_out = choose_metrics(metrics, run.first, list(methods.values()))
-            if setup.target is not None:
+            if setup.target is not None or (setup.predictor and setup.ranking == "binary"):
                 run.first.target  # noqa: B018 (refuses a class that the model lacks)
             if any(metric.traits.fills for metric in run.metrics.values()):
                 for key in setup.keys:
