@@ -79,7 +79,7 @@ def paired(a: Score, b: Score, of_a: _Effects, of_b: _Effects, level: float) -> 
         every.append(mask_luck(every[0], min(filter(None, trained_on))))
     estimate = Estimate(difference, every)
     p_value = estimate.p_value()
-    by_rows_alone = len(every) == 1 and estimate.known
+    by_rows_alone = len(every) == 1 and estimate.known and n > 1
     if by_rows_alone and both is not None and (by_signs := sign_test(both)) is not None:
         sizes = abs(both[both != 0])
         one_size = np.ptp(sizes) <= 1e-9 * sizes[0]

@@ -129,7 +129,8 @@ class Score(Result, kind="core.Score"):
     def _effects(self, seed: int) -> dict[str, NDArray[np.float64]]:
         """For each kind of sampled unit, the effect of each on the value."""
         effects = {} if self.resampler is None else self.resampler.effects_by_unit(seed)
-        if self.samples is not None and "resamples" not in effects:
+        one_row = self.n == 1 and bool(effects)  # then the interval is about that row
+        if self.samples is not None and "resamples" not in effects and not one_row:
             effects["rows"] = mean_effects(self.samples)
         if "repeat_means" in self.details:  # of retrained models: the mean of each repeat
             effects["repeats"] = mean_effects(self.details["repeat_means"])
