@@ -7,7 +7,7 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width', 'inner_models',
-           'pipeline_of', 'categorical_columns', 'declared_categories']
+           'pipeline_of', 'last_step', 'leaves', 'categorical_columns', 'declared_categories']
 
 # %% ../../nbs/core/libraries.ipynb #b54497e7
 import inspect
@@ -210,6 +210,38 @@ def pipeline_of(model: Any) -> Any:
     inner, *others = inner_models(getattr(model, "__self__", model))
     is_pipeline = is_instance(inner, "sklearn.pipeline", "Pipeline")
     return inner if is_pipeline and len(inner) > 1 and not others else None
+
+# %% ../../nbs/core/libraries.ipynb #ed143b4d
+def last_step(model: Any, x: Any) -> tuple[Any, Any]:
+    """The estimator inside any searches and pipelines, and the rows `x` as it gets them."""
+    inner, *others = inner_models(getattr(model, "__self__", model))
+    if others:
+        return model, x
+    if not is_instance(inner, "sklearn.pipeline", "Pipeline"):
+        return inner, x
+    for _, step in inner.steps[:-1]:
+        x = step.transform(x) if hasattr(step, "transform") else x  # not "passthrough" or a sampler
+    return last_step(inner[-1], x)
+
+
+def leaves(model: Any, x: Any) -> Any:
+    """Rows by trees: the leaf into which each row falls."""
+    if is_instance(model, "lightgbm", "LGBMModel", "Booster"):
+        found = model.predict(x, pred_leaf=True)
+    elif is_instance(model, "xgboost", "Booster"):
+        matrix = sys.modules["xgboost"].DMatrix(x, enable_categorical=True)
+        found = model.predict(matrix, pred_leaf=True)
+    elif is_instance(model, "catboost", "CatBoost"):
+        found = model.calc_leaf_indexes(x)
+    elif hasattr(model, "get_params") and hasattr(model, "apply"):
+        found = model.apply(x)
+    else:
+        raise TypeError(
+            "model must tell its leaves, as LightGBM, XGBoost, CatBoost and scikit-learn's trees "
+            f"with an apply method do; got {type(model).__name__}"
+        )
+    found = found.toarray() if hasattr(found, "toarray") else np.asarray(found)
+    return found.reshape(len(found), -1)
 
 # %% ../../nbs/core/libraries.ipynb #e643d778
 def categorical_columns(model: Any) -> list[int]:
