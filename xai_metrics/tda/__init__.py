@@ -30,9 +30,13 @@ from xai_metrics.tda.tasks import (
 )
 
 if TYPE_CHECKING:
+    from xai_metrics.tda.baselines import TrainingLoss
     from xai_metrics.tda.explainers import TRAK, GradientCosine, GradientDot, Influence, TracIn
+    from xai_metrics.tda.linear import LinearInfluence
+    from xai_metrics.tda.neighbours import KNNShapley
     from xai_metrics.tda.patching import tail_patch
     from xai_metrics.tda.recipes import reference_recipe
+    from xai_metrics.tda.valuation import removal_curves
 
 __all__ = [
     "TRAK",
@@ -42,6 +46,8 @@ __all__ = [
     "GradientCosine",
     "GradientDot",
     "Influence",
+    "KNNShapley",
+    "LinearInfluence",
     "MergedClasses",
     "RandomScores",
     "RandomWeights",
@@ -50,6 +56,7 @@ __all__ = [
     "Similarity",
     "SubsetOutputs",
     "TracIn",
+    "TrainingLoss",
     "benchmark",
     "brittleness",
     "class_detection",
@@ -66,6 +73,7 @@ __all__ = [
     "plan_benchmark",
     "recall",
     "reference_recipe",
+    "removal_curves",
     "shortcut_detection",
     "subclass_detection",
     "tail_patch",
@@ -74,5 +82,5 @@ __all__ = [
     "train_subsets",
 ]
 
-# These need torch, and the array metrics do not.
+# Most of these need torch, and the array metrics do not. The others stay out of stores' keys.
 __getattr__, __dir__ = on_first_use(__name__)

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['margin', 'lds']
 
 # %% ../../nbs/tda/datamodeling.ipynb #197609db
+import os
 from itertools import combinations
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from ..core.checks import as_array, check_choice
+from ..core.frames import is_sparse
 from ..core.hashing import fingerprint
 from ..core.ranks import Array, Floats, Mask, correlate
 from ..core.result import make_record
@@ -93,12 +95,27 @@ def _noise_ceilings(outputs: Array, rows: Mask, correlation: str) -> list[float]
     ranked = 2 * np.arcsin(best) if correlation == "kendall" else 6 * np.arcsin(best / 2)
     return [min(1.0, float(value / np.pi)) for value in ranked]
 
+# %% ../../nbs/tda/datamodeling.ipynb #c7273527
+def _as_rows(attributions: Matrix) -> Array:
+    """The matrix, of one row if there is one value per training row."""
+    if isinstance(attributions, str | os.PathLike | np.memmap) or is_sparse(attributions):
+        return as_matrix(attributions)
+    return np.atleast_2d(as_array(attributions, "attributions", ndim=(1, 2), finite=False))
+
 
 def _ground_truth(matrix: Array, subsets: ArrayLike, outputs: ArrayLike) -> tuple[Mask, Array]:
     """The masks and the outputs as (repeats, subsets, test rows), checked against the matrix."""
     masks = training_mask(subsets, "subsets", ndim=2)
-    runs = as_array(outputs, "outputs", ndim=(2, 3))
+    runs = as_array(outputs, "outputs", ndim=(1, 2, 3))
+    if runs.ndim == 1:
+        runs = runs[:, None]
     runs = runs if runs.ndim == 3 else runs[None]
+    if len(matrix) == 1 and runs.shape[2] > 1 and matrix.shape[1] == masks.shape[1]:
+        raise ValueError(
+            f"outputs must hold one utility per subset, with shape ({len(masks)},) or (repeats, "
+            f"{len(masks)}, 1), as attributions has one value per training row; got "
+            f"{np.shape(outputs)}. Average over the test rows with .mean(axis=-1, keepdims=True)"
+        )
     if masks.shape[::-1] == (runs.shape[1], matrix.shape[1]) != masks.shape:
         layout = "subsets by training rows"
         check_layout(masks, "outputs", rows=runs.shape[1], name="subsets", layout=layout)
@@ -110,17 +127,21 @@ def _ground_truth(matrix: Array, subsets: ArrayLike, outputs: ArrayLike) -> tupl
 
 # %% ../../nbs/tda/datamodeling.ipynb #510f39f5
 def lds(
-    attributions: Matrix,  # test rows by training rows; larger means more support
+    attributions: Matrix,  # test rows by training rows, or one value per training row
     subsets: ArrayLike,  # subsets by training rows: a mask of the rows that each model saw
-    outputs: ArrayLike,  # subsets by test rows, larger meaning better; or repeats of that
+    outputs: ArrayLike,  # subsets by test rows, or repeats of that; or one utility per subset
     *,
     correlation: str = "spearman",  # or "kendall"
     keep: ArrayLike | None = None,  # mask of the test rows to score
     batch_size: int | None = None,  # test rows read at a time
 ) -> Score:
-    """Rank correlation, over subsets, of summed attributions with retrained models' outputs."""
+    """Rank correlation, over subsets, of summed attributions with retrained models' outputs.
+
+    An attribution is to be positive where a training row raises the output. The interval covers the
+    choice of subsets and, if there are several, of test rows.
+    """
     check_choice(correlation, "correlation", ("spearman", "kendall"))
-    matrix = as_matrix(attributions)
+    matrix = _as_rows(attributions)
     masks, runs = _ground_truth(matrix, subsets, outputs)
     kept, samples, moved = kept_rows(keep, len(matrix)), np.empty(len(matrix)), np.zeros(len(masks))
     for rows, predicted in ranked_sums(matrix, masks, batch_size):
@@ -137,11 +158,15 @@ def lds(
     notes: tuple[str, ...] = ()
     if len(by_row) > 1:
         details["error_test_rows"] = float(np.linalg.norm(by_row))
+    if len(by_row) > 1 or len(matrix) == len(by_row):
         details["error_subsets"] = float(np.linalg.norm(by_subset))
+    elif len(by_row) == 1:
+        notes = ("One defined row gives no interval. Pass it alone for one over the subsets.",)
     if len(runs) > 1 and defined.any():
         ceiling, single = _noise_ceilings(runs, defined, correlation)
         details |= {"noise_ceiling": ceiling, "noise_ceiling_one_training": single}
-        notes = (f"The randomness of training limits any method's lds to about {ceiling:.2f}.",)
+        notes += (f"The randomness of training limits any method's lds to about {ceiling:.2f}.",)
+    effects = {"subsets": by_subset} if len(matrix) == 1 else {"rows": by_row, "subsets": by_subset}
     return row_score(
         "lds",
         samples,
@@ -152,5 +177,5 @@ def lds(
         record=make_record(correlation=correlation),
         details=details,
         notes=notes,
-        resampler=Effects(value, (by_row, by_subset), (-1.0, 1.0)),
+        resampler=Effects.of(value, (-1.0, 1.0), **effects),
     )

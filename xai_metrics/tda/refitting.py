@@ -10,7 +10,7 @@ __all__ = ['SubsetOutputs', 'train_subsets', 'leave_one_out']
 
 # %% ../../nbs/tda/refitting.ipynb #83c50746
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -19,60 +19,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..core.checks import as_array, as_mask, check_choice, check_int, check_number
+from ..core.checks import as_mask, check_int, check_number
 from ..core.plots import get_axes
 from ..core.ranks import Floats, Mask
 from ..core.result import Result, make_record
 from ..core.rows import count_rows
-from ..retrain import Job, Outcome, run, seeds
-from ..retrain.jobs import is_estimator, unwrapped
-from ..retrain.outputs import ClassColumns
-from .datamodeling import margin
+from ..retrain import Job, run, seeds
+from .measures import Output, full_job, job_outputs, output_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/tda/refitting.ipynb #a0f9e025
+# %% ../../nbs/tda/refitting.ipynb #0328bf3b
 Store = str | os.PathLike[str] | None
-Output = str | Callable[[Any, Any], Any]
-
-
-def full_job(learner: Any, train: Any, test: Any, output: Output, seed: int) -> Job:
-    """The job on all training rows. Labels that have no margin are refused before training."""
-    job, learner = Job(learner, train, test, seed=seed, output="logits"), unwrapped(learner)
-    if callable(output):
-        return replace(job, output=output)
-    if check_choice(output, "output", ("margin", "prediction")) == "prediction":
-        if hasattr(learner, "predict_proba"):
-            raise ValueError("output='prediction' is for regressors; a classifier takes 'margin'")
-        return replace(job, output="raw")
-    if is_estimator(learner):
-        if not (hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")):
-            raise ValueError(
-                "output='margin' needs a classifier with scores; for a regressor pass "
-                "output='prediction'"
-            )
-        columns = ClassColumns(job)
-        columns.of_test(len(columns.classes[0]))
-    return job
-
-
-def job_outputs(outcomes: Sequence[Outcome], output: Output) -> Floats:
-    """Jobs by test rows: what each job's model gave."""
-    job, values = outcomes[0].job, [np.asarray(outcome.output) for outcome in outcomes]
-    n = count_rows(job.test, "test")
-    if output == "margin":
-        values = [logits.reshape(n, -1) for logits in values]
-        columns = ClassColumns(job).of_test(values[0].shape[1])
-        values = [margin(logits, columns) for logits in values]
-    if values[0].shape not in ((n,), (n, 1)):
-        raise ValueError(f"output must give one number per test row ({n}), got {values[0].shape}")
-    return as_array(values, "output", dtype=float).reshape(len(outcomes), n)
 
 # %% ../../nbs/tda/refitting.ipynb #6e0b1d5e
 @dataclass(frozen=True, eq=False, repr=False)
 class SubsetOutputs(Result, kind="tda.SubsetOutputs"):
-    """The arguments of `lds`: `subsets` (masks) and `outputs` (repeats, subsets, test rows)."""
+    """The arguments of `lds`: `subsets` (masks) and `outputs` (repeats, subsets, test rows).
+
+    A utility has one column in place of the test rows.
+    """
 
     subsets: Mask
     outputs: Floats
@@ -82,9 +49,17 @@ class SubsetOutputs(Result, kind="tda.SubsetOutputs"):
         sizes, means = self.subsets.sum(axis=1), self.outputs.mean(axis=(0, 2))
         return pd.DataFrame({"subset": range(len(sizes)), "rows": sizes, "mean_output": means})
 
+    def summary(self) -> list[str]:
+        """What the sign of an attribution must mean, where that is not support."""
+        return list(output_notes(self.record["settings"].get("output")))
+
     def plot(self, ax: Axes | None = None) -> Axes:
-        """How far the output of each test row moves from subset to subset."""
+        """How far the output of each test row, or the utility, moves from subset to subset."""
         ax = get_axes(ax, (6.4, 3.2))
+        if self.outputs.shape[2] == 1:
+            ax.hist(self.outputs.mean(axis=(0, 2)), bins=20)
+            ax.set(xlabel="output", ylabel="subsets")
+            return ax
         ax.hist(self.outputs.mean(axis=0).std(axis=0), bins=20)
         ax.set(xlabel="standard deviation of the output over subsets", ylabel="test rows")
         return ax
@@ -118,13 +93,19 @@ def train_subsets(
     n_subsets: int = 100,
     fraction: float = 0.5,  # of the training rows in each subset
     repeats: int = 1,  # trainings per subset; two or more give the noise ceiling
-    output: Output = "margin",  # or "prediction", or a function (model, test)
+    output: Output = "margin",  # what is measured: a name, or a function (model, test)
     store: Store = None,  # folder that keeps finished trainings
     executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> SubsetOutputs:
-    """Train from scratch on random subsets, and measure every model on every test row."""
+    """Train from scratch on random subsets, and measure every model on the test rows.
+
+    For each test row, `output` is "margin", or a regressor's "neg_squared_error" or "prediction".
+    An attribution is to be positive where a row raises it: with "prediction" that means "raises
+    the prediction", and not "supports the target". For one utility per subset, `output` is
+    "accuracy", "neg_log_loss" or "neg_mean_squared_error". A function may give either kind.
+    """
     sizes: dict[str, Any] = {"n_subsets": n_subsets, "fraction": fraction, "repeats": repeats}
     masks, jobs = subset_jobs(full_job(learner, train, test, output, seed), **sizes)
     values = job_outputs(run(jobs, store=store, executor=executor, progress=progress), output)
@@ -138,13 +119,16 @@ def leave_one_out(
     test: Any,  # the same, for the rows that are explained
     *,
     rows: ArrayLike | None = None,  # mask of the training rows to leave out in turn; None is all
-    output: Output = "margin",  # or "prediction", or a function (model, test)
+    output: Output = "margin",  # as in `train_subsets`
     store: Store = None,  # folder that keeps finished trainings
     executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Floats:
-    """Test rows by left-out rows: the output with all rows minus the output without that row."""
+    """Test rows by left-out rows: the output with all rows minus the output without that row.
+
+    A utility gives one row, which holds the leave-one-out values.
+    """
     n = count_rows(train, "train")
     chosen = np.arange(n) if rows is None else np.flatnonzero(as_mask(rows, "rows", shape=(n,)))
     if not len(chosen):

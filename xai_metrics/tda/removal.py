@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from ..core.checks import as_array, check_int, check_number
 from ..core.hashing import fingerprint
+from ..core.ranks import Array
 from ..core.result import make_record
 from ..core.rows import count_rows
 from ..core.scores import Score
@@ -26,6 +27,7 @@ from ..retrain import Job, run
 from ..retrain.outputs import labels_of
 from .filters import kept_rows, label_codes, row_score, to_mask
 from .matrix import Matrix, as_matrix, check_layout
+from .measures import class_labels
 from .refitting import Store
 from .retrieval import top_rows
 
@@ -39,6 +41,38 @@ def _removal_counts(counts: ArrayLike | None, n_train: int) -> list[int]:
         raise ValueError(f"counts must rise, got {numbers}")
     return numbers
 
+
+def _unflipped_score(unflipped: float | None, counts: list[int]) -> float:
+    if unflipped is None:
+        return float(counts[-1] + (counts[-1] - counts[-2] if len(counts) > 1 else 1))
+    if isinstance(unflipped, float) and np.isnan(unflipped):
+        return unflipped
+    return check_number(unflipped, "unflipped", low=counts[-1], open_low=True)
+
+# %% ../../nbs/tda/removal.ipynb #67341f05
+def _misclassified(
+    job: Job, classes: Array | None, labels: Array, removals: dict[int, Array], **running: Any
+) -> list[int]:
+    """The test rows that a model gets wrong when their own `removals` are left out."""
+    n, wrong = count_rows(job.train, "train"), []
+    jobs: dict[bytes, Job] = {}  # test rows with the same removal share a training
+    asked: dict[int, bytes] = {}
+    for row, gone in removals.items():
+        left = ~to_mask(gone, n)
+        own = np.zeros(n, dtype=bool) if classes is None else classes == labels[row]
+        if own.any() and not own[left].any():
+            wrong.append(row)
+        elif own.all() or not own[left].all():
+            asked[row] = np.sort(gone).tobytes()
+            jobs[asked[row]] = replace(job, rows=left, name={"test_row": row, "removed": len(gone)})
+    if not asked:
+        return wrong
+    outcomes = dict(zip(jobs, run(jobs.values(), **running), strict=True))
+    answers = [np.ravel(np.asarray(outcomes[key].output))[row] for row, key in asked.items()]
+    rows = np.array(list(asked))
+    predicted, true = label_codes(predictions=answers, test=labels[rows])
+    return wrong + rows[predicted != true].tolist()
+
 # %% ../../nbs/tda/removal.ipynb #bc9c9b08
 def brittleness(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
@@ -47,43 +81,38 @@ def brittleness(
     attributions: Matrix,  # test rows by training rows; larger means more support
     *,
     counts: ArrayLike | None = None,  # rows to remove, rising; by default 0, 20, ..., 180
-    unflipped: float | None = None,  # the score of a row that never flips; None is undefined
+    unflipped: float | None = None,  # the score of a row that never flips; by default a step more
     keep: ArrayLike | None = None,  # mask of the test rows to score
     store: Store = None,  # folder that keeps finished trainings
     executor: Executor | None = None,
     seed: int = 0,  # of every training, and of the order in which ties are broken
     progress: bool = True,
 ) -> Score:
-    """Fewest top training rows whose removal gets a test row misclassified. Lower is better."""
+    """Fewest top training rows whose removal gets a test row misclassified. Lower is better.
+
+    A row that no count flips scores one step beyond the last count, or `unflipped`; NaN leaves it
+    undefined. `.curve` holds the share of rows flipped at each count.
+    """
     matrix, labels, n = as_matrix(attributions), labels_of(test, "test"), count_rows(train, "train")
     check_layout(matrix, "test and train", rows=len(labels), columns=n)
     steps, kept = _removal_counts(counts, n), kept_rows(keep, len(labels))
-    if unflipped is not None:
-        unflipped = check_number(unflipped, "unflipped", low=steps[-1], open_low=True)
+    unflipped = _unflipped_score(unflipped, steps)
     tops = top_rows(matrix, max(1, steps[-1]), seed)
     first = np.full(len(labels), np.nan)
     job = Job(learner, train, test, seed=seed, output="predictions")
+    classes = class_labels(train)
+    running = {"store": store, "executor": executor, "progress": progress}
     for count in steps:
-        standing = np.flatnonzero(kept & np.isnan(first))
-        if not len(standing):
-            break
-        removals = [tuple(np.sort(tops[t][:count])) for t in standing]
-        jobs = {
-            gone: replace(job, rows=~to_mask(gone, n), name={"test_row": int(t), "removed": count})
-            for gone, t in dict(zip(removals, standing, strict=True)).items()
-        }
-        outcomes = run(list(jobs.values()), store=store, executor=executor, progress=progress)
-        outputs = dict(zip(jobs, (np.ravel(np.asarray(o.output)) for o in outcomes), strict=True))
-        answers = [outputs[gone][t] for gone, t in zip(removals, standing, strict=True)]
-        predicted, true = label_codes(predictions=answers, test=labels[standing])
-        first[standing[predicted != true]] = count
+        standing = np.flatnonzero(kept & np.isnan(first)).tolist()
+        removals = {row: tops[row, :count] for row in standing}
+        first[_misclassified(job, classes, labels, removals, **running)] = count
     never, n_kept = kept & np.isnan(first), int(kept.sum())
     flipped = [np.sum(first <= count) / n_kept if n_kept else np.nan for count in steps]
-    fate = "undefined" if unflipped is None else f"scored {unflipped:g}"
+    fate = "undefined" if np.isnan(unflipped) else f"scored {unflipped:g}"
     note = f"{never.sum()} of {n_kept} test rows did not flip within {steps[-1]} removals"
     return row_score(
         "brittleness",
-        first if unflipped is None else np.where(never, unflipped, first),
+        np.where(never, unflipped, first),
         kept,
         higher_is_better=False,
         rows=fingerprint(n, labels, steps),

@@ -18,6 +18,7 @@ import pandas as pd
 
 from ..core.checks import check_choice, check_int, check_number, to_numpy
 from ..core.frames import in_form_of, take
+from ..core.libraries import estimator_type
 from ..core.ranks import Array, Mask
 from ..core.scores import Score
 from ..core.state import isolated_rng
@@ -36,7 +37,8 @@ from xai_metrics.tda.experiments import (
     Scorer,
     join,
 )
-from .refitting import Output, full_job, job_outputs, subset_jobs
+from .measures import Output, full_job, is_fractional, job_outputs, output_notes
+from .refitting import subset_jobs
 from .retrieval import class_detection, subclass_detection, top_k_cardinality
 
 # %% ../../nbs/tda/tasks.ipynb #7bb0ddf9
@@ -51,8 +53,14 @@ class Task:
 
 def _classes(cache: ModelCache) -> Array:
     classes = np.unique(cache.train[1])
-    if len(classes) < 2 or (classes.dtype.kind == "f" and (classes != classes.round()).any()):
-        raise ValueError(f"train must have two or more classes for this task, got {classes[:5]}")
+    is_regressor = estimator_type(unwrapped(cache.learner)) == "regressor"
+    if is_regressor or cache.train[1].ndim > 1 or is_fractional(classes):
+        raise ValueError(
+            "this task needs a classifier, and train one of two or more classes for each row; a "
+            "regressor takes only tasks=[tda.Datamodeling(output='prediction')], or another output"
+        )
+    if len(classes) < 2:
+        raise ValueError(f"train must have two or more classes for this task, got {classes}")
     return classes
 
 
@@ -86,6 +94,7 @@ class Datamodeling(Task):
     """LDS, with the options of `train_subsets` and `lds`.
 
     With repeats it also gives `lds_one_training`, against one model per subset as most papers do.
+    With one utility per subset, it scores each training row's mean attribution.
     """
 
     name: ClassVar[str] = "datamodeling"
@@ -97,17 +106,22 @@ class Datamodeling(Task):
 
     def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         check_choice(self.correlation, "correlation", ("spearman", "kendall"))
-        job = full_job(cache.learner, cache.train, cache.test, self.output, cache.seed)
+        spelling = "tasks=[tda.Datamodeling(output={})]"
+        job = full_job(cache.learner, cache.train, cache.test, self.output, cache.seed, spelling)
         masks, jobs = subset_jobs(job, self.n_subsets, self.fraction, self.repeats)
 
         def judge(outcomes: list[Outcome]) -> tuple[EffectCheck, Scorer]:
             outputs = job_outputs(outcomes, self.output).reshape(self.repeats, len(masks), -1)
 
             def score(view: ExplainerRun) -> list[Score]:
-                both = lds(view.matrix(), masks, outputs, correlation=self.correlation)
+                matrix = view.matrix()
+                if outputs.shape[2] < len(matrix):
+                    matrix = matrix.mean(axis=0, dtype=float)
+                both = lds(matrix, masks, outputs, correlation=self.correlation)
+                both = replace(both, notes=both.notes + output_notes(self.output))
                 if self.repeats == 1:
                     return [both]
-                one = lds(view.matrix(), masks, outputs[0], correlation=self.correlation)
+                one = lds(matrix, masks, outputs[0], correlation=self.correlation)
                 ceiling = {"noise_ceiling": both.details.get("noise_ceiling_one_training", np.nan)}
                 return [both, replace(one, name="lds_one_training", details=one.details | ceiling)]
 
@@ -187,7 +201,7 @@ def _default_patch(train: Any, rows: Any) -> Any:
         raise ValueError("patch must be given unless inputs are a table or images of numbers")
     if x.ndim > 2:
         height, width = (max(1, 3 * side // 8) for side in x.shape[-2:])
-        x[..., :height, :width] = np.nanmax(known)
+        x[..., :height, :width] = known[np.isfinite(known)].max()
         return x
     column = known[np.isfinite(known[:, 0]), 0].astype(float)
     if not len(column):
@@ -211,11 +225,17 @@ class Shortcut(Task):
     patch: Callable[[Any], Any] | None = None
 
     def _patched(self, cache: ModelCache, x: Any) -> Any:
+        is_text = isinstance(x, np.ndarray) and x.dtype.kind == "U"
+        x = x.astype(object) if is_text else x  # or NumPy would cut a longer text to the old width
         with isolated_rng(cache.seed):
             patched = self.patch(x) if self.patch else _default_patch(cache.train[0], x)
-        if getattr(patched, "shape", None) != x.shape:
-            raise ValueError(f"patch must return rows of shape {x.shape}, got {np.shape(patched)}")
-        return to_numpy(patched) if isinstance(x, np.ndarray) else join(take(x, slice(0)), patched)
+        patched = patched if hasattr(patched, "shape") else to_numpy(patched)
+        if (shape := tuple(patched.shape)) != x.shape:
+            raise ValueError(f"patch must return rows of shape {x.shape}, got {shape}")
+        if not isinstance(x, np.ndarray):
+            named = hasattr(patched, "columns") or not hasattr(x, "columns")
+            return join(take(x, slice(0)), patched if named else in_form_of(x, to_numpy(patched)))
+        return to_numpy(patched).astype(str) if is_text else to_numpy(patched)
 
     def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         (x, y), label = cache.train, _label(cache, self.label)

@@ -20,15 +20,21 @@ from ..core.stats import ENOUGH
 # %% ../../nbs/tda/uncertainty.ipynb #8f25a859
 @dataclass(frozen=True, eq=False, repr=False)
 class Effects(Resampler, kind="tda.Effects"):
-    """A score with the effect of each sampled unit: an array for the rows, and any for subsets."""
+    """A score with the effect of each sampled unit, in an array for each kind of `units`."""
 
     value: float
     effects: tuple[Floats, ...]
     bounds: tuple[float, float]
+    units: tuple[str, ...] = ("rows", "subsets")
+
+    @classmethod
+    def of(cls, value: float, bounds: tuple[float, float], **effects: Floats) -> Effects:
+        """From the effects under the name of their units."""
+        return cls(value, tuple(effects.values()), bounds, tuple(effects))
 
     def effects_by_unit(self, seed: int) -> dict[str, Floats]:
-        """The effects of the test rows, and of the subsets if there are any."""
-        effects = dict(zip(("rows", "subsets"), self.effects, strict=False))
+        """The effects of the test rows, subsets or repeats."""
+        effects = dict(zip(self.units, self.effects, strict=False))
         if "subsets" in effects:
             m = len(effects["subsets"])
             shift = 4 * max(0, 1 - m / ENOUGH) * self.value / m
