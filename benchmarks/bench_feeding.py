@@ -8,7 +8,6 @@ These need no GPU. `resnet50_throughput` does, and `make gpu-check` calls it.
 import os
 import sys
 import tempfile
-import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -61,27 +60,26 @@ def _bare_rate(job, device, steps, tuned):
     y, passes = torch.randint(101, (size,), device=device), recipe.batch_size // size
     half = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     flags = {"benchmark": tuned, "deterministic": not tuned}
+
+    def train():
+        for _ in range(steps):
+            for _ in range(passes):
+                with torch.autocast("cuda", half):
+                    loss = torch.nn.functional.cross_entropy(model(x), y, label_smoothing=0.1)
+                loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True, **flags):
-        for _ in range(2):  # the first round warms up
-            start = time.perf_counter()
-            for _ in range(steps):
-                for _ in range(passes):
-                    with torch.autocast("cuda", half):
-                        loss = torch.nn.functional.cross_entropy(model(x), y, label_smoothing=0.1)
-                    loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
-            loss.item()
-    return steps * passes * size / (time.perf_counter() - start)
+        train()  # a warm-up
+        return steps * passes * size / harness.gpu_seconds(train)
 
 
 def _our_rate(job, device):
-    """Images a second of our loop, in its second epoch."""
+    """Images a second of our loop, in the epochs after its first."""
     with training._repeatable(device), closing(training.Loop([job], device)) as loop:
         loop.epoch(0)
-        start = time.perf_counter()
-        loop.epoch(1)  # it ends by reading the loss, so the GPU has finished
-        return len(job.train) / (time.perf_counter() - start)
+        return len(job.train) / harness.gpu_seconds(lambda: loop.epoch(1))
 
 
 def resnet50_throughput(steps=16, batch_size=256):

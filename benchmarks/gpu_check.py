@@ -7,7 +7,6 @@ have random weights and the images are noise, which changes no time.
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 import torch
 from bench_feeding import resnet50_throughput
-from harness import ROOT, row, write_results
+from harness import ROOT, gpu_seconds, row, write_results
 from torch.func import functional_call, grad, vmap
 from torchvision.models import resnet50
 
@@ -24,15 +23,6 @@ from xai_metrics import attribution, eraser, retrain, tda
 from xai_metrics.core.tensors import fit_to_memory, repeatable_kernels
 
 Rows = list[dict[str, Any]]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    """The time by the clock until the GPU has finished."""
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    work()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
 
 
 def bare_rate(step: Callable[[], object], size: int, steps: int) -> float:
@@ -43,7 +33,7 @@ def bare_rate(step: Callable[[], object], size: int, steps: int) -> float:
             step()
 
     step()
-    return size * steps / seconds(repeat)
+    return size * steps / gpu_seconds(repeat)
 
 
 def noise(n: int, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +62,7 @@ def resnet9_training(n: int = 50_000, epochs: int = 24, side: int = 32) -> Rows:
 
     x, y = noise(n, side)
     train((x[:1024], y[:1024]), 1)
-    taken = seconds(lambda: train((x, y), epochs))
+    taken = gpu_seconds(lambda: train((x, y), epochs))
     method = (
         f"{epochs} epochs of {n:,} images in mixed precision, without augmentation, with hashing "
         f"and the upload: {n * epochs / taken:,.0f} images a second. The target is FFCV's "
@@ -89,11 +79,11 @@ def removal_throughput(n: int = 256, side: int = 224, size: int = 256, steps: in
     options["groups"] = eraser.patch_groups(x.shape[1:], 16)
 
     def evaluate(images: np.ndarray) -> None:
+        passed.clear()
         attribution.evaluate(model, images, {"pixels": images}, **options)
 
     evaluate(x[: max(2, n // 8)])
-    passed.clear()
-    taken = seconds(lambda: evaluate(x))
+    taken = gpu_seconds(lambda: evaluate(x))
     ours, largest = sum(passed) / taken, max(passed)
     batch = torch.randn(size, 3, side, side, device="cuda")
     with torch.no_grad():
@@ -114,7 +104,7 @@ def gradient_throughput(
     train, test = noise(n, side), noise(n_test, side)
     explainer = tda.GradientDot(batch_size=size, device="cuda")
     explainer.self_influence(model, test)
-    ours = (n + n_test) / seconds(lambda: explainer(model, train, test))
+    ours = (n + n_test) / gpu_seconds(lambda: explainer(model, train, test))
 
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     row_bytes = sum(weight.nbytes for weight in weights.values())

@@ -66,6 +66,17 @@ def median_seconds(
     return statistics.median(seconds)
 
 
+def gpu_seconds(work: Callable[[], object]) -> float:
+    """The median of five runs by the clock, each until the GPU has finished."""
+    import torch
+
+    def clock() -> float:
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    return median_seconds(work, clock)
+
+
 def peak_mib(work: Callable[[], object]) -> float:
     """Peak MiB that Python and NumPy allocate during `work`. Torch tensors are not seen."""
     tracemalloc.start()

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['resolve_device', 'fit_to_memory', 'repeatable_kernels', 'first_weight', 'to_torch', 'find_scores', 'as_table',
-           'last_layer_gives']
+__all__ = ['resolve_device', 'free_memory', 'fit_to_memory', 'repeatable_kernels', 'first_weight', 'to_torch', 'find_scores',
+           'as_table', 'last_layer_gives']
 
 # %% ../../nbs/core/tensors.ipynb #c0e8b52f
 import itertools
@@ -43,6 +43,14 @@ def resolve_device(device: Any = "auto") -> str:
     return str(chosen)
 
 # %% ../../nbs/core/tensors.ipynb #2b720b75
+def free_memory(device: Any) -> int:
+    """The bytes that torch can still take on a CUDA GPU, its own cache included."""
+    import torch
+
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
 def fit_to_memory(
     device: Any,
     item_bytes: int,  # the memory that one item needs
@@ -55,9 +63,7 @@ def fit_to_memory(
 
     if torch.device(device).type != "cuda":
         return default
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = torch.cuda.mem_get_info(device)[0] + cached
-    count = max(1, int(share * free / max(1, item_bytes)))
+    count = max(1, int(share * free_memory(device) / max(1, item_bytes)))
     return 1 << (count.bit_length() - 1)
 
 # %% ../../nbs/core/tensors.ipynb #76f5a543

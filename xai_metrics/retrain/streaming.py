@@ -21,6 +21,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.tensors import free_memory
+
 # %% ../../nbs/retrain/streaming.ipynb #158314bc
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """A tensor on `device`, without waiting for a CUDA GPU."""
@@ -31,8 +33,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 # %% ../../nbs/retrain/streaming.ipynb #3a17002f
 def fits(size: int, device: torch.device) -> bool:
     """Whether this many bytes may stay on a CUDA GPU."""
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return bool(size < (torch.cuda.mem_get_info(device)[0] + cached) / 3)
+    return size < free_memory(device) / 3
 
 # %% ../../nbs/retrain/streaming.ipynb #d854cfc8
 @dataclass(eq=False)
