@@ -9,9 +9,11 @@ from __future__ import annotations
 __all__ = ['View', 'is_pair', 'count_rows', 'check_columns', 'seed_globals', 'RowReader', 'Viewed']
 
 # %% ../../nbs/core/rows.ipynb #fecd38ae
+import copy
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,23 +23,43 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .checks import check_index, to_numpy
+from .collation import stack_labels
+from xai_metrics.core.dict_rows import (
+    LABEL_KEYS,
+    DictRows,
+    count_columns,
+    form_of,
+    has_dict_rows,
+    is_named_pair,
+)
 from .frames import as_pandas, in_form_of, is_sparse, take
 from .state import derive_seed, is_instance, is_tensor, isolated_rng
 
 # %% ../../nbs/core/rows.ipynb #904065dc
 def is_pair(data: Any) -> bool:
-    """Whether `data` is `(x, y)` and not a dataset."""
-    return isinstance(data, tuple | list) and len(data) == 2
+    """Whether `data` is `(x, y)`, and not a dataset or dict rows."""
+    two = isinstance(data, tuple | list) and len(data) == 2
+    return two and not (has_dict_rows(data) or is_named_pair(data))
+
+
+def _length(part: Any, name: str) -> int:
+    if isinstance(part, Mapping):
+        return count_columns(part, name)
+    return int(part.shape[0]) if hasattr(part, "shape") else len(part)
 
 
 def count_rows(data: Any, name: str) -> int:
     """The number of rows in a pair or a dataset, which is checked."""
-    expected = f"{name} must be a pair (x, y) or a dataset of (x, label) items"
+    expected = f"{name} must be a pair (x, y) or a dataset of (x, label) items or of dicts"
     if is_instance(data, "torch.utils.data", "DataLoader"):
         raise TypeError(f"{expected}, got a DataLoader: pass its .dataset")
-    if is_pair(data):
+    if isinstance(data, Mapping):
+        n = count_columns(data, name)
+        if data.keys().isdisjoint(LABEL_KEYS):
+            raise TypeError(f"{expected}, got a dict of {list(data)} with no 'labels' or 'label'")
+    elif is_pair(data) or is_named_pair(data):
         try:
-            n, n_labels = (int(p.shape[0]) if hasattr(p, "shape") else len(p) for p in data)
+            n, n_labels = (_length(part, name) for part in data)
         except (TypeError, IndexError):
             kinds = [type(p).__name__ for p in data]
             raise TypeError(f"{expected}, got a pair of {kinds}") from None
@@ -46,7 +68,7 @@ def count_rows(data: Any, name: str) -> int:
         check_index(data[0], data[1], f"{name}'s y", labels=True)
     elif (
         hasattr(data, "ndim")
-        or isinstance(data, str | dict)
+        or isinstance(data, str)
         or is_instance(data, "polars", "DataFrame")
         or not (hasattr(data, "__len__") and hasattr(data, "__getitem__"))
     ):
@@ -95,9 +117,11 @@ class RowReader:
         elif hasattr(self.data, "read_batch"):
             x, y = map(to_numpy, self.data.read_batch(rows.copy()))
         else:
-            items = [self.item(int(row), seed) for row in rows]
-            x, y = (np.stack(part) for part in zip(*items, strict=True))
+            inputs, labels = zip(*(self.item(int(row), seed) for row in rows), strict=True)
+            x = np.stack(inputs)
+            y = stack_labels(labels) if has_dict_rows(x) else np.stack(labels)
         if self.view is not None:
+            x = copy.deepcopy(x) if has_dict_rows(x) else x
             x = to_numpy(self.view(x if x.flags.writeable else x.copy(), rows.copy()))
             if x.shape[:1] != rows.shape:
                 raise ValueError(f"a view must return its {len(rows)} rows, got shape {x.shape}")
@@ -115,7 +139,7 @@ class RowReader:
         """One item of a dataset."""
         if seed is not None:
             seed_globals(derive_seed(seed, row))
-        item = self.data[row]
+        item = self.dict_rows.item(row) if self.dict_rows else self.data[row]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise TypeError(f"a dataset's items must be (x, label), got {type(item).__name__}")
         if len(item) > 2 and self._has_second_label:
@@ -123,7 +147,13 @@ class RowReader:
                 f"a dataset's items must be (x, label), got {len(item)} parts, of which a later "
                 "one could be the label: give a dataset that yields x and the label alone"
             )
-        return to_numpy(item[0]), to_numpy(item[1])
+        x = dict(item[0]) if isinstance(item[0], UserDict) else item[0]
+        return to_numpy(x), to_numpy(item[1])
+
+    @cached_property
+    def dict_rows(self) -> DictRows | None:
+        """The reader of the data, if its rows are dicts."""
+        return None if is_pair(self.data) else DictRows.of(self.data)
 
     @cached_property
     def _has_second_label(self) -> bool:
@@ -156,10 +186,15 @@ class RowReader:
         return formed.set_axis(base.index[rows]) if isinstance(base, pd.DataFrame) else formed, y
 
     def for_user(self, rows: NDArray[np.int64]) -> Any:
-        """These rows in the form in which they came: a pair or a dataset."""
-        if is_pair(self.data):
-            return self.whole(rows)
+        """These rows in the form in which they came: a pair, a dataset or dict rows."""
         untouched = self.view is None and self.labels is None
+        if self.dict_rows and untouched:
+            return self.dict_rows.select(rows)
+        if self.dict_rows:
+            return self.dict_rows.form.restore(*self.whole(rows))
+        if is_pair(self.data):
+            form = form_of(self.data[0])  # of dict rows that were read into memory
+            return form.restore(*self.whole(rows)) if form else self.whole(rows)
         if untouched and np.array_equal(rows, np.arange(len(self.data))):
             return self.data
         return Viewed(self, rows)
@@ -177,5 +212,5 @@ class Viewed:
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         x, y = self.reader.read(self.rows[[index]], None)
-        torch = sys.modules.get("torch")
+        torch = sys.modules.get("torch") if x.dtype.kind not in "OU" else None
         return torch.as_tensor(x[0]) if torch else x[0], y[0].item() if y.ndim == 1 else y[0]

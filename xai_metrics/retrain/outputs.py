@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_rows', 'with_row_axis', 'squeeze_advice', 'hits', 'labels_of', 'ClassColumns', 'OutputReader', 'compute_output']
+__all__ = ['as_rows', 'with_row_axis', 'squeeze_advice', 'hits', 'labels_of', 'ClassColumns', 'RowPredictor', 'OutputReader',
+           'compute_output']
 
 # %% ../../nbs/retrain/outputs.ipynb #4efa8cbf
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import as_labels, to_numpy
+from ..core.collation import as_arguments, module_inputs
 from ..core.libraries import check_class_scores
 from ..core.outputs import in_unit_range
 from ..core.predictors import Predictor
@@ -179,6 +181,16 @@ def _logits(predictor: Predictor, x: Any, rows: int) -> Array:
         return _log(table)
     return np.asarray(_log(table) - _log(1 - table))
 
+# %% ../../nbs/retrain/outputs.ipynb #63b62d67
+class RowPredictor(Predictor):
+    """A `Predictor` that gives a module its dict rows by name, padded and masked."""
+
+    def run(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """What one of the model's methods returns for a batch."""
+        if is_torch_module(self.model):
+            args, kwargs = as_arguments(module_inputs(self.model, *args))
+        return super().run(method, *args, **kwargs)
+
 # %% ../../nbs/retrain/outputs.ipynb #ffc68b23
 class OutputReader:
     """Collects a model's logits, labels or raw outputs, as its job asks."""
@@ -188,7 +200,9 @@ class OutputReader:
         self.outputs, self.truth = list[Array](), list[Array]()
         self.is_module = is_torch_module(bare_model(model))
         may_give_labels = not self.is_module
-        self.predictor = Predictor(model, trained_on_classes=True, whole_is_label=may_give_labels)
+        self.predictor = RowPredictor(
+            model, trained_on_classes=True, whole_is_label=may_give_labels
+        )
         self.predict = self.predictor.access.decide
         if self.predictor.kind == "auto" and not self.is_module:
             self.predict = getattr(self.predictor.model, "predict", None)

@@ -28,7 +28,7 @@ from ..core.rows import is_pair
 from .installed import is_library, library_stamp
 from .jobs import Job, shared_parts, unfitted
 from .keys import Hasher, digest, module_attributes, reachable
-from .sources import PROBES, dataset_files, loaded_weights, probe
+from .sources import PROBES, dataset_files, holds_its_rows, loaded_weights, probe
 
 # %% ../../nbs/retrain/proofs.ipynb #b9f4e58b
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def data_claims(jobs: Sequence[Job]) -> list[Claim]:
         rows = Claim.of(f"the rows of {name}", _rows, data)
         if not objection([rows]):  # rows that differ at each reading have no lasting key
             claims.append(rows)
-        if len(data) > PROBES and not hasattr(data, "cache_key"):
+        if not (hasattr(data, "cache_key") or holds_its_rows(data)) and len(data) > PROBES:
             claims.append(Claim.of(f"the files of {name}", _files, data))
     for value in reachable([shared_parts(job) for job in jobs]):
         if isinstance(value, np.memmap) and value.mode == "r":

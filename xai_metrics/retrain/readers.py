@@ -24,6 +24,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..core.checks import to_numpy, warn
+from ..core.dict_rows import has_dict_rows
 from ..core.rows import RowReader
 from ..core.tensors import to_torch
 
@@ -45,7 +46,8 @@ class _Batches(Dataset[tuple[Tensor, Tensor]]):
 
     def __getitem__(self, request: _Request) -> tuple[Tensor, Tensor]:
         x, y = self.reader.read(*request)
-        return numeric_tensor(x), numeric_tensor(y)
+        inputs: Any = x if has_dict_rows(x) else numeric_tensor(x)  # padded for the model, later
+        return inputs, numeric_tensor(y)
 
     @cached_property
     def _folder(self) -> TemporaryDirectory[str]:

@@ -6,20 +6,22 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['PROBES', 'probe', 'dataset_files', 'data_key', 'loaded_weights']
+__all__ = ['PROBES', 'probe', 'dataset_files', 'holds_its_rows', 'data_key', 'loaded_weights']
 
 # %% ../../nbs/retrain/sources.ipynb #53a65826
+import hashlib
 import os
 import re
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.checks import to_numpy, warn
-from ..core.rows import RowReader, is_pair
+from ..core.dict_rows import DictRows, is_hub_dataset, row_content
+from ..core.rows import RowReader, count_rows, is_pair, seed_globals
 from ..core.state import is_tensor, isolated_rng
 from .installed import file_hash
 from .keys import Hasher, Versioned, digest, reachable
@@ -29,11 +31,22 @@ from .recipe import Recipe
 PROBES = 256
 
 
+def _dict_row_key(rows: DictRows, row: int) -> str:
+    """The hash of a dict row and its label, if it has one."""
+    if not isinstance(rows.source, list | Mapping):  # it may draw random numbers
+        seed_globals(row)
+    fields = rows.row(row)
+    label = None if rows.y is None else rows.label(row, fields)
+    return Hasher(files=True)(row_content(fields), label)
+
+
 def probe(data: Any) -> list[str]:
     """The hashes of evenly spread rows of a dataset."""
-    rows = np.unique(np.linspace(0, len(data) - 1, PROBES).astype(np.int64))
+    rows = np.unique(np.linspace(0, count_rows(data, "data") - 1, PROBES).astype(np.int64))
     reader = RowReader(data)
     with isolated_rng():
+        if reader.dict_rows:
+            return [_dict_row_key(reader.dict_rows, int(row)) for row in rows]
         return [digest(reader.item(int(row), 0)) for row in rows]
 
 
@@ -78,12 +91,31 @@ def dataset_files(data: Any) -> tuple[set[str], set[str]]:
     return named, (files | set(filter(os.path.isfile, built))) - named
 
 
+def holds_its_rows(data: Any) -> bool:
+    """Whether `data` is dict rows in a list, in columns or in a `datasets.Dataset`."""
+    rows = RowReader(data).dict_rows
+    return bool(rows and (isinstance(rows.source, list | Mapping) or is_hub_dataset(rows.source)))
+
+
+def _content_key(data: Any) -> str:
+    """A hash of every dict row, wherever a `datasets.Dataset` caches them and however it was made."""
+    rows, state = DictRows.of(data), hashlib.sha256()
+    assert rows is not None
+    with isolated_rng():
+        for row in range(count_rows(data, "data")):
+            state.update(_dict_row_key(rows, row).encode())
+    transform = rows.source.format["format_kwargs"] if is_hub_dataset(rows.source) else None
+    return digest(rows.form, transform, state.digest())
+
+
 def data_key(data: Any, hasher: Hasher) -> str:
     """A hash of a pair or a dataset."""
     if data is None or hasattr(data, "cache_key"):
         return hasher(data)
     if is_pair(data):
         return hasher(*data)
+    if holds_its_rows(data):
+        return _content_key(data)
     parts = [probe(data), Hasher(files=True)(data)]
     if len(data) > PROBES and (others := dataset_files(data)[1]):
         parts.append(Hasher(files=True)(sorted(others)))
