@@ -23,6 +23,7 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from ..core.checks import to_numpy
+from ..core.dict_rows import has_dict_rows
 from ..core.frames import is_sparse
 from ..core.rows import RowReader, is_pair
 from ..core.state import is_instance
@@ -179,6 +180,11 @@ class _OnHost(Feed):
         self, parts: Sequence[NDArray[np.int64]], seed: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
         for x, y in self.readers.batches(parts, seed):
+            if has_dict_rows(x):
+                if self.recipe.stack > 1 or self.recipe.augment:
+                    raise ValueError("dict rows need a Recipe with stack=1 and no augment")
+                yield x, self._targets(y)
+                continue
             if self.device.type == "cuda":  # before the conversion, which may make it larger
                 x = upload(x, self.device)
             yield self._inputs(x).to(self.device), self._targets(y)
@@ -188,7 +194,7 @@ class _OnHost(Feed):
 
 # %% ../../nbs/retrain/feeding.ipynb #20dad050
 def _small(x: Any, recipe: Recipe, device: torch.device) -> bool:
-    if isinstance(x, np.memmap) or is_sparse(x):
+    if isinstance(x, np.memmap) or is_sparse(x) or has_dict_rows(x):
         return False
     size = math.prod(np.shape(x)) * (8 if recipe.precision == "float64" else 4)
     # Above 1 GiB, a copy on the host in the model's precision is not worth its memory.

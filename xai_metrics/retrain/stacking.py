@@ -10,6 +10,7 @@ __all__ = ['Stack']
 
 # %% ../../nbs/retrain/stacking.ipynb #b3d24c42
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
+from .losses import apply_loss
 from .training import Loop, Pass
 
 # %% ../../nbs/retrain/stacking.ipynb #20536443
@@ -189,7 +191,7 @@ class Stack(Loop):
         try:
             outputs = self._forward_all(x, masks)
             if self.recipe.loss is not None:
-                losses: Tensor = vmap(self.recipe.loss)(outputs, y)
+                losses: Tensor = vmap(partial(apply_loss, self.recipe.loss))(outputs, y)
                 return losses.reshape(len(self.jobs))
         except RuntimeError as error:
             if isinstance(error, torch.OutOfMemoryError):

@@ -22,12 +22,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..core.collation import call_module
 from ..core.progress import progress_bar
 from ..core.rows import RowReader, count_rows, seed_globals
 from ..core.state import derive_seed
 from ..core.tensors import find_scores, repeatable_kernels
 from .feeding import Feed, feed_of
 from .jobs import Failure, Job
+from .losses import apply_loss
 from .outputs import OutputReader, compute_output, squeeze_advice, with_row_axis
 from .recipe import Recipe
 from .store import Entry, ResumePoint, storable
@@ -173,9 +175,9 @@ class Loop:
         self._seed(derive_seed(self.jobs[0].seed, at.step, at.rows.start))
         x = x if self.recipe.augment is None else self.recipe.augment(x)
         with self._autocast():
-            outputs = self.scores(self.model(self._layout(x)), len(x))
+            outputs = self.scores(call_module(self.model, self._layout(x)), len(x))
         if self.recipe.loss is not None:
-            return self.recipe.loss(outputs, y).reshape(1)
+            return apply_loss(self.recipe.loss, outputs, y).reshape(1)
         self.check_labels(outputs.shape[1] if outputs.ndim > 1 else 1)
         smoothing = self.recipe.label_smoothing
         return nn.functional.cross_entropy(outputs, y, label_smoothing=smoothing).reshape(1)
