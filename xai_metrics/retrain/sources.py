@@ -98,7 +98,7 @@ def holds_its_rows(data: Any) -> bool:
 
 
 def _content_key(data: Any) -> str:
-    """A hash of every dict row, wherever a `datasets.Dataset` caches them and however it was made."""
+    """A hash of every dict row, and of the kind of container."""
     rows, state = DictRows.of(data), hashlib.sha256()
     assert rows is not None
     with isolated_rng():

@@ -18,18 +18,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ..core.checks import warn
 from ..core.rows import count_rows
 from xai_metrics.tda.gradients import (
-    Factors,
     Gradients,
     Passes,
     Transform,
-    class_logits,
+    derivatives,
     double_device,
-    errors_of,
     flat,
     in_double,
 )
+from .tracing import Factors, Margin, class_logits, n_rows
 
 # %% ../../nbs/tda/curvature.ipynb #a19536b7
 Whitening = Callable[[Gradients], Transform]
@@ -50,21 +50,26 @@ def _gives(output: Tensor, logits: Tensor) -> bool:
 
 def _last_layer(gradients: Gradients) -> torch.nn.Linear:
     x, _ = next(gradients.rows(gradients.train, "train", 4))
-    logits, calls = gradients.trace(x, gradients.layers)
+    outputs, calls = gradients.trace(x, gradients.layers)
     for layer, [(_, output)] in zip(gradients.layers, calls, strict=True):
-        if _gives(class_logits(output, len(output))[: len(x)], logits):
+        own = (
+            class_logits(output, len(output)) if isinstance(gradients.objective, Margin) else output
+        )
+        if _gives(own[: n_rows(x)], outputs.reshape(n_rows(x), -1)):
             if (size := sum(p.numel() for p in layer.parameters())) > _EXACT_LIMIT:
                 raise ValueError(
                     f"curvature='exact' takes a last layer of up to {_EXACT_LIMIT} parameters, "
                     f"got {size}; use curvature='ekfac'"
                 )
             return layer
-    raise ValueError("curvature='exact' needs a model whose logits come from a trainable nn.Linear")
+    raise ValueError(
+        "curvature='exact' needs a model whose logits come from a trainable nn.Linear of one "
+        "vector per row; use curvature='ekfac'"
+    )
 
 # %% ../../nbs/tda/curvature.ipynb #a3be4553
 @torch.no_grad()
-def _hessian_root(damping: float, gradients: Gradients, train: Any) -> Tensor:
-    layer, n = _last_layer(gradients), count_rows(train, "train")
+def _class_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> Tensor:
     batches = gradients.rows(train, "train", gradients.batch_size)
     traces = [gradients.trace(x, [layer]) for x, _ in batches]
     a = torch.cat([inputs[: len(logits)] for logits, [[(inputs, _)]] in traces])
@@ -72,11 +77,31 @@ def _hessian_root(damping: float, gradients: Gradients, train: Any) -> Tensor:
     hessian = a.new_zeros(p.shape[1], a.shape[1], p.shape[1], a.shape[1])
     for c, d in zip(*np.tril_indices(p.shape[1]), strict=True):  # Cholesky reads only this half
         hessian[c, :, d] = (a.T * (p[:, c] * (float(c == d) - p[:, d]))) @ a
-    hessian = hessian.flatten(2).flatten(0, 1)
-    hessian.diagonal().add_(n * damping)
+    return hessian.flatten(2).flatten(0, 1)
+
+
+@torch.enable_grad()
+def _loss_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> Tensor:
+    size = sum(p.numel() for p in layer.parameters())
+    hessian = layer.weight.new_zeros(layer.out_features, size // layer.out_features, size)
+    for x, y in gradients.rows(train, "train", gradients.batch_size):
+        outputs, [[(a, output)]] = gradients.trace(x, [layer])
+        [slopes] = derivatives(gradients.objective(outputs, y).sum(), [output], create_graph=True)
+        for c in range(layer.out_features if slopes.requires_grad else 0):
+            [bends] = derivatives(slopes[:, c].sum(), [output], retain_graph=True)
+            hessian[c] += a.T @ flat(bends, a)
+    return hessian.flatten(0, 1)
+
+
+def _hessian_root(damping: float, gradients: Gradients, train: Any) -> Tensor:
+    measure = _class_hessian if isinstance(gradients.objective, Margin) else _loss_hessian
+    hessian = measure(gradients, _last_layer(gradients), train)
+    hessian.diagonal().add_(count_rows(train, "train") * damping)
     root, failed = torch.linalg.cholesky_ex(hessian)
     if failed:
-        raise ValueError(f"damping {damping} is too small for {a.dtype}; raise it or use float64")
+        raise ValueError(
+            f"damping {damping} is too small for {hessian.dtype}; raise it or use float64"
+        )
     return torch.as_tensor(root).cpu()
 
 
@@ -97,7 +122,7 @@ def exact_whitening(passes: Passes, damping: float) -> Whitening:
 
 # %% ../../nbs/tda/curvature.ipynb #43af1305
 def _sampled(gradients: Gradients, train: Any, seed: int) -> Iterator[Factors]:
-    """Gradient factors of the loss for labels that the model draws itself."""
+    """Gradient factors of the loss, for labels that a classifier draws itself."""
     rng = np.random.default_rng(seed)
 
     def losses(logits: Tensor) -> Tensor:
@@ -105,8 +130,9 @@ def _sampled(gradients: Gradients, train: Any, seed: int) -> Iterator[Factors]:
         noise = torch.as_tensor(rng.gumbel(size=tuple(logits.shape)), device=exact.device)
         return cross_entropy(logits, (exact + noise).argmax(1).to(logits.device), reduction="none")
 
-    for x, _ in gradients.rows(train, "train", gradients.batch_size):
-        yield gradients.factors(x, losses)[0]
+    draws = isinstance(gradients.objective, Margin)
+    for x, y in gradients.rows(train, "train", gradients.step()):
+        yield gradients.factors(x, losses if draws else partial(gradients.objective, y=y))[0]
 
 
 def _totals(parts: Iterator[list[Tensor]]) -> list[Tensor]:
@@ -120,25 +146,52 @@ def _rotated(factors: Factors, bases: list[Tensor]) -> Factors:
     layers = zip(factors, bases[::2], bases[1::2], strict=True)
     return [(delta @ u, a @ v) for (delta, a), u, v in layers]
 
-# %% ../../nbs/tda/curvature.ipynb #7e8b9f61
+# %% ../../nbs/tda/curvature.ipynb #6c9c7701
+_WIDEST = 2**14
+
+
+def _linear_layers_only(gradients: Gradients) -> list[str]:
+    """Factor every linear layer that can be, drop the other parameters, and name them."""
+    gradients.factor_sequences(_WIDEST)
+    if not (gradients.layers or gradients.sequences):
+        raise ValueError("curvature='ekfac' needs a trainable nn.Linear whose weights are its own")
+    covered = {id(p) for layer in gradients.sequences for p in layer.parameters()}
+    left_out = [name for name, p in gradients.rest.items() if id(p) not in covered]
+    gradients.rest = {}
+    return left_out
+
+
+def _squared(delta: Tensor, a: Tensor) -> Tensor:
+    """The squares of a layer's gradient, summed over the rows."""
+    if delta.ndim == 3:
+        return flat(delta, a).square().sum(0)
+    return ((delta * delta).T @ (a * a)).flatten()
+
+
+def _inverse_root(eigenvalues: Tensor, damping: float | None, n: int) -> Tensor:
+    damped = eigenvalues + (0.1 * eigenvalues.mean() if damping is None else n * damping)
+    return torch.where(damped > 0, damped.rsqrt(), 0)  # 0 for a layer that has no gradient
+
+
 def _eigenbasis(
-    damping: float, seed: int, gradients: Gradients, train: Any
-) -> tuple[list[Tensor], list[Tensor]]:
-    """Two bases for each layer, and the inverse roots of its damped eigenvalues."""
-    if not gradients.layers:
-        raise ValueError("curvature='ekfac' needs a trainable nn.Linear of one vector per row")
-    n = count_rows(train, "train")
+    damping: float | None, seed: int, gradients: Gradients, train: Any
+) -> tuple[list[Tensor], list[Tensor], list[str]]:
+    """Each layer's two bases and inverse roots of damped eigenvalues, and what is left out."""
+    left_out, n = _linear_layers_only(gradients), count_rows(train, "train")
     batches = _sampled(gradients, train, seed)
-    moments = _totals([f.T @ f for pair in batch for f in pair] for batch in batches)
+    vectors = ([f.flatten(0, -2) for pair in batch for f in pair] for batch in batches)
+    moments = _totals([f.T @ f for f in batch] for batch in vectors)
+    if not all(moment.isfinite().all() for moment in moments):
+        raise ValueError("model must have finite outputs and gradients, got NaN or infinity")
     bases = [torch.linalg.eigh(m)[1].to(gradients.dtype).to(gradients.device) for m in moments]
     batches = _sampled(gradients, train, seed)
-    squares = ([(d * d).T @ (a * a) for d, a in _rotated(batch, bases)] for batch in batches)
-    scales = [(s + n * damping).rsqrt().flatten().to(gradients.dtype) for s in _totals(squares)]
-    return [basis.cpu() for basis in bases], [scale.cpu() for scale in scales]
+    squares = _totals([_squared(*pair) for pair in _rotated(batch, bases)] for batch in batches)
+    scales = [_inverse_root(each, damping, n).to(gradients.dtype) for each in squares]
+    return [basis.cpu() for basis in bases], [scale.cpu() for scale in scales], left_out
 
-
+# %% ../../nbs/tda/curvature.ipynb #73a85a94
 def _scale_by(bases: list[Tensor], scales: list[Tensor], gradients: Gradients) -> Transform:
-    gradients.rest = {}
+    _linear_layers_only(gradients)
     bases = [basis.to(gradients.device) for basis in bases]
     scales = [scale.to(gradients.device) for scale in scales]
     return lambda factors: [
@@ -147,9 +200,16 @@ def _scale_by(bases: list[Tensor], scales: list[Tensor], gradients: Gradients) -
     ]
 
 
-def kronecker_whitening(passes: Passes, damping: float, seed: int) -> Whitening:
+def kronecker_whitening(passes: Passes, damping: float | None, seed: int) -> Whitening:
     """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
-    return partial(_scale_by, *passes.whole(partial(_eigenbasis, damping, seed)))
+    bases, scales, left_out = passes.whole(partial(_eigenbasis, damping, seed))
+    if layers := list(dict.fromkeys(name.rpartition(".")[0] or name for name in left_out)):
+        shown = ", ".join(layers[:6]) + (f" and {len(layers) - 6} more" if len(layers) > 6 else "")
+        warn(
+            f"curvature='ekfac' covers linear layers, and leaves out {shown}. "
+            "Freeze those with requires_grad_(False) if that is meant, or use TRAK"
+        )
+    return partial(_scale_by, bases, scales)
 
 # %% ../../nbs/tda/curvature.ipynb #3265b695
 def _projection(dimensions: int, seed: int, gradients: Gradients) -> Callable[[Factors], Tensor]:
@@ -188,7 +248,7 @@ def _second_moment(dimensions: int, seed: int, gradients: Gradients) -> Callable
             phi = project(factors)
             moment += phi.T @ phi
             margins.append(margin)
-        errors_of(margins)  # refuses logits that are not finite
+        gradients.objective.errors(margins)  # refuses what is not finite
         return moment.cpu()
 
     return of_range

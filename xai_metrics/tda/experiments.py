@@ -114,6 +114,23 @@ def randomized(model: Any, seed: int) -> Any:
         blank if network is model else Model(blank, output=model.output, threshold=model.threshold)
     )
 
+# %% ../../nbs/tda/experiments.ipynb #da3249d9
+def _own_checkpoints(model: Any) -> list[tuple[Any, float]]:
+    from xai_metrics.tda.checkpoints import read_checkpoints
+
+    if not (listed := getattr(bare_model(model), "checkpoints", None)):
+        raise ValueError(
+            "learner must be a Recipe, since an explainer asks for checkpoints; or set "
+            "model.checkpoints = [(weights, learning rate), ...] on the module that it returns"
+        )
+    delattr(bare_model(model), "checkpoints")  # or every copy would hold them all
+    return [(each.model(), each.rate) for each in read_checkpoints([(model, 0), *listed])[1:]]
+
+
+def _spread(count: int, total: int) -> list[int]:
+    """`count` of the numbers from 1 to `total`, evenly spread and with the last."""
+    return list(np.unique(-(-np.arange(1, count + 1) * total // count)).tolist())
+
 # %% ../../nbs/tda/experiments.ipynb #a31bb81c
 @dataclass
 class ModelCache:
@@ -127,6 +144,7 @@ class ModelCache:
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     _jobs: dict[int, list[Job]] = field(default_factory=dict)
     _fitted: dict[int, Any] = field(default_factory=dict)
+    _checkpoints: dict[int, list[tuple[Any, float]]] = field(default_factory=dict)
 
     def most(self, name: str) -> int:
         """The largest number of checkpoints or ensemble members that any explainer asks for."""
@@ -138,7 +156,8 @@ class ModelCache:
             keep = "model" if isinstance(self.learner, Recipe) else "output"
             starts, n = seeds(self.seed, 1 + self.most("ensemble")), len(train[1])
             job = Job(self.learner, train, seed=starts[0], output=None, keep=keep)
-            jobs = [replace(job, keep="checkpoints") if self.most("checkpoints") else job]
+            every_epoch = keep == "model" and self.most("checkpoints")
+            jobs = [replace(job, keep="checkpoints") if every_epoch else job]
             for member, seed in enumerate(starts[1:]):
                 half = draw_subset(n, 0.5, (self.seed, 2, member))
                 jobs.append(replace(job, seed=seed, rows=half, name={"member": member}))
@@ -151,7 +170,9 @@ class ModelCache:
         if id(job) in self.outcomes:
             return self.outcomes[id(job)].model()
         if id(job) not in self._fitted:
-            self._fitted[id(job)] = fit(job, progress=False)
+            self._fitted[id(job)] = fitted = fit(job, progress=False)
+            if member == 0 and self.most("checkpoints"):
+                self._checkpoints[id(job)] = _own_checkpoints(fitted)
         return copy.deepcopy(self._fitted[id(job)])
 
     def output(
@@ -162,6 +183,16 @@ class ModelCache:
         with isolated_rng(self.seed):
             return np.asarray(compute_output(job, self.model(train) if model is None else model))
 
+    def _history(self, train: Pair, count: int) -> list[tuple[int, Any, float]]:
+        """The number, model and learning rate of `count` checkpoints."""
+        job = self.jobs(train)[0]
+        if kept := self.outcomes.get(id(job)):
+            epochs = _spread(count, len(kept.epochs))
+            return [(e, kept.model(e), float(kept.learning_rates[e - 1])) for e in epochs]
+        self.model(train)
+        own = self._checkpoints[id(job)]
+        return [(e, *copy.deepcopy(own[e - 1])) for e in _spread(count, len(own))]
+
     def models_for(self, explainer: Any, train: Pair, random: bool) -> Any:
         """An explainer's first argument: a model, an ensemble or weighted checkpoints."""
 
@@ -171,9 +202,7 @@ class ModelCache:
         if size := _requested_count(explainer, "ensemble"):
             return [given(self.model(train, m), m) for m in range(1, size + 1)]
         if count := _requested_count(explainer, "checkpoints"):
-            kept = self.outcomes[id(self.jobs(train)[0])]
-            epochs = np.unique(-(-np.arange(1, count + 1) * len(kept.epochs) // count)).tolist()
-            return [(given(kept.model(e), e), float(kept.learning_rates[e - 1])) for e in epochs]
+            return [(given(model, e), rate) for e, model, rate in self._history(train, count)]
         return given(self.model(train), 0)
 
 # %% ../../nbs/tda/experiments.ipynb #b32ef340

@@ -23,13 +23,16 @@ from ..core.checks import check_choice, check_int, check_number, check_seed
 from ..core.ranks import Floats
 from ..core.rows import check_columns, count_rows
 from ..retrain import seeds
+from ..retrain.losses import Loss
+from .checkpoints import read_checkpoints
 from xai_metrics.tda.curvature import (
     Whitening,
     exact_whitening,
     kronecker_whitening,
     projected_whitening,
 )
-from .gradients import Batches, Factors, Gradients, Passes, Transform, errors_of
+from .gradients import Batches, Gradients, Passes, Transform
+from .tracing import Factors
 
 # %% ../../nbs/tda/explainers.ipynb #f4f225cc
 def _inner(a: Factors, b: Factors) -> Tensor:
@@ -63,14 +66,6 @@ def _groups(batches: Batches, values: int) -> Batches:
         del factors  # or the group would be held twice
         yield group, torch.cat(margins)
 
-
-def _weighted(models: Any) -> list[tuple[Any, float]]:
-    listed = models if isinstance(models, list | tuple) else [models]
-    if not listed:
-        raise ValueError("model must be a module or a list of them, got an empty list")
-    pairs = [item if isinstance(item, list | tuple) else (item, 1.0) for item in listed]
-    return [(m, check_number(rate, "a checkpoint's learning rate", low=0)) for m, rate in pairs]
-
 # %% ../../nbs/tda/explainers.ipynb #f6e8f484
 Block = tuple[Floats, Floats, Floats]  # inner products, and the 1 - p of their rows and columns
 
@@ -89,7 +84,9 @@ class _Products:
     def _measure(self, rows: Any, measure: Callable[[Factors], Tensor]) -> tuple[Floats, Floats]:
         batches = ((measure(factors), margins) for factors, margins in self._read(rows, "train"))
         values, margins = zip(*batches, strict=True)
-        return torch.cat(values, -1).cpu().double().numpy(), errors_of(margins)
+        return torch.cat(values, -1).cpu().double().numpy(), self.gradients.objective.errors(
+            margins
+        )
 
     def __call__(self, rows: Any) -> Block:
         if self.test is None:
@@ -103,7 +100,11 @@ class _Products:
             block, errors = self._measure(rows, partial(_inner, group))
             blocks.append(block)
             test_margins.append(margins)
-        return np.concatenate(blocks), errors_of(test_margins)[:, None], errors
+        return (
+            np.concatenate(blocks),
+            self.gradients.objective.errors(test_margins)[:, None],
+            errors,
+        )
 
 
 def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[slice, Block]]:
@@ -119,19 +120,29 @@ def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[s
 class _Kernel:
     """An inner product of transformed gradients, summed over models."""
 
+    loss: Loss | None = None  # (outputs, targets) -> loss; None is a classifier's cross-entropy
     batch_size: int = 256
     device: str = "auto"
     _of_loss: ClassVar[bool] = True  # the loss's gradient, and not the margin's
 
     def __post_init__(self) -> None:
         check_int(self.batch_size, "batch_size")
+        if isinstance(self.loss, type) or not (self.loss is None or callable(self.loss)):
+            raise TypeError(
+                f"loss must be a function (outputs, targets) like nn.MSELoss(), got {self.loss!r}"
+            )
+
+    def _passes(self, model: Any, train: Any) -> Passes:
+        return Passes(model, train, self.batch_size, self.device, self.loss)
 
     def _whitening(self, passes: Passes) -> Whitening:
         return _unchanged
 
     def _fill(self, scores: Floats, models: Any, train: Any, test: Any) -> Floats:
-        for model, rate in _weighted(models):
-            passes = Passes(model, train, self.batch_size, self.device)
+        for checkpoint in read_checkpoints(models):
+            if not (rate := checkpoint.rate):
+                continue
+            passes = self._passes(checkpoint.model(), train)
             for columns, (products, own, other) in _blocks(passes, self._whitening(passes), test):
                 if self._of_loss:
                     scores[..., columns] += rate * own * products * other
@@ -152,12 +163,12 @@ class _Kernel:
 # %% ../../nbs/tda/explainers.ipynb #5ac90219
 @dataclass(frozen=True, kw_only=True)
 class GradientDot(_Kernel):
-    """The inner product of two rows' loss gradients. Options: `batch_size`, `device`."""
+    """The inner product of two rows' loss gradients. Options: `loss`, `batch_size`, `device`."""
 
 # %% ../../nbs/tda/explainers.ipynb #372e2a1d
 @dataclass(frozen=True, kw_only=True)
 class GradientCosine(_Kernel):
-    """The cosine between two rows' loss gradients. Options: `batch_size`, `device`."""
+    """The cosine between two rows' loss gradients. Options: `loss`, `batch_size`, `device`."""
 
     _of_loss: ClassVar[bool] = False
 
@@ -171,8 +182,9 @@ class GradientCosine(_Kernel):
 # %% ../../nbs/tda/explainers.ipynb #3f63dd47
 @dataclass(frozen=True, kw_only=True)
 class TracIn(_Kernel):
-    """Gradient dot summed over checkpoints. Call it with a list of (model, learning rate).
+    """Gradient dot summed over checkpoints. Call it with a list of (checkpoint, learning rate).
 
+    A checkpoint is a module, or a state dict or a file to load into the list's first module.
     `checkpoints` is how many of them `benchmark` should pass, spread evenly over the epochs.
     """
 
@@ -185,21 +197,26 @@ class TracIn(_Kernel):
 # %% ../../nbs/tda/explainers.ipynb #03ecfa64
 @dataclass(frozen=True, kw_only=True)
 class Influence(_Kernel):
-    """Influence functions. Options: `damping`, `curvature`, `seed`, `batch_size`, `device`."""
+    """Influence functions. Options: `damping`, `curvature`, `seed`, `loss`, `batch_size`, `device`.
 
-    damping: float = 0.1
+    `curvature` is "exact", for the last layer, or "ekfac", for every linear layer. `damping` is
+    added to the eigenvalues; None is 0.1 for "exact", and a tenth of each layer's mean for "ekfac".
+    """
+
+    damping: float | None = None
     curvature: str = "exact"
     seed: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number(self.damping, "damping", low=0, open_low=True)
+        if self.damping is not None:
+            check_number(self.damping, "damping", low=0, open_low=True)
         check_choice(self.curvature, "curvature", ("exact", "ekfac"))
         check_seed(self.seed)
 
     def _whitening(self, passes: Passes) -> Whitening:
         if self.curvature == "exact":
-            return exact_whitening(passes, self.damping)
+            return exact_whitening(passes, 0.1 if self.damping is None else self.damping)
         return kronecker_whitening(passes, self.damping, self.seed)
 
 # %% ../../nbs/tda/explainers.ipynb #85925a4d
@@ -209,6 +226,7 @@ class TRAK(_Kernel):
 
     Keep `dimensions` well below the number of training rows, or each row explains only itself.
     With `ensemble` above 0, `benchmark` trains that many models on random halves and passes them.
+    With a `loss`, its gradient stands for the margin's, and there is no factor 1 - p.
     """
 
     dimensions: int = 512
@@ -222,10 +240,10 @@ class TRAK(_Kernel):
         check_seed(self.seed)
 
     def _fill(self, scores: Floats, models: Any, train: Any, test: Any) -> Floats:
-        listed = [model for model, _ in _weighted(models)]
+        listed = read_checkpoints(models)
         errors = np.zeros(scores.shape[-1])
-        for model, seed in zip(listed, seeds(self.seed, len(listed)), strict=True):
-            passes = Passes(model, train, self.batch_size, self.device)
+        for member, seed in zip(listed, seeds(self.seed, len(listed)), strict=True):
+            passes = self._passes(member.model(), train)
             whitening = projected_whitening(passes, self.dimensions, seed)
             for columns, (products, _, other) in _blocks(passes, whitening, test):
                 scores[..., columns] += products

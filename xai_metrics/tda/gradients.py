@@ -6,10 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pass', 'working_copy', 'double_device', 'in_double', 'Tracer', 'Gradients', 'Passes']
+__all__ = ['Batches', 'Transform', 'VALUES', 'derivatives', 'Pass', 'double_device', 'in_double', 'flat', 'Factored', 'Gradients',
+           'Passes']
 
 # %% ../../nbs/tda/gradients.ipynb #6cc736e3
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -18,35 +18,13 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from ..core.checks import as_array
+from ..core.collation import as_arguments
 from ..core.models import Model
-from ..core.predictors import Predictor
-from ..core.ranks import Floats
-from ..core.rows import RowReader, check_columns
-from xai_metrics.core.tensors import (
-    as_table,
-    find_scores,
-    first_weight,
-    fit_to_memory,
-    resolve_device,
-    to_torch,
-)
-from ..retrain.jobs import bare_model
+from ..core.state import is_instance
+from ..core.tensors import fit_to_memory
+from ..retrain.losses import Loss
 from .ranges import find_workers, map_ranges, row_ranges
-
-# %% ../../nbs/tda/gradients.ipynb #eb19a2ca
-def working_copy(model: Any) -> nn.Module:
-    """A copy of a module that gives logits, in evaluation mode and at least single precision."""
-    if not isinstance(module := bare_model(model), nn.Module):
-        raise TypeError(f"model must be a torch module for gradients, got {type(module).__name__}")
-    if (stated := Model(model).output) not in ("auto", "logits"):
-        raise ValueError(f"model must return logits, but it states output={stated!r}")
-    module = copy.deepcopy(module).eval()
-    for layer in module.modules():
-        if isinstance(layer, nn.RNNBase):  # cuDNN gives their gradients only in training mode
-            layer.train().dropout = 0.0
-    half = any(p.dtype in (torch.float16, torch.bfloat16) for p in module.parameters())
-    return module.float() if half else module
+from .tracing import Factors, Inputs, Tracer, n_rows, working_copy
 
 # %% ../../nbs/tda/gradients.ipynb #d898f561
 def double_device(device: torch.device) -> torch.device:
@@ -58,183 +36,166 @@ def in_double(tensor: Tensor) -> Tensor:
     """A tensor in double precision."""
     return tensor.to(double_device(tensor.device)).double()
 
-# %% ../../nbs/tda/gradients.ipynb #8bf1ef56
-Factors = list[tuple[Tensor, Tensor]]
-Batches = Iterator[tuple[Factors, Tensor]]  # some rows' gradients, and their margins
+# %% ../../nbs/tda/gradients.ipynb #49edcca2
+Batches = Iterator[tuple[Factors, Tensor]]  # some rows' gradients, and their margins or losses
 Transform = Callable[[Factors], Factors]
 
 VALUES = 2**26  # in one batch of whole gradients, on any device but a CUDA GPU
-_derivatives = partial(torch.autograd.grad, materialize_grads=True)  # zeros for an unused tensor
+derivatives = partial(torch.autograd.grad, materialize_grads=True)  # zeros for an unused tensor
 
 
 def flat(left: Tensor, right: Tensor) -> Tensor:
-    """Each row's outer product as a vector."""
-    return (left[:, :, None] * right[:, None, :]).flatten(1)
+    """Each row's outer product as a vector. Those of a row's positions are summed."""
+    products = left.mT @ right if left.ndim == 3 else left[:, :, None] * right[:, None, :]
+    return products.flatten(1)
 
 
-def class_logits(returned: Any, rows: int) -> Tensor:
-    """A logit per class. Beside a single column, class 0 has the logit 0."""
-    logits: Tensor = as_table(find_scores(returned)[0], rows)
-    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+def _by_row(calls: Iterable[Tensor], rows: int, axis: int) -> Tensor:
+    """A layer's tensors at each call, whose rows lie on `axis`, as rows by positions by width."""
+    return torch.cat([t.movedim(axis, 0).reshape(rows, -1, t.shape[-1]) for t in calls], 1)
+
+# %% ../../nbs/tda/gradients.ipynb #66610675
+def _is_linear(layer: nn.Module) -> bool:
+    """GPT-2's `Conv1D` is a linear layer with its weight transposed."""
+    linear = type(layer) is nn.Linear or is_instance(layer, "transformers.pytorch_utils", "Conv1D")
+    return linear and all(p.requires_grad for p in layer.parameters())
 
 
-def _margins(logits: Tensor, y: Tensor) -> Tensor:
-    own = y[:, None] == torch.arange(logits.shape[1], device=y.device)
-    return (logits * own).sum(1) - logits.masked_fill(own, -torch.inf).logsumexp(1)
+def _could_hold_rows(a: Tensor, rows: int, axis: int) -> bool:
+    return a.ndim > axis + 1 and a.numel() > 0 and a.shape[axis] % rows == 0
 
 
-def errors_of(margins: Iterable[Tensor]) -> Floats:
-    """Each row's 1 - p, on the host. Any logit that is not finite shows in its row's margin."""
-    joined = torch.cat(list(margins)).detach().cpu().double()
-    if not joined.isfinite().all():
-        raise ValueError("model must return finite logits, got NaN or infinity")
-    return torch.sigmoid(-joined).numpy()
+def _row_axis(layer: Any, calls: Factors, values: Tensor, rows: int) -> int | None:
+    """The axis on which the layer's factors give each row's gradient; None if there is none."""
+    axes = [k for k in (0, 1) if calls and all(_could_hold_rows(a, rows, k) for a, _ in calls)]
+    misses, size = dict.fromkeys(axes, values.new_zeros(())), values.new_zeros(())
+    for row, value in enumerate(values if axes else ()):
+        wanted = [layer.weight, *(output for _, output in calls)]
+        true, *deltas = derivatives(value, wanted, retain_graph=True)
+        true = true if isinstance(layer, nn.Linear) else true.T
+        size = size + true.square().sum()
+        for axis in axes:
+            delta, a = (_by_row(t, rows, axis)[row] for t in (deltas, [a for a, _ in calls]))
+            misses[axis] = misses[axis] + (delta.T @ a[:, : true.shape[1]] - true).square().sum()
+    return next((axis for axis in axes if misses[axis] <= 1e-6 * size), None)
 
-# %% ../../nbs/tda/gradients.ipynb #b267f035
-class Tracer:
-    """Runs a copy of a torch classifier, and records what its linear layers take and give."""
+# %% ../../nbs/tda/gradients.ipynb #4dde9a31
+class Factored(Tracer):
+    """The gradients of linear layers as two factors: `layers`, and on request `sequences`."""
 
-    def __init__(self, model: Any, train: Any, device: str) -> None:
-        self.device, self.train = torch.device(resolve_device(device)), train
-        self.model = working_copy(model).to(self.device)
-        self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        if not self.trainable:
-            raise ValueError("model must have parameters that require gradients, got none")
-        self.dtype = next(iter(self.trainable.values())).dtype
-        predictor = Predictor(self.model, output=Model(model).output, trained_on_classes=True)
-        self.n_classes: int | None = None
-        x, _ = next(self.rows(train, "train", 4))
-        predictor.raw(x)
-        if predictor.kind not in ("logits", "unclear"):
-            raise ValueError("model must return logits: leave out its last softmax or sigmoid")
-        with torch.no_grad():
-            self.n_classes = self.logits(x).shape[1]
+    def __init__(self, model: Any, train: Any, device: str, loss: Loss | None) -> None:
+        super().__init__(model, train, device, loss)
+        self.layers: list[Any] = list(self._trial(self._linear(), one_vector=True))
+        self.sequences: dict[Any, int] = {}  # and the axis of each one's rows
 
-    def _upload(self, array: Any) -> Tensor:
-        tensor: Tensor = to_torch(array, None)
-        dtype = first_weight(self.model).dtype if tensor.is_floating_point() else None
-        return tensor.to(self.device, dtype, non_blocking=self.device.type == "cuda")
+    def _linear(self) -> list[Any]:
+        return [layer for layer in self.model.modules() if _is_linear(layer)]
 
-    def rows(self, data: Any, name: str, step: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Inputs and labels on the device, `step` rows at a time."""
-        check_columns(self.train, data)
-        for x, y in RowReader(data).batches(step, name):
-            if y.dtype.kind not in "biuf" or y.size != len(x) or (y != y.round()).any():
-                raise ValueError(f"{name} must have one class number per row, got {y.ravel()[:3]}")
-            labels = y.ravel().astype("i8")
-            if self.n_classes and (labels.min() < 0 or labels.max() >= self.n_classes):
-                raise ValueError(
-                    f"labels must be classes from 0 to {self.n_classes - 1}, "
-                    f"got {labels.min()} to {labels.max()}"
-                )
-            yield self._upload(as_array(x, name)), self._upload(labels)
+    @torch.enable_grad()
+    def _trial(self, layers: list[Any], one_vector: bool) -> dict[Any, int]:
+        x, y = next(self.rows(self.train, "train", 4))
+        outputs, calls = self.trace(x, layers)
+        self.objective.errors([values := self.objective(outputs, y)])  # refuses what is not finite
+        rows, found = self.rows_run(x), {}
+        for layer, seen in zip(layers, calls, strict=True):
+            once = isinstance(layer, nn.Linear) and [a.shape[:-1] for a, _ in seen] == [(rows,)]
+            if (once or not one_vector) and (
+                axis := _row_axis(layer, seen, values, rows)
+            ) is not None:
+                found[layer] = axis
+        return found
 
-    def logits(self, x: Tensor) -> Tensor:
-        """Rows by classes."""
-        batch = torch.cat([x, x]) if len(x) == 1 else x.clone()
-        return class_logits(self.model(batch), len(batch))[: len(x)]
+    def factor_sequences(self, widest: int) -> None:
+        """Also factor the layers that see several vectors per row, up to this width."""
+        others = [
+            m for m in self._linear() if m not in self.layers and max(m.weight.shape) <= widest
+        ]
+        self.sequences = self._trial(others, one_vector=False) if others else {}
 
-    def trace(self, x: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, list[Factors]]:
-        """The logits, and each layer's input (with a 1 for the bias) and output at each call."""
-        calls: dict[nn.Module, Factors] = {layer: [] for layer in layers}
+    @torch.enable_grad()
+    def factors(self, x: Inputs, objective: Callable[[Tensor], Tensor]) -> tuple[Factors, Tensor]:
+        """The factored gradient of each row's `objective(outputs)`, and its value."""
+        outputs, calls = self.trace(x, [*self.layers, *self.sequences])
+        values, n = objective(outputs), n_rows(x)
+        made = [output for seen in calls for _, output in seen]
+        deltas = iter(derivatives(values.sum(), made) if made else ())
+        factors = [(next(deltas)[:n], a[:n]) for [(a, _)] in calls[: len(self.layers)]]
+        for axis, seen in zip(self.sequences.values(), calls[len(self.layers) :], strict=True):
+            sides = [next(deltas) for _ in seen], [a for a, _ in seen]
+            delta, a = (_by_row(side, self.rows_run(x), axis)[:n] for side in sides)
+            factors.append((delta, a * (delta != 0).any(2, keepdim=True)))  # padding counts nowhere
+        return factors, values.detach()
 
-        def keep(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            a = inputs[0].detach()
-            a = a.clone() if layer.bias is None else nn.functional.pad(a, (0, 1), value=1)
-            calls[layer].append((a, output))
-            return output.clone()  # a later activation may work in place
+# %% ../../nbs/tda/gradients.ipynb #51e4cfd8
+class Gradients(Factored):
+    """Each row's gradient: factors for the linear layers, and in full for the `rest`."""
 
-        hooks = [layer.register_forward_hook(keep) for layer in layers]
-        try:
-            return self.logits(x), list(calls.values())
-        finally:
-            for hook in hooks:
-                hook.remove()
-
-# %% ../../nbs/tda/gradients.ipynb #735684f4
-class Gradients(Tracer):
-    """Each row's gradient: factors for the linear `layers`, and in full for the `rest`."""
-
-    def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
-        super().__init__(model, train, device)
+    def __init__(
+        self, model: Any, train: Any, batch_size: int, device: str, loss: Loss | None = None
+    ) -> None:
+        super().__init__(model, train, device, loss)
         self.batch_size, self.can_map = batch_size, True
         self.budget = fit_to_memory(self.device, self.dtype.itemsize, default=VALUES, share=0.05)
-        self.layers = self._factorable(*next(self.rows(train, "train", 4)))
         covered = {id(p) for layer in self.layers for p in layer.parameters()}
         self.rest = {n: p for n, p in self.trainable.items() if id(p) not in covered}
 
-    @torch.enable_grad()
-    def _factorable(self, x: Tensor, y: Tensor) -> list[nn.Linear]:
-        layers = [m for m in self.model.modules() if type(m) is nn.Linear]
-        layers = [m for m in layers if all(p.requires_grad for p in m.parameters())]
-        logits, calls = self.trace(x, layers)
-        errors_of([margins := _margins(logits, y)])  # refuses logits that are not finite
-        total, found = margins.sum(), []
-        for layer, seen in zip(layers, calls, strict=True):
-            if len(seen) == 1 and seen[0][0].shape[:-1] == (max(2, len(x)),):
-                [(a, output)] = seen
-                delta, true = _derivatives(total, [output, layer.weight], retain_graph=True)
-                if (delta.T @ a[:, : layer.in_features] - true).norm() <= 1e-3 * true.norm():
-                    found.append(layer)
-        return found
+    def _row_value(self, rest: dict[str, Any], x: Inputs, y: Tensor) -> Tensor:
+        args, kwargs = as_arguments({key: value[None].clone() for key, value in x.items()})
+        returned = functional_call(self.model, rest, args, kwargs)
+        return self.objective(self.objective.outputs(returned, 1), y[None])[0]
 
-    @torch.enable_grad()
-    def factors(self, x: Tensor, objective: Callable[[Tensor], Tensor]) -> tuple[Factors, Tensor]:
-        """The factored gradient of each row's `objective(logits)`, and its value."""
-        logits, calls = self.trace(x, self.layers)
-        values, n = objective(logits), len(x)
-        deltas = _derivatives(values.sum(), [output for [(_, output)] in calls]) if calls else ()
-        return [(d[:n], a[:n]) for d, [(a, _)] in zip(deltas, calls, strict=True)], values.detach()
-
-    def _row_margin(self, rest: dict[str, Any], x: Tensor, y: Tensor) -> Tensor:
-        returned = functional_call(self.model, rest, (x[None].clone(),))
-        return _margins(class_logits(returned, 1), y[None])[0]
-
-    def _full(self, x: Tensor, y: Tensor) -> Tensor:
+    def _full(self, x: Inputs, y: Tensor) -> Tensor:
         """Rows by the parameters in `rest`."""
         if self.can_map:
             try:
                 with torch.no_grad():
-                    each = vmap(grad(self._row_margin), in_dims=(None, 0, 0))(self.rest, x, y)
-                return torch.cat([g.reshape(len(x), -1) for g in each.values()], 1)
+                    each = vmap(grad(self._row_value), in_dims=(None, 0, 0))(self.rest, x, y)
+                return torch.cat([g.reshape(len(y), -1) for g in each.values()], 1)
             except (RuntimeError, IndexError, ValueError):  # a true fault recurs in the loop
                 self.can_map = False
         rows = []
-        for row, label in zip(x.split(1), y.split(1), strict=True):
+        for i, label in enumerate(y.split(1)):
             with torch.enable_grad():
-                parts = _derivatives(_margins(self.logits(row), label), list(self.rest.values()))
-            rows.append(torch.cat([part.flatten() for part in parts]))
+                outputs = self.outputs({key: value[i : i + 1] for key, value in x.items()})
+                parts = derivatives(self.objective(outputs, label), list(self.rest.values()))
+            rows.append(torch.cat([part.to_dense().flatten() for part in parts]))
         return torch.stack(rows)
 
+    def step(self) -> int:
+        """The rows of a batch whose whole gradients fit the budget."""
+        whole = [*self.rest.values(), *(layer.weight for layer in self.sequences)]
+        return max(1, min(self.batch_size, self.budget // max(1, sum(p.numel() for p in whole))))
+
     def batches(self, data: Any, name: str) -> Batches:
-        """The gradients of each row's margin. The parameters in `rest` come last, as one factor."""
-        size = sum(p.numel() for p in self.rest.values())
-        step = max(1, min(self.batch_size, self.budget // max(1, size)))
-        for x, y in self.rows(data, name, step):
-            factors, margins = self.factors(x, partial(_margins, y=y))
+        """Each row's gradient. The parameters in `rest` come last, as one factor."""
+        for x, y in self.rows(data, name, self.step()):
+            factors, values = self.factors(x, partial(self.objective, y=y))
             if self.rest:
                 whole = self._full(x, y)
-                factors.append((whole.new_ones(len(x), 1), whole))
-            yield factors, margins
+                factors.append((whole.new_ones(len(y), 1), whole))
+            yield factors, values
 
 # %% ../../nbs/tda/gradients.ipynb #bd5f173a
 Pass = Callable[[Gradients], Callable[[Any], Any]]
 
 
-def _start(work: Pass, model: Any, first: Any, batch_size: int, device: str) -> Any:
-    return work(Gradients(model, first, batch_size, device))
+def _start(work: Pass, model: Any, first: Any, size: int, loss: Loss | None, device: str) -> Any:
+    return work(Gradients(model, first, size, device, loss))
 
 
 class Passes:
     """One model's passes over the training set, here or on the workers of a benchmark."""
 
-    def __init__(self, model: Any, train: Any, batch_size: int, device: str) -> None:
+    def __init__(
+        self, model: Any, train: Any, batch_size: int, device: str, loss: Loss | None = None
+    ) -> None:
         self.train = train
         self.executor, self.device = find_workers(device)
         if self.executor is not None:  # a worker may lack the GPU that the model is on
-            model = Model(working_copy(model).cpu(), output=Model(model).output)
+            module = working_copy(model, logits=loss is None).cpu()
+            model = Model(module, output=Model(model).output)
         _, first = next(row_ranges(train, "train", 4))
-        self.arguments = model, first, batch_size
+        self.arguments = model, first, batch_size, loss
 
     def _map(self, work: Pass, parts: Iterable[Any]) -> Iterator[Any]:
         prepare = partial(_start, work, *self.arguments)

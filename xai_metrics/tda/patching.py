@@ -36,9 +36,10 @@ from ..core.state import isolated_rng
 from ..core.tensors import find_scores, first_weight, to_torch
 from ..retrain.jobs import bare_model
 from .filters import kept_rows, row_score
-from .gradients import in_double, working_copy
+from .gradients import in_double
 from .matrix import Matrix, as_matrix, check_layout
 from .retrieval import top_rows
+from .tracing import working_copy
 
 # %% ../../nbs/tda/patching.ipynb #dd895b36
 _OPTIMIZERS = {"sgd": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}
@@ -71,6 +72,8 @@ class _CheckedLookups(TorchFunctionMode):
 
 
 def _check_fit(model: nn.Module, sequences: list[Array]) -> None:
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        raise ValueError("model must be a causal language model, got an encoder and a decoder")
     for ids in (max(sequences, key=len), max(sequences, key=np.max)):
         try:
             with _CheckedLookups():
@@ -80,6 +83,17 @@ def _check_fit(model: nn.Module, sequences: list[Array]) -> None:
                 f"train_tokens and test_tokens must fit the model's vocabulary and length, "
                 f"got {len(ids)} tokens numbered up to {ids.max()}"
             ) from error
+
+# %% ../../nbs/tda/patching.ipynb #50224c5c
+def _check_causal(model: nn.Module, ids: Array) -> None:
+    others = np.concatenate([ids[:1], np.abs(ids[1:] - 1)])
+    answers = (model(to_torch(tokens, first_weight(model))[None]) for tokens in (ids, others))
+    first, second = (find_scores(answer)[0][0, 0] for answer in answers)
+    if (first - second).nan_to_num().abs().max() > 1e-5 * first.nan_to_num(0, 0, 0).abs().max():
+        raise ValueError(
+            "model must be a causal language model, but its first prediction depends on later "
+            "tokens, as that of a masked model does"
+        )
 
 # %% ../../nbs/tda/patching.ipynb #b0eff058
 def _log_probabilities(model: nn.Module, ids: Array, counted: Mask) -> Tensor:
@@ -139,6 +153,8 @@ def tail_patch(
         if len(scored):
             _check_fit(patched, [test[t][0] for t in scored] + [train[i][0] for i in stepped])
         before = {t: float(_log_probabilities(patched, *test[t]).sum()) for t in scored}
+        if len(scored):
+            _check_causal(patched, max((test[t][0] for t in scored), key=len))
         for i in progress_bar(stepped, description="tail-patch", enabled=progress):
             patched.load_state_dict(bare_model(model).state_dict())
             _step(patched, train[i], optimizer, rate)
