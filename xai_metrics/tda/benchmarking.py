@@ -74,7 +74,7 @@ def _build(
     pairs = as_pair(train, "train"), as_pair(test, "test")
     check_columns(*pairs)
     cache = ModelCache(learner, *pairs, {**explainers, _CONTROL: control}, seed)
-    if cache.most("checkpoints") and not isinstance(learner, Recipe):
+    if cache.most("checkpoints") and is_estimator(unwrapped(learner)):
         raise ValueError("learner must be a Recipe, since an explainer asks for checkpoints")
     experiments = [
         task._build_experiment(cache, np.random.default_rng([seed, zlib.crc32(task.name.encode())]))
@@ -179,6 +179,8 @@ def benchmark(
     )
     if not is_estimator(unwrapped(learner)):
         _check_devices(explainers, jobs, store, executor)
+    if cache.most("checkpoints") and not isinstance(learner, Recipe):
+        cache.model(cache.train)  # refuses a learner that keeps none, before the other trainings
     outcomes = run(jobs, store=store, executor=executor, progress=progress) if jobs else []
     cache.outcomes = {id(job): outcome for job, outcome in zip(jobs, outcomes, strict=True)}
     judged = [e.judge([cache.outcomes[id(job)] for job in e.jobs]) for e in experiments]

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Datamodeling', 'SameClass', 'FlippedLabels', 'Shortcut', 'ForeignRows', 'MergedClasses', 'RandomWeights']
 
 # %% ../../nbs/tda/tasks.ipynb #0f59ce7d
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
@@ -17,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import check_choice, check_int, check_number, to_numpy
+from ..core.dict_rows import has_dict_rows
 from ..core.frames import in_form_of, take
 from ..core.libraries import estimator_type
 from ..core.ranks import Array, Mask
@@ -225,6 +227,7 @@ class Shortcut(Task):
     patch: Callable[[Any], Any] | None = None
 
     def _patched(self, cache: ModelCache, x: Any) -> Any:
+        x = copy.deepcopy(x) if has_dict_rows(x) else x
         is_text = isinstance(x, np.ndarray) and x.dtype.kind == "U"
         x = x.astype(object) if is_text else x  # or NumPy would cut a longer text to the old width
         with isolated_rng(cache.seed):
