@@ -136,6 +136,47 @@ def our_memory():
     return peaks
 
 
+def mislabeling():
+    """The ROC areas behind the notes on the MNIST MLP, with the wrong labels of `standard`."""
+    from dattri.algorithm.trak import TRAKAttributor
+    from dattri.task import AttributionTask
+
+    from xai_metrics import retrain, tda
+    from xai_metrics.data import load_images
+
+    data = load_images("mnist-5k", n_train=4500, n_test=500)
+    x, y = data.train.arrays()
+    x = (x - x.mean()) / x.std()
+    recipe = tda.reference_recipe("mlp", x.shape[1:], 10, stack=10, device="cpu")
+
+    class FinalModels(tda.TracIn):
+        def self_influence(self, model, train):
+            jobs = [
+                retrain.Job(recipe, train, seed=s, output=None, keep="model") for s in range(10)
+            ]
+            finals = [outcome.model() for outcome in retrain.run(jobs, progress=False)]
+            return super().self_influence(finals, train)
+
+    def trak(model):
+        def margin(params, row):
+            logits = torch.func.functional_call(model, params, row[0][None])[0]
+            own = torch.arange(10) == row[1]
+            return (logits * own).sum() - logits.masked_fill(own, -torch.inf).logsumexp(0)
+
+        task = AttributionTask(margin, model, model.state_dict())
+        return TRAKAttributor(task, lambda params, row: margin(params, row).sigmoid())
+
+    explainers = {
+        "TracIn over checkpoints": tda.TracIn(),
+        "TracIn over ten final models": FinalModels(),
+        "TRAK": tda.TRAK(),
+        "dattri's TRAK": tda.Dattri(trak, batch_size=900),
+    }
+    options = {"tasks": [tda.FlippedLabels()], "progress": False}
+    found = tda.benchmark(recipe, (x, y), (x[:2], y[:2]), explainers, **options)["flipped_labels"]
+    return {name: found.results[name]["mislabeling_roc_auc"].value for name in explainers}
+
+
 def guide(path):
     """Run every cell of a notebook in this interpreter's kernel, and keep the results."""
     import nbformat

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from xai_metrics import tda
-from xai_metrics.retrain import Recipe
+from xai_metrics.retrain import Job, Recipe, fit
 
 pytestmark = pytest.mark.gpu
 
@@ -82,3 +83,32 @@ def test_a_benchmark_of_stacked_lenets_finds_the_class(tmp_path):
     results = tda.benchmark(recipe, TRAIN, TEST, explainers, tasks=tasks, store=tmp_path)
     assert results["checks"].to_frame()["learned"].all()
     assert results["same_class"].results["cosine"]["class_detection"].value > 0.8
+
+
+class Sentences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.each, self.head = nn.Embedding(9, 4), nn.Linear(4, 4), nn.Linear(4, 2)
+        self.gru = nn.GRU(4, 4, batch_first=True)
+
+    def forward(self, input_ids, attention_mask):
+        states = self.each(self.gru(self.words(input_ids))[0]).tanh()
+        return self.head((states * attention_mask[..., None]).sum(1))
+
+
+ROWS = [{"input_ids": rng.integers(1, 9, 2 + i % 3).tolist(), "label": i % 2} for i in range(7)]
+
+
+@pytest.mark.filterwarnings("ignore:curvature='ekfac' covers")
+@pytest.mark.parametrize("name", ["dot", "exact", "ekfac"])
+@pytest.mark.parametrize("loss", [None, nn.CrossEntropyLoss()])
+def test_dict_rows_and_saved_weights_match_the_cpu(name, loss):
+    model, earlier = (Recipe(Sentences).build(seed).double() for seed in (0, 1))
+    models = [earlier.state_dict(), model.cuda()]
+    ours, cpu = (EXPLAINERS[name](device=device, loss=loss) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(ours(models, ROWS, ROWS), cpu(models, ROWS, ROWS), atol=1e-7)
+
+
+def test_a_recipe_trains_on_dict_rows_as_on_the_cpu():
+    recipes = (Recipe(Sentences, epochs=2, precision="float64", device=d) for d in ("cuda", "cpu"))
+    torch.testing.assert_close(*(fit(Job(recipe, ROWS)).state_dict() for recipe in recipes))

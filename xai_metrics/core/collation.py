@@ -70,6 +70,8 @@ def _fields_for(module: Any, row: Mapping[str, Any]) -> dict[str, str]:
     required = {p.name for p in plain if p.default is p.empty}
     if hasattr(module, "main_input_name"):
         required.add(module.main_input_name)
+    if "input_ids" in named:
+        required.discard("attention_mask")  # one is made
     if not named or required - set(named):
         raise TypeError(
             f"the rows' numeric fields {numeric} must be named as the model's arguments "

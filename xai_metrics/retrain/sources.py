@@ -31,13 +31,16 @@ from .recipe import Recipe
 PROBES = 256
 
 
+def _fields_key(rows: DictRows, row: int, fields: Mapping[str, Any]) -> str:
+    label = None if rows.y is None else rows.label(row, fields)
+    return Hasher(files=True)(row_content(fields), label)
+
+
 def _dict_row_key(rows: DictRows, row: int) -> str:
     """The hash of a dict row and its label, if it has one."""
     if not isinstance(rows.source, list | Mapping):  # it may draw random numbers
         seed_globals(row)
-    fields = rows.row(row)
-    label = None if rows.y is None else rows.label(row, fields)
-    return Hasher(files=True)(row_content(fields), label)
+    return _fields_key(rows, row, rows.row(row))
 
 
 def probe(data: Any) -> list[str]:
@@ -101,9 +104,14 @@ def _content_key(data: Any) -> str:
     """A hash of every dict row, and of the kind of container."""
     rows, state = DictRows.of(data), hashlib.sha256()
     assert rows is not None
+    if is_hub_dataset(rows.source) and rows.source.format["type"] != "custom":
+        plain = enumerate(rows.source.with_format(None))  # far quicker than row by row
+        keys = (_fields_key(rows, row, fields) for row, fields in plain)
+    else:
+        keys = (_dict_row_key(rows, row) for row in range(count_rows(data, "data")))
     with isolated_rng():
-        for row in range(count_rows(data, "data")):
-            state.update(_dict_row_key(rows, row).encode())
+        for key in keys:
+            state.update(key.encode())
     transform = rows.source.format["format_kwargs"] if is_hub_dataset(rows.source) else None
     return digest(rows.form, transform, state.digest())
 

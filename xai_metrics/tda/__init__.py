@@ -30,6 +30,7 @@ from xai_metrics.tda.tasks import (
 )
 
 if TYPE_CHECKING:
+    from xai_metrics.tda.adapters import Dattri, Kronfluence
     from xai_metrics.tda.baselines import TrainingLoss
     from xai_metrics.tda.explainers import TRAK, GradientCosine, GradientDot, Influence, TracIn
     from xai_metrics.tda.linear import LinearInfluence
@@ -41,11 +42,13 @@ if TYPE_CHECKING:
 __all__ = [
     "TRAK",
     "Datamodeling",
+    "Dattri",
     "FlippedLabels",
     "ForeignRows",
     "GradientCosine",
     "GradientDot",
     "Influence",
+    "Kronfluence",
     "KNNShapley",
     "LinearInfluence",
     "MergedClasses",

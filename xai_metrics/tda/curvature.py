@@ -151,14 +151,15 @@ _WIDEST = 2**14
 
 
 def _linear_layers_only(gradients: Gradients) -> list[str]:
-    """Factor every linear layer that can be, drop the other parameters, and name them."""
+    """Factor every linear layer that can be, drop the other parameters, and name their layers."""
     gradients.factor_sequences(_WIDEST)
     if not (gradients.layers or gradients.sequences):
         raise ValueError("curvature='ekfac' needs a trainable nn.Linear whose weights are its own")
     covered = {id(p) for layer in gradients.sequences for p in layer.parameters()}
-    left_out = [name for name, p in gradients.rest.items() if id(p) not in covered]
+    owners = [name.rpartition(".")[0] for name, p in gradients.rest.items() if id(p) not in covered]
     gradients.rest = {}
-    return left_out
+    kinds = {name: type(gradients.model.get_submodule(name)).__name__ for name in owners}
+    return [f"{kind} {name!r}" for name, kind in kinds.items()]
 
 
 def _squared(delta: Tensor, a: Tensor) -> Tensor:
@@ -202,8 +203,8 @@ def _scale_by(bases: list[Tensor], scales: list[Tensor], gradients: Gradients) -
 
 def kronecker_whitening(passes: Passes, damping: float | None, seed: int) -> Whitening:
     """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
-    bases, scales, left_out = passes.whole(partial(_eigenbasis, damping, seed))
-    if layers := list(dict.fromkeys(name.rpartition(".")[0] or name for name in left_out)):
+    bases, scales, layers = passes.whole(partial(_eigenbasis, damping, seed))
+    if layers:
         shown = ", ".join(layers[:6]) + (f" and {len(layers) - 6} more" if len(layers) > 6 else "")
         warn(
             f"curvature='ekfac' covers linear layers, and leaves out {shown}. "
