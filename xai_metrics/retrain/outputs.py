@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_rows', 'with_row_axis', 'squeeze_advice', 'hits', 'labels_of', 'ClassColumns', 'RowPredictor', 'OutputReader',
-           'compute_output']
+__all__ = ['as_rows', 'with_row_axis', 'squeeze_advice', 'hits', 'read_labels', 'labels_of', 'ClassColumns', 'RowPredictor',
+           'OutputReader', 'compute_output']
 
 # %% ../../nbs/retrain/outputs.ipynb #4efa8cbf
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import as_labels, to_numpy
-from ..core.collation import as_arguments, module_inputs
+from ..core.collation import as_arguments, module_inputs, stack_labels
 from ..core.libraries import check_class_scores
 from ..core.outputs import in_unit_range
 from ..core.predictors import Predictor
@@ -71,15 +71,16 @@ def hits(predicted: Any, labels: Any) -> Mask:
 _FLOOR = float(np.finfo(np.float64).tiny)
 
 
-def _read_labels(data: Any, name: str) -> Any:
+def read_labels(data: Any, name: str) -> Any:
+    """The labels or targets of a pair or a dataset, of any shape."""
     batches = RowReader(data).batches(1, name)  # one at a time, as the inputs may differ in shape
-    return data[1] if is_pair(data) else np.concatenate([y for _, y in batches])
+    return data[1] if is_pair(data) else stack_labels([y[0, ...] for _, y in batches])
 
 
 def labels_of(data: Any, name: str) -> Array:
     """One label for each row of a pair or a dataset."""
     count_rows(data, name)
-    return as_labels(_read_labels(data, name), f"the labels of {name}")
+    return as_labels(read_labels(data, name), f"the labels of {name}")
 
 
 @dataclass
@@ -91,7 +92,7 @@ class ClassColumns:
     @cached_property
     def classes(self) -> tuple[Array, Array]:
         """The sorted classes of the base data, and of the rows that the job trains on."""
-        base = to_numpy(_read_labels(self.job.train, "train"))
+        base = to_numpy(read_labels(self.job.train, "train"))
         own = base if self.job.labels is None else self.job.labels
         return np.unique(np.concatenate([base, own])), np.unique(own[self.job.train_rows()])
 

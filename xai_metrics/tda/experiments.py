@@ -42,7 +42,9 @@ def as_pair(data: Any, name: str) -> Pair:
     """Inputs, as a frame, a sparse matrix or an array, and labels. A dataset is read whole."""
     if not is_pair(data):
         data = RowReader(data).whole(np.arange(count_rows(data, name)))
-    x, labels = data[0], labels_of(data, name)
+    count_rows(data, name)
+    x, targets = data[0], to_numpy(data[1])
+    labels = targets if targets.size > len(targets) else labels_of(data, name)  # several a row
     return x if hasattr(x, "columns") or is_sparse(x) else to_numpy(x), labels
 
 
