@@ -2,7 +2,7 @@
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
 Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda,
-feat) redo only those.
+valuation, feat) redo only those.
 """
 
 import json
@@ -250,6 +250,70 @@ def tda() -> Rows:
         yield by_size(case, lambda n, make=make: around_mean(lambda rng: make(rng, n)), "units")
 
 
+def valuation() -> Rows:
+    values = generator().normal(size=100)
+
+    def lds(rng: np.random.Generator, m: int, noise: float, levels: float) -> xm.Score:
+        subsets = rng.random((m, 100)) < 0.5
+        signal = subsets @ values / (np.linalg.norm(values) / 2)
+        utilities = rng.normal(size=m) if np.isinf(noise) else signal + noise * rng.normal(size=m)
+        return xm.tda.lds(values, subsets, np.round(levels * utilities))
+
+    for case, law in {
+        "unrelated": (np.inf, 1e9),
+        "fair": (1, 1e9),
+        "fair, with many tied utilities": (1, 1),
+        "very good": (0.2, 1e9),
+    }.items():
+        truth = lds(generator(), 200_000, *law).value
+        for m in (10, 24, 100):
+            rng = generator()
+            ends = [lds(rng, m, *law).interval() for _ in range(2000)]
+            name = f"LDS of values: {case} ({abs(truth):.2f})"
+            yield {"case": name, "units": f"{m} subsets", "percent": covered(ends, truth)}
+    yield from removal_curves()
+
+
+def removal_curves() -> Rows:
+    """A nearest-centroid rule on 60 rows, a fifth of them mislabeled."""
+
+    def draw(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
+        y = rng.integers(0, 2, n)
+        return rng.normal(size=(n, 8)) + 0.7 * y[:, None], y
+
+    def learner(data: Any, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+        low, high = (data[0][data[1] == label].mean(axis=0) for label in (0, 1))
+        return lambda x: (x - (low + high) / 2) @ (high - low) > 0
+
+    def right(model: Any, test: Any) -> np.ndarray:
+        return model(test[0]) == test[1]
+
+    def curves(test: Any, values: Any, seed: int, output: Any = right) -> xm.Comparison:
+        options = {"fractions": [0.2, 0.4], "output": output, "seed": seed, "progress": False}
+        return xm.tda.removal_curves(learner, train, test, values, **options)
+
+    rng = generator()
+    (x, y), wrong = draw(rng, 60), np.arange(60) < 12
+    train, good = (x, y ^ wrong), rng.normal(size=60) - 2 * wrong
+    truth = curves(draw(rng, 200_000), good, 0).results["values"]
+    for n, output, kind in [
+        (50, right, "a mean"),
+        (1000, right, "a mean"),
+        (200, lambda model, test: right(model, test).mean(), "one number"),
+    ]:
+        ends, alarms, units = [], [], f"{n} test rows"
+        for seed in range(200):
+            values = {"good": good, "noise": rng.normal(size=60)}
+            found = curves(draw(rng, n), values, seed, output).results
+            for name, true in truth.items():
+                a, b = found["noise"][name], found["random"][name]
+                ends.append(np.subtract(found["good"][name].interval(), true.value))
+                alarms.append(paired(a, b, a._effects(0), b._effects(0), 0.95)["p_value"] < 0.05)
+        case = f"removal curves, utility as {kind}"
+        yield {"case": case, "units": units, "percent": covered(ends, 0)}
+        yield {"case": f"{case}: false alarms of noise", "units": units, "percent": percent(alarms)}
+
+
 def feat() -> Rows:
     """Two groups of one size. The model returns the column z, and so ignores the group."""
 
@@ -287,7 +351,7 @@ def feat() -> Rows:
 if __name__ == "__main__":
     tables = {
         table.__name__: table
-        for table in (scores, attribution, pairs, roar, masks, train_masks, tda, feat)
+        for table in (scores, attribution, pairs, roar, masks, train_masks, tda, valuation, feat)
     }
     path = ROOT / "benchmarks" / "results" / "coverage.json"
     for name in sys.argv[1:] or tables:

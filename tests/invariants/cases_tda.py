@@ -137,6 +137,14 @@ CASES = [
         undefined=some_rows,
     ),
     Case(
+        "tda.removal_curves",
+        tda.removal_curves,
+        lambda: {**problem(), "values": normal(0, N), "fractions": (0.2,), "repeats": 2},
+        finite=("values",),
+        aligned=("values", "train", "test"),
+        bad_options=(("fractions", (1,)), ("repeats", 1), ("output", "loss"), ("seed", -1)),
+    ),
+    Case(
         "tda.train_subsets",
         tda.train_subsets,
         lambda: {**problem(), "n_subsets": 3},

@@ -108,7 +108,8 @@ def test_brittleness_counts_the_rows_that_never_flip():
         (np.array(test[0]), test[1]),
         -abs(test[0] - train[0].T),
     )
-    score = tda.brittleness(*arguments, counts=[0, 1, 2])
+    assert tda.brittleness(*arguments, counts=[0, 1, 2]).samples.tolist() == [2, 3, 0]
+    score = tda.brittleness(*arguments, counts=[0, 1, 2], unflipped=np.nan)
     np.testing.assert_array_equal(score.samples, [2, np.nan, 0])
     np.testing.assert_allclose(score.curve["flipped"], [1 / 3, 1 / 3, 2 / 3])
     assert tda.brittleness(*arguments, counts=[0, 1, 2], unflipped=4).value == 2

@@ -81,6 +81,12 @@ COVERAGE_TABLES = {
         "true value is not 0, the mean of the samples stands in for it. Other scores of this "
         "family are means over rows.",
     ),
+    "valuation": (
+        "Data valuation",
+        "Coverage of the LDS of one value per row in 2,000 samples, with its true value in "
+        "brackets; and of both scores of the removal curves in 200 runs. A false alarm is a "
+        "valuation of pure noise that differs from the control at the 5% level.",
+    ),
     "feat": (
         "FEAT",
         "Coverage of one group's disparity ratio in 200 audits, and how many pass at a ratio of "

@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import as_array, check_finite, check_int, check_seed, to_numpy
+from ..core.collation import module_inputs
+from ..core.dict_rows import has_dict_rows
 from ..core.frames import as_pandas, is_sparse
 from ..core.libraries import last_step
 from ..core.predictors import Predictor
@@ -25,7 +27,7 @@ from ..core.ranks import Array, Floats
 from ..core.rows import RowReader, check_columns, count_rows, is_pair
 from ..core.state import is_tensor, is_torch_module, isolated_rng
 from ..retrain.jobs import bare_model
-from ..retrain.outputs import as_rows, compute_output, squeeze_advice
+from ..retrain.outputs import RowPredictor, as_rows, compute_output, squeeze_advice
 from .measures import class_labels, full_job, row_outputs
 from .ranges import find_workers, map_ranges, row_ranges
 
@@ -50,6 +52,14 @@ class RandomScores:
 def _inputs(data: Any, name: str) -> Any:
     n = count_rows(data, name)
     return data[0] if is_pair(data) else RowReader(data).whole(np.arange(n))[0]
+
+
+def _pooled(features: Array, model: Any, x: Any) -> Array:
+    """For dict rows, a layer's features at each token become their mean over the real tokens."""
+    mask = module_inputs(model, x).get("attention_mask") if has_dict_rows(x) else None
+    if mask is None or features.ndim != 3 or features.shape[:2] != mask.shape:
+        return features
+    return np.asarray(features.mean(axis=1, where=mask[:, :, None] != 0))
 
 
 def model_inputs(model: Any, data: Any, name: str) -> tuple[Any, Any]:
@@ -98,16 +108,16 @@ class Similarity:
             linear[-1].register_forward_pre_hook(lambda _, inputs: keep(inputs[0]))
         else:
             raise ValueError(f"layer must be one of {list(modules)[1:]}, got {self.layer!r}")
-        predictor = Predictor(model)
+        predictor = RowPredictor(model)
         size = check_int(self.batch_size, "batch_size")
 
         def features(x: Array) -> Array:
             seen.clear()
             with squeeze_advice(len(x)):
-                predictor.run(model, as_array(x, name, finite=False))
+                predictor.run(model, x if has_dict_rows(x) else as_array(x, name, finite=False))
             if not seen or seen[-1] is None:
                 raise ValueError(f"layer must run and give one tensor; {self.layer!r} does not")
-            return to_numpy(seen[-1]).reshape(len(x), -1)
+            return _pooled(to_numpy(seen[-1]), model, x).reshape(len(x), -1)
 
         return lambda rows: np.concatenate(
             [features(x) for x, _ in RowReader(rows).batches(size, name)]

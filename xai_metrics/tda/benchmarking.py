@@ -163,7 +163,7 @@ def _describe(thing: Any) -> dict[str, Any]:
 # %% ../../nbs/tda/benchmarking.ipynb #fc38e4ae
 def benchmark(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), or a torch dataset, which is read into memory
+    train: Any,  # (x, y), dict rows or a dataset, which is read into memory
     test: Any,  # the same, for the rows that are explained
     explainers: Explainers,  # name to callable (model, train, test); "random" is added
     *,

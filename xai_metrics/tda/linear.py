@@ -17,10 +17,9 @@ import numpy as np
 from scipy import linalg, special
 
 from ..core.checks import as_array, check_choice, to_numpy, warn
-from ..core.predictors import Predictor, class_columns
 from ..core.ranks import Array, Floats
 from ..core.rows import check_columns, count_rows
-from ..retrain.outputs import _read_labels, labels_of
+from ..retrain.outputs import labels_of, read_labels
 from .baselines import as_features, model_inputs
 from .matrix import BLOCK_VALUES
 
@@ -71,12 +70,13 @@ def _residuals(model: Any, x: Any, data: Any, name: str) -> tuple[Floats, Floats
     """Rows by outputs: predictions less targets. Also a classifier's probabilities."""
     outputs = x @ np.atleast_2d(to_numpy(model.coef_)).T + model.intercept_
     if not hasattr(model, "classes_"):
-        targets = as_array(_read_labels(data, name), f"the targets of {name}", dtype=float)
+        targets = as_array(read_labels(data, name), f"the targets of {name}", dtype=float)
         if targets.size != outputs.size:
             raise ValueError(f"{name} must have targets like {outputs.shape}, got {targets.shape}")
         return outputs - targets.reshape(outputs.shape), None
-    columns = class_columns(Predictor(model), labels_of(data, name), f"each label of {name}")
-    own = columns[:, None] == np.arange(len(model.classes_))
+    own = labels_of(data, name).astype(object)[:, None] == model.classes_.astype(object)
+    if not own.any(axis=1).all():
+        raise ValueError(f"each label of {name} must be one of the model's {model.classes_[:20]}")
     binary = outputs.shape[1] == 1
     probabilities = special.softmax(np.c_[0 * outputs, outputs] if binary else outputs, axis=1)
     others = np.where(own, 0, probabilities)  # their sum is 1 - p, even where p rounds to 1

@@ -20,7 +20,7 @@ from ..core.ranks import Array, Floats
 from ..core.rows import count_rows
 from ..retrain import Job, Outcome
 from ..retrain.jobs import is_estimator, unwrapped
-from ..retrain.outputs import ClassColumns, _read_labels, hits, labels_of
+from ..retrain.outputs import ClassColumns, hits, labels_of, read_labels
 from .datamodeling import margin
 
 # %% ../../nbs/tda/measures.ipynb #aa17c9e2
@@ -54,7 +54,7 @@ def is_fractional(labels: Array) -> bool:
 
 def class_labels(train: Any) -> Array | None:
     """Each training row's class; None for quantities, soft labels or several labels a row."""
-    labels = to_numpy(_read_labels(train, "train"))
+    labels = to_numpy(read_labels(train, "train"))
     return None if labels.size != len(labels) or is_fractional(labels) else labels.ravel()
 
 
@@ -78,7 +78,7 @@ def full_job(
         return job
     scored = hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")
     unscored = job.output == "logits" and is_estimator(learner) and not scored
-    if unscored or is_fractional(to_numpy(_read_labels(test, "test"))):
+    if unscored or is_fractional(to_numpy(read_labels(test, "test"))):
         remedy = "neg_mean_squared_error" if output in UTILITIES else "prediction"
         raise ValueError(
             f"output={output!r} needs a classifier{' with scores' if unscored else ''}; "
@@ -93,7 +93,7 @@ def full_job(
 # %% ../../nbs/tda/measures.ipynb #dc037da7
 def _squared_errors(predictions: list[Array], test: Any) -> list[Array]:
     """Each row's squared error, averaged over its targets."""
-    targets = as_array(_read_labels(test, "test"), "the targets of test", dtype=float)
+    targets = as_array(read_labels(test, "test"), "the targets of test", dtype=float)
     if predictions[0].size != targets.size:
         raise ValueError(
             f"the model must predict each of the targets of test, of shape {targets.shape}, "

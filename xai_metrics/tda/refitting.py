@@ -87,7 +87,7 @@ def subset_jobs(job: Job, n_subsets: int, fraction: float, repeats: int) -> tupl
 # %% ../../nbs/tda/refitting.ipynb #1043cb99
 def train_subsets(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y) or a torch dataset
+    train: Any,  # (x, y), dict rows or a dataset
     test: Any,  # the same, for the rows that are explained
     *,
     n_subsets: int = 100,
@@ -115,7 +115,7 @@ def train_subsets(
 # %% ../../nbs/tda/refitting.ipynb #a999952b
 def leave_one_out(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y) or a torch dataset
+    train: Any,  # (x, y), dict rows or a dataset
     test: Any,  # the same, for the rows that are explained
     *,
     rows: ArrayLike | None = None,  # mask of the training rows to leave out in turn; None is all

@@ -76,7 +76,7 @@ def _misclassified(
 # %% ../../nbs/tda/removal.ipynb #bc9c9b08
 def brittleness(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y) or a torch dataset
+    train: Any,  # (x, y), dict rows or a dataset
     test: Any,  # the same, for the rows that are explained
     attributions: Matrix,  # test rows by training rows; larger means more support
     *,

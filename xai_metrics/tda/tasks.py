@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Datamodeling', 'SameClass', 'FlippedLabels', 'Shortcut', 'ForeignRows', 'MergedClasses', 'RandomWeights']
 
 # %% ../../nbs/tda/tasks.ipynb #0f59ce7d
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
@@ -17,6 +18,15 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import check_choice, check_int, check_number, to_numpy
+from xai_metrics.core.dict_rows import (
+    LABEL_KEYS,
+    DictRows,
+    Row,
+    count_columns,
+    form_of,
+    has_dict_rows,
+    is_hub_dataset,
+)
 from ..core.frames import in_form_of, take
 from ..core.libraries import estimator_type
 from ..core.ranks import Array, Mask
@@ -181,7 +191,7 @@ class FlippedLabels(Task):
 
         return Experiment(train, cache.test, judge)
 
-# %% ../../nbs/tda/tasks.ipynb #fe257df9
+# %% ../../nbs/tda/tasks.ipynb #2452388a
 def _planted_label_experiment(
     cache: ModelCache, train: Pair, test: Pair, marked: Mask, metric: Callable[..., Score]
 ) -> Experiment:
@@ -195,6 +205,24 @@ def _planted_label_experiment(
     return Experiment(train, test, judge)
 
 
+def _rows_like(train: Array, rows: Any, name: str) -> Array:
+    """Dict rows in any container, as those of `train` are held. Their own labels are dropped."""
+    if not (has_dict_rows(rows) or isinstance(rows, Mapping) or is_hub_dataset(rows)):
+        raise TypeError(f"{name} dict rows, as train has; got {type(rows).__name__}")
+    n = count_columns(rows, "x") if isinstance(rows, Mapping) else len(rows)
+    held, form = np.empty(n, dtype=object), form_of(train)
+    for number in range(n):
+        fields = {k: v for k, v in DictRows(rows).row(number).items() if k not in LABEL_KEYS}
+        if fields.keys() != train[0].keys() - set(LABEL_KEYS):
+            raise ValueError(
+                f"{name} rows with train's fields {list(train[0])}, got {list(fields)}"
+            )
+        held[number] = fields if form is None else Row(fields)
+        if form is not None:
+            held[number].form = form
+    return held
+
+# %% ../../nbs/tda/tasks.ipynb #fe257df9
 def _default_patch(train: Any, rows: Any) -> Any:
     known, x = to_numpy(train), np.array(to_numpy(rows))
     if known.ndim < 2 or known.dtype.kind not in "biuf":
@@ -217,6 +245,7 @@ class Shortcut(Task):
 
     `patch` takes a copy of some rows and returns them patched. The default is a bright square in
     the corner of channels-first images, or a value beyond the range of a table's first column.
+    Texts and dict rows need a `patch`; it gets an array of them, and may return a list.
     """
 
     name: ClassVar[str] = "shortcut"
@@ -225,10 +254,12 @@ class Shortcut(Task):
     patch: Callable[[Any], Any] | None = None
 
     def _patched(self, cache: ModelCache, x: Any) -> Any:
-        is_text = isinstance(x, np.ndarray) and x.dtype.kind == "U"
+        known, is_text = cache.train[0], isinstance(x, np.ndarray) and x.dtype.kind == "U"
         x = x.astype(object) if is_text else x  # or NumPy would cut a longer text to the old width
         with isolated_rng(cache.seed):
-            patched = self.patch(x) if self.patch else _default_patch(cache.train[0], x)
+            patched = self.patch(copy.deepcopy(x)) if self.patch else _default_patch(known, x)
+        if has_dict_rows(x):
+            patched = _rows_like(known, patched, "patch must return")
         patched = patched if hasattr(patched, "shape") else to_numpy(patched)
         if (shape := tuple(patched.shape)) != x.shape:
             raise ValueError(f"patch must return rows of shape {x.shape}, got {shape}")
@@ -261,7 +292,8 @@ class ForeignRows(Task):
 
     def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         (x, y), label = cache.train, _label(cache, self.label)
-        foreign = to_numpy(self.x) if isinstance(x, np.ndarray) else self.x
+        foreign = _rows_like(x, self.x, "x must be") if has_dict_rows(x) else self.x
+        foreign = to_numpy(foreign) if isinstance(x, np.ndarray) else foreign
         if hasattr(x, "columns") and set(getattr(foreign, "columns", ())) != set(x.columns):
             raise ValueError(f"x must be a frame with train's columns {list(x.columns)}")
         if (shape := np.shape(foreign))[1:] != x.shape[1:]:

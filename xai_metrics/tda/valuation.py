@@ -166,7 +166,7 @@ def _curve_score(
 # %% ../../nbs/tda/valuation.ipynb #88ee9b93
 def removal_curves(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y) or a dataset
+    train: Any,  # (x, y), dict rows or a dataset
     test: Any,  # the same, for the rows that give the utility
     values: Mapping[str, ArrayLike]
     | ArrayLike,  # by method, one per training row; larger is better
@@ -195,7 +195,7 @@ def removal_curves(
     terms = _terms(job, found, output)
     shares = np.array(counts) / n
     record = make_record(learner=learner, counts=counts, repeats=repeats, output=output, seed=seed)
-    test_rows = to_numpy(test[1]) if is_pair(test) else len(test)
+    test_rows = to_numpy(test[1]) if is_pair(test) else count_rows(test, "test")
     fields = {"rows": fingerprint(n, counts, test_rows), "record": record}
     scores: dict[str, list[Score]] = {method: [] for method in methods}
     for (method, end), own in places.items():
