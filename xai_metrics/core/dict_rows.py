@@ -79,6 +79,9 @@ class Form:
     def restore(self, x: NDArray[Any], y: NDArray[Any]) -> Any:
         """Copies of these rows and labels, held as the user's were."""
         rows, labels = [copy.deepcopy(dict(row)) for row in x], self._labels(y)
+        lengths = [getattr(row, "label_length", None) for row in x]
+        if y.ndim > 1 and not set(lengths) <= {None, y.shape[1]}:  # they were padded
+            labels = [label[:length] for label, length in zip(labels, lengths, strict=True)]
         if self.label is not None:
             rows = [row | {self.label: label} for row, label in zip(rows, labels, strict=True)]
         held: Any = rows
@@ -93,6 +96,7 @@ class Row(dict[str, Any]):
     """One row's inputs, and the `form` of the data that it came from."""
 
     form: Form
+    label_length: int | None = None  # if it has a label for each token
 
     def cache_key(self) -> Any:
         """The row's content."""
@@ -180,8 +184,9 @@ class DictRows:
         """One row's inputs, and its label."""
         fields = self.row(row)
         inputs = Row({k: v for k, v in fields.items() if k not in LABEL_KEYS})
-        label, inputs.form = self.label(row, fields), self.form
-        return inputs, to_numpy(label)
+        label, inputs.form = to_numpy(self.label(row, fields)), self.form
+        inputs.label_length = len(label) if label.ndim else None
+        return inputs, label
 
     def select(self, rows: NDArray[np.int64]) -> Any:
         """These rows in the user's own container, with nothing converted."""
