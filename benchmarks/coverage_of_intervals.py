@@ -265,11 +265,11 @@ def valuation() -> Rows:
         "fair, with many tied utilities": (1, 1),
         "very good": (0.2, 1e9),
     }.items():
-        truth = lds(generator(), 200_000, *law).value
+        truth = 0 if np.isinf(law[0]) else lds(generator(), 200_000, *law).value
         for m in (10, 24, 100):
             rng = generator()
             ends = [lds(rng, m, *law).interval() for _ in range(2000)]
-            name = f"LDS of values: {case} ({abs(truth):.2f})"
+            name = f"LDS of values: {case} ({truth:.2f})"
             yield {"case": name, "units": f"{m} subsets", "percent": covered(ends, truth)}
     yield from removal_curves()
 
@@ -288,7 +288,7 @@ def removal_curves() -> Rows:
     def right(model: Any, test: Any) -> np.ndarray:
         return model(test[0]) == test[1]
 
-    def curves(test: Any, values: Any, seed: int, output: Any = right) -> xm.Comparison:
+    def curves(test: Any, values: Any, seed: int, output: Any = right) -> Any:
         options = {"fractions": [0.2, 0.4], "output": output, "seed": seed, "progress": False}
         return xm.tda.removal_curves(learner, train, test, values, **options)
 
