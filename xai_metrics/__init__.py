@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from xai_metrics.core.collection import Collection, Table
 from xai_metrics.core.comparison import compare
+from xai_metrics.core.groups import by_group
 from xai_metrics.core.models import Model
 from xai_metrics.core.report import report
+from xai_metrics.core.requirements import require
 from xai_metrics.core.scores import Score, Scores
 from xai_metrics.core.storage import load
 
@@ -22,6 +24,7 @@ __all__ = [
     "Scores",
     "Table",
     "attribution",
+    "by_group",
     "compare",
     "counterfactual",
     "data",
@@ -29,6 +32,7 @@ __all__ = [
     "feat",
     "load",
     "report",
+    "require",
     "retrain",
     "roar",
     "tda",

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'direction', 'Score', 'Scores']
+__all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'direction', 'Score', 'check_score', 'Scores']
 
 # %% ../../nbs/core/scores.ipynb #f106d981
 import math
@@ -206,6 +206,16 @@ class Score(Result, kind="core.Score"):
 
     def __float__(self) -> float:
         return self.value
+
+
+def check_score(score: Any) -> Score:
+    """One `Score`, and not the mapping that holds it."""
+    if isinstance(score, Score):
+        return score
+    hint = "as in scores[name], or comparison.results[method][name]"
+    if isinstance(score, Scores):
+        hint = f"as in scores[name], where the names are {', '.join(score)}"
+    raise TypeError(f"score must be one Score, got {type(score).__name__}: pick one, {hint}")
 
 # %% ../../nbs/core/scores.ipynb #126cb932
 @dataclass(frozen=True, eq=False, repr=False)
