@@ -1,13 +1,14 @@
 """How often each kind of interval covers, and each test raises a false alarm, by simulation.
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
-Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda,
-feat) redo only those.
+Names of tables on the command line (scores, attribution, pairs, groups, roar, masks, train_masks,
+tda, feat) redo only those.
 """
 
 import json
 import sys
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import xai_metrics as xm
-from xai_metrics.core.differences import paired
+from xai_metrics.core.differences import paired, unpaired
+from xai_metrics.core.stats import holm
 from xai_metrics.roar.curves import gather
 
 Rows = Iterator[dict[str, Any]]
@@ -129,6 +131,38 @@ def pairs() -> Rows:
         yield by_size(f"both {name}", lambda n, law=LAWS[name][0]: alike(law, n))
     for name in ("exponential", "lognormal", "beta(0.1, 2)"):
         yield by_size(f"{name} against its mean", lambda n, law=LAWS[name][0]: skewed(law, n))
+
+
+def groups() -> Rows:
+    """The tests of `by_group` where all groups have one mean, and in the last row where not."""
+    layouts = {"10, 500": [10, 500], "30, 500": [30, 500], "100, 100": [100, 100]}
+    layouts["5, 10, 30, 100, 500"] = [5, 10, 30, 100, 500]
+
+    def ours(a: np.ndarray, b: np.ndarray) -> float:
+        return unpaired(score(a), score(b), 0.95)["p_value"]
+
+    def welch(a: np.ndarray, b: np.ndarray) -> float:
+        return stats.ttest_ind(a, b, equal_var=False).pvalue
+
+    def findings(case: str, law: Any, first: Any = None, test: Any = ours) -> dict[str, Any]:
+        row = {"case": case}
+        for layout, sizes in layouts.items():
+            rng, laws = generator(), [first or law] + [law] * (len(sizes) - 1)
+            drawn = [f.rvs((1000, n), random_state=rng) for f, n in zip(laws, sizes, strict=True)]
+            runs = (combinations(run, 2) for run in zip(*drawn, strict=True))
+            row[layout] = percent([holm([test(*two) for two in run]).min() < 0.05 for run in runs])
+        return row
+
+    for name in ("normal", "exponential", "lognormal", "beta(0.1, 2)", "hits, 30%"):
+        yield findings(name, LAWS[name][0])
+    normal, skewed = stats.norm(), stats.lognorm(1)
+    yield findings("normal, the first group 3 times as spread", normal, stats.norm(0, 3))
+    narrow = stats.gamma(9, scale=1 / 9)
+    yield findings(
+        "the first group exponential, the others a third as spread", narrow, stats.expon()
+    )
+    yield findings("for comparison, Welch's test on lognormal", skewed, test=welch)
+    yield findings("found: exponential, the first group doubled", stats.expon(), stats.expon(0, 2))
 
 
 def roar() -> Rows:
@@ -287,7 +321,7 @@ def feat() -> Rows:
 if __name__ == "__main__":
     tables = {
         table.__name__: table
-        for table in (scores, attribution, pairs, roar, masks, train_masks, tda, feat)
+        for table in (scores, attribution, pairs, groups, roar, masks, train_masks, tda, feat)
     }
     path = ROOT / "benchmarks" / "results" / "coverage.json"
     for name in sys.argv[1:] or tables:

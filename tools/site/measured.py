@@ -59,6 +59,12 @@ COVERAGE_TABLES = {
         "False alarms of one pair in `compare` whose true difference is 0, in 1,000 samples "
         "(2,000 against the mean).",
     ),
+    "groups": (
+        "Differences between groups",
+        "How often `by_group` finds any difference, in 1,000 samples; a column gives the groups' "
+        "sizes. All are false alarms but the last row. On skewed scores the tests are cautious, "
+        "and a group of 10 rows or fewer seldom shows even a large difference.",
+    ),
     "roar": (
         "ROAR: test rows and repeats",
         "400 simulated runs on 500 test rows, of a method that is as good as the control. ROAD has "
