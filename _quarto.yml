@@ -34,7 +34,13 @@ website:
       - roar/index.ipynb
       - tda/index.ipynb
       - counterfactual/index.ipynb
+      - counterfactual/survival.ipynb
+      - counterfactual/survival.ipynb
       - feat/index.ipynb
+      - core/requirements.ipynb
+      - core/groups.ipynb
+      - core/requirements.ipynb
+      - core/groups.ipynb
       - section: Running
         contents:
           - guides/replications.qmd

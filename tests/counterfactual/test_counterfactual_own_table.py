@@ -54,6 +54,9 @@ def test_own_table(replicate):
     scores = results["your table"].results["nearest_unlike"]
     assert scores.record["settings"]["immutable"] == ["age", "sex"]
     assert (scores["success_rate"].value, scores["constraint_violation"].value) == (1, 0)
+    assert results["Does the advice survive?"].to_frame()["value"].between(0.5, 1).all()
+    by_sex = results["Distance of the control's advice by sex, in your table"].to_frame()
+    assert by_sex["value"] @ by_sex["n"] == pytest.approx(12 * scores["l1"].value)
     assert "1 of 120 rows were left out" in results["Tables and models"].notes[0]
 
 

@@ -65,6 +65,15 @@ def test_counterfactuals(method):
     assert_same_on_both(mlp(3, 2), score)
 
 
+def test_robustness_of_counterfactuals():
+    def score(model):
+        found = counterfactual.generate(model, TABLE[:3], reference=TABLE)
+        options = {"reference": TABLE, "models": [model], "n_draws": 20}
+        return counterfactual.robustness(model, TABLE[:3], found, **options).to_frame()
+
+    assert_same_on_both(mlp(3, 2), score)
+
+
 def test_a_fairness_audit():
     x, y = TABLE.assign(c=np.arange(120) % 2), (TABLE["a"] > 0).astype(int)
     options = {"attr": "c", "metric": "fpr", "method": "diff", "threshold": 0.1, "permutations": 19}

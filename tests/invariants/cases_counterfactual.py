@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import torch
@@ -36,6 +38,10 @@ BAD = (
     ("categorical", ["z"]),
     ("ranges", {"a": (2, 1)}),
     ("ranges", [0, 1]),
+    ("increments", {"a": 0}),
+    ("increments", {"z": 1}),
+    ("increments", ["a"]),
+    ("target", (0.5, None)),
     ("target", 7),
     ("target", "yes"),
     ("target", [0, 1]),
@@ -56,6 +62,28 @@ CASES = [
         same=({"batch_size": 1}, {"batch_size": 7}, {"factual_index": range(6)}),
         undefined=lambda: {"counterfactuals": common()["factuals"]},
         score="l1",
+    ),
+    Case(
+        "counterfactual.robustness",
+        counterfactual.robustness,
+        lambda: scored() | {"models": [network(), network()], "noise": 0.3, "n_draws": 20},
+        aligned=("factuals", "counterfactuals"),
+        bad_options=(
+            *(
+                bad
+                for bad in BAD
+                if bad[0] in inspect.signature(counterfactual.robustness).parameters
+            ),
+            ("noise", 0),
+            ("noise", 5),
+            ("n_draws", 0),
+            ("seed", -1),
+            ("models", network()),
+            ("models", [None]),
+        ),
+        same=({"batch_size": 7}, {"batch_size": 50}, {"factual_index": range(6)}),
+        undefined=lambda: {"counterfactuals": common()["factuals"]},
+        score="survives_noise",
     ),
     *(
         Case(

@@ -103,11 +103,12 @@ def generate(
     method: str = "nearest_unlike",  # one of the names above
     count: int = 1,  # most counterfactuals per factual
     immutable: Names = (),  # columns that must not change
-    target: Any = None,  # the wanted class, or one per factual; None for any other class
+    target: Any = None,  # the wanted class, one per factual, or (low, high); None: any other
     scaling: str | None = "minmax",  # or "standard", "mad", or None for the columns as given
     increasing: Names = (),  # columns that may only rise
     decreasing: Names = (),  # columns that may only fall
     ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
+    increments: Mapping[Any, float] | None = None,  # per column, the step in which it moves
     categorical: Names = (),  # numeric columns that are really category codes
     max_reference: int = 5000,  # most reference rows to build on or to try
     output: str = "auto",  # what the model returns, as in `xm.Model`
@@ -115,13 +116,17 @@ def generate(
     seed: int = 0,
     progress: bool = True,  # show a bar during long searches
 ) -> Counterfactuals:
-    """Find counterfactuals. Pass the result to `evaluate` as it is."""
+    """Find counterfactuals. Pass the result to `evaluate` or `robustness` as it is.
+
+    A cutoff goes in `xm.Model(model, threshold=...)`. A regressor may instead be given the range
+    that it should reach, as `target=(low, high)`.
+    """
     check_choice(method, "method", tuple(_METHODS))
     check_int(count, "count")
     check_int(max_reference, "max_reference")
     check_seed(seed)
     check_flag(progress, "progress")
-    rules = Rules(immutable, increasing, decreasing, ranges)
+    rules = Rules(immutable, increasing, decreasing, ranges, increments)
     problem = Problem(
         model, factuals, reference, rules, target, scaling, categorical, output, batch_size
     )

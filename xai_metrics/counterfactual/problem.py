@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Problem', 'record_of']
+__all__ = ['BELOW', 'WITHIN', 'ABOVE', 'Problem', 'record_of']
 
 # %% ../../nbs/counterfactual/problem.ipynb #902dd0a2
+import copy
 import zlib
 from collections.abc import Callable
 from functools import cached_property
@@ -24,8 +25,29 @@ from ..core.predictors import Predictor
 from ..core.result import described, make_record, model_signature
 from ..core.state import is_tensor, is_torch_module
 from .columns import Bools, Floats, Ints, Names
-from .constraints import Constraints, Rules
+from .constraints import Constraints, Rules, as_range
 from .space import Space
+
+# %% ../../nbs/counterfactual/problem.ipynb #3fda5307
+BELOW, WITHIN, ABOVE = 0, 1, 2
+
+
+def _wanted_range(predictor: Predictor, target: Any, n: int) -> tuple[float, float] | None:
+    """The range of values that a regressor should reach; None for a model that decides."""
+    if predictor.kind != "values" or predictor.threshold is not None:
+        is_pair = isinstance(target, tuple) and len(target) == 2
+        if is_pair and (n != 2 or any(end is None for end in target)):
+            raise ValueError(
+                f"target {target} is a range, which needs a regressor without a threshold. "
+                "For a function, state xm.Model(model, output='values')."
+            )
+        return None
+    if target is None:
+        raise ValueError(
+            "model must make decisions, but it is a regressor or gives values: give it a cutoff "
+            "with xm.Model(model, output='values', threshold=...), or pass target=(low, high)"
+        )
+    return as_range(target, "target, for a regressor,")
 
 # %% ../../nbs/counterfactual/problem.ipynb #600061a5
 class Problem:
@@ -50,6 +72,7 @@ class Problem:
 
         self.space = Space.fit(factuals, reference, scaling, categorical, codes)
         self.constraints = Constraints.of(self.space, rules)
+        self.range = _wanted_range(self.predictor, target, len(self.space.factuals))
         default = max(1, 2**21 // len(self.space.columns))
         self.batch = default if batch_size is None else check_int(batch_size, "batch_size")
 
@@ -78,9 +101,30 @@ class Problem:
                 f"take: fill them in. It said: {error}"
             ) from error
 
+    def scores(self, rows: Floats) -> Floats:
+        """The model's probabilities or values, as rows by columns."""
+        return self.ask(lambda x: self.predictor.read(self.predictor.raw(x)), rows)
+
     def labels(self, rows: Floats) -> NDArray[Any]:
         """The model's class for each row."""
-        return self.ask(self.predictor.labels, rows) if len(rows) else self.predicted[:0]
+        if not len(rows):
+            return self.predicted[:0]
+        if self.range is None:
+            return self.ask(self.predictor.labels, rows)
+        values, (low, high) = self.scores(rows), self.range
+        if self.predictor.kind != "values" or values.shape[1] != 1:
+            raise ValueError(
+                "target is a range, so each model must give one value per row; "
+                f"got {self.predictor.kind} in {values.shape[1]} columns"
+            )
+        return np.select([values[:, 0] < low, values[:, 0] > high], [BELOW, ABOVE], WITHIN)
+
+    def with_model(self, model: Any) -> Problem:
+        """The same rows and target, put to another model."""
+        other = copy.copy(self)
+        other.predictor = Predictor(model)
+        vars(other).pop("predicted", None)
+        return other
 
     @cached_property
     def predicted(self) -> NDArray[Any]:
@@ -101,6 +145,8 @@ class Problem:
         if self.target is None:
             return None
         n = len(self.space.factuals)
+        if self.range is not None:
+            return np.full(n, WITHIN)
         given = to_numpy(self.target)
         wanted = as_labels(np.repeat(given, n) if given.ndim == 0 else self.target, "target")
         if len(wanted) != n:
@@ -133,6 +179,12 @@ class Problem:
         """Whether each row is a valid counterfactual of its factual."""
         return self.reaches(self.labels(rows), factual_index)
 
+    def crosses(self, rows: Floats, factual_index: Ints) -> Bools:
+        """Whether each row is valid, or has overshot the wanted range."""
+        if self.range is None:
+            return self.accepts(rows, factual_index)
+        return np.asarray(self.labels(rows) != self.predicted[factual_index])
+
     @cached_property
     def needs_counterfactual(self) -> Bools:
         """The factuals that are not yet in their target class."""
@@ -153,7 +205,9 @@ def record_of(problem: Problem, **settings: Any) -> dict[str, Any]:
     """What makes a result comparable: the settings, and the classes of the factuals."""
     space, classes = problem.space, problem.predicted.tolist()
     target: Any = None if problem.wanted is None else problem.wanted.tolist()
-    if target and len(set(target)) == 1:
+    if problem.range is not None:
+        target = tuple(end if np.isfinite(end) else None for end in problem.range)
+    elif target and len(set(target)) == 1:
         target = target[0]
     checksums = space.reference.view(np.uint64).sum(axis=0)[~space.categorical]
     record = make_record(

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['evaluate']
+__all__ = ['per_factual', 'coverage_note', 'evaluate']
 
 # %% ../../nbs/counterfactual/scores.ipynb #164a57b9
 from collections.abc import Mapping
@@ -87,7 +87,8 @@ def _ratio(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:
     return np.asarray(np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0))
 
 
-def _per_factual(values: NDArray[Any], factual_index: Ints, n: int) -> Floats:
+def per_factual(values: NDArray[Any], factual_index: Ints, n: int) -> Floats:
+    """The mean of each of `n` factuals' values; NaN for one that has none."""
     return _ratio(
         np.bincount(factual_index, values, minlength=n), np.bincount(factual_index, minlength=n)
     )
@@ -117,24 +118,41 @@ def _samples(problem: Problem, rows: Floats, factual_index: Ints, k: int) -> dic
     needed = problem.needs_counterfactual[factual_index]
     rows, factual_index, labels = rows[needed], factual_index[needed], labels[needed]
     valid = problem.reaches(labels, factual_index)
-    validity = _per_factual(valid, factual_index, n)
+    validity = per_factual(valid, factual_index, n)
     rows, factual_index, labels = rows[valid], factual_index[valid], labels[valid]
     quality = _quality(problem, rows, factual_index, labels, k)
     return {
         "success_rate": np.where(problem.needs_counterfactual, validity > 0, np.nan),
-        **{name: _per_factual(values, factual_index, n) for name, values in quality.items()},
+        **{name: per_factual(values, factual_index, n) for name, values in quality.items()},
         "validity": validity,
         **_diversity(problem.space, rows, factual_index),
     }
 
 
-def _coverage(name: str, samples: Floats) -> tuple[str, ...]:
+def coverage_note(name: str, samples: Floats) -> tuple[str, ...]:
     """A sentence on the factuals that a score leaves out."""
     covered = int(np.isfinite(samples).sum())
     if covered == len(samples):
         return ()
     subject, who = _COVERAGE.get(name.removeprefix("count_"), _COVERAGE["quality"])
     return (f"{subject} {covered} of {len(samples)} factuals: {who}.",)
+
+
+def _fractions_note(problem: Problem, rows: Floats, factual_index: Ints) -> tuple[str, ...]:
+    """A sentence on advice, such as to hold 2.4 cards, that no stated increment forbids."""
+    space = problem.space
+    whole = space.whole & ~space.categorical
+    whole[list(problem.constraints.increments)] = False
+    fractional = space.moved(np.round(rows), rows) & whole
+    if not fractional.any():
+        return ()
+    n = len(np.unique(factual_index[fractional.any(axis=1)]))
+    names = [space.names[j] for j in np.flatnonzero(fractional.any(axis=0))]
+    return (
+        f"The advice for {n} of {len(space.factuals)} factuals has fractions in {names}, where the "
+        "data have only whole numbers. To count that as a violation, pass "
+        f"increments={dict.fromkeys(names, 1)}.",
+    )
 
 # %% ../../nbs/counterfactual/scores.ipynb #3709214f
 def evaluate(
@@ -144,26 +162,33 @@ def evaluate(
     *,
     reference: Any,  # rows that set the scales and supply neighbours; usually the training set
     immutable: Names = (),  # columns that must not change
-    target: Any = None,  # the wanted class, or one per factual; None for any other class
+    target: Any = None,  # the wanted class, one per factual, or (low, high); None: any other
     scaling: str | None = "minmax",  # or "standard", "mad", or None for the columns as given
     k: int = 5,  # neighbours for yNN
     factual_index: Any = None,  # for each counterfactual, the position of its factual
     increasing: Names = (),  # columns that may only rise
     decreasing: Names = (),  # columns that may only fall
     ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
+    increments: Mapping[Any, float] | None = None,  # per column, the step in which it moves
     categorical: Names = (),  # numeric columns that are really category codes
     output: str = "auto",  # what the model returns, as in `xm.Model`
     batch_size: int | None = None,  # most rows per model call
 ) -> Scores:
-    """Score counterfactuals against the model. Every score has one sample per factual."""
-    rules = Rules(immutable, increasing, decreasing, ranges)
+    """Score counterfactuals against the model. Every score has one sample per factual.
+
+    A cutoff goes in `xm.Model(model, threshold=...)`. A regressor may instead be given the range
+    that it should reach, as `target=(low, high)`.
+    """
+    rules = Rules(immutable, increasing, decreasing, ranges, increments)
     problem = Problem(
         model, factuals, reference, rules, target, scaling, categorical, output, batch_size
     )
     space = problem.space
     if check_int(k, "k") > len(space.reference):
         raise ValueError(f"k must be at most the {len(space.reference)} rows of reference, got {k}")
-    samples = _samples(problem, *pair(space, counterfactuals, factual_index), k)
+    proposed = pair(space, counterfactuals, factual_index)
+    samples = _samples(problem, *proposed, k)
+    own_notes = {"constraint_violation": _fractions_note(problem, *proposed)}
     notes, record, identity = problem.finish(), record_of(problem, k=k), space.identity()
     scores = [
         Score.of(
@@ -174,7 +199,7 @@ def evaluate(
             bounds=(0, 1) if name in _SHARES else (0, np.inf),
             record=record,
             details={"n_covered": int(np.isfinite(values).sum())},
-            notes=notes + _coverage(name, values),
+            notes=notes + coverage_note(name, values) + own_notes.get(name, ()),
         )
         for name, values in samples.items()
     ]

@@ -17,7 +17,7 @@ import numpy as np
 from .columns import Bools, Floats, Ints
 from .exemplars import Found, Search, first_distinct
 from .neighbours import distinct
-from .problem import Problem
+from .problem import BELOW, Problem
 
 # %% ../../nbs/counterfactual/searches.ipynb #181f12ff
 def confine(problem: Problem, starts: Floats, points: Floats) -> Floats:
@@ -104,8 +104,11 @@ _STEPS = 100
 
 def log_odds(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
     """The log-odds of the classes that each row's factual wants, or a value's margin for them."""
-    predictor = problem.predictor
-    scores = problem.ask(lambda x: predictor.read(predictor.raw(x)), rows)
+    predictor, scores = problem.predictor, problem.scores(rows)
+    if problem.range is not None:
+        low, high = problem.range
+        from_below = problem.predicted[factual_index] == BELOW
+        return np.where(from_below, scores[:, 0] - low, high - scores[:, 0])
     wanted = problem.reaches(np.array([problem.classes]), factual_index[:, None])
     if predictor.kind == "values":
         return np.asarray(np.where(wanted[:, 1], 1, -1) * (scores[:, 0] - predictor.threshold))
@@ -133,9 +136,9 @@ def _slopes(
 
 def _bisect(problem: Problem, refused: Floats, accepted: Floats, factual_index: Ints) -> Floats:
     starts = problem.space.factuals[factual_index]
-    for _ in range(6):
+    for _ in range(6 if problem.range is None else 16):  # a range may be narrow
         middle = (refused + accepted) / 2
-        valid = problem.accepts(confine(problem, starts, middle), factual_index)[:, None]
+        valid = problem.crosses(confine(problem, starts, middle), factual_index)[:, None]
         refused, accepted = np.where(valid, refused, middle), np.where(valid, middle, accepted)
     return confine(problem, starts, accepted)
 
@@ -147,7 +150,7 @@ def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
     low, high = (confine(problem, starts, starts + side * np.inf) for side in (-1, 1))
     low, high = np.minimum(low, starts)[:, free], np.maximum(high, starts)[:, free]
     points, last, widths = origins.copy(), origins.copy(), np.full(len(origins), 0.01)
-    done: Bools = problem.accepts(confine(problem, starts, points), factual_index)
+    done: Bools = problem.crosses(confine(problem, starts, points), factual_index)
     for step in range(_STEPS if len(free) else 0):
         if not len(i := np.flatnonzero(~done)):
             break
@@ -162,8 +165,13 @@ def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
         moved = np.sign(moved) * np.maximum(np.abs(moved) - pull, 0)
         last[i] = points[i]
         points[i[:, None], free] = np.clip(origins[i][:, free] + moved, low[i], high[i])
-        done[i] = problem.accepts(confine(problem, starts[i], points[i]), factual_index[i])
-    return _bisect(problem, last[done], points[done], factual_index[done]), factual_index[done]
+        done[i] = problem.crosses(confine(problem, starts[i], points[i]), factual_index[i])
+    rows, solved = (
+        _bisect(problem, last[done], points[done], factual_index[done]),
+        factual_index[done],
+    )
+    valid = problem.accepts(rows, solved)  # a jump in the model may skip a wanted range
+    return rows[valid], solved[valid]
 
 
 def switches(problem: Problem, factual_index: Ints) -> Found:
