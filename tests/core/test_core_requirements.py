@@ -35,12 +35,12 @@ def test_the_verdict_turns_at_the_ends_of_scipys_interval():
         (share(0, 0, 9), {"at_least": 0}, "inconclusive", "is undefined"),
         (cost([1]), {"at_most": 9}, "inconclusive", "no interval"),
         (share(200, 0), {"at_least": 1}, "inconclusive", "allow a margin"),
-        (share(200, 0, 2), {"at_least": 0.9}, "pass", "no value of theirs"),
+        (share(200, 0, 2), {"at_least": 0.9}, "pass", "whatever the values"),
         (share(200, 0, 30), {"at_least": 0.9}, "inconclusive", "could hide a fail"),
         (share(20, 80, 30), {"at_least": 0.9}, "fail", "misses"),
-        (cost([1, 2] * 50 + [NAN]), {"at_most": 3}, "pass", "says nothing of 1 of 101"),
+        (cost([1, 2] * 50 + [NAN]), {"at_most": 3}, "pass", "says nothing of the 1 of 101"),
         (cost([1, 2, NAN, NAN] * 50), {"at_most": 3}, "inconclusive", "could hide a fail"),
-        (cost([1, 2] * 50 + [NAN]), {"at_least": 1}, "pass", "no value of theirs"),
+        (cost([1, 2] * 50 + [NAN]), {"at_least": 1}, "pass", "whatever the values"),
         (cost([0.80001] * 30), {"at_most": 0.8}, "inconclusive", "cost is 0.80001 "),
     ],
 )
@@ -145,6 +145,13 @@ def test_a_group_that_is_left_without_a_score_is_pointed_out():
     notes = " ".join(found.notes)
     assert "50 of 100 for b" in notes and "undefined more often" in notes and "rows: c." in notes
     assert "not tested" in xm.by_group(cost([1, 2]), ["a", "b"]).reason
+
+
+def test_a_reason_names_only_the_clearest_of_many_differences():
+    band = np.repeat([0, 1, 2, 3, NAN], 30)
+    found = xm.by_group(cost(np.arange(150)), {"band": band, "owner": np.ones(150, bool)})
+    assert "in 10 pairs" in found.reason and found.reason.count("owner") < 12
+    assert "for band (missing) & owner True (134.5) than" in found.reason
 
 
 def test_rounding_is_no_difference():

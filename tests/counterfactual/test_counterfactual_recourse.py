@@ -84,6 +84,16 @@ def test_a_plain_retrained_model_takes_the_cutoff():
     assert survival(strict, advice=advice, models=[xm.Model(shifted, threshold=0.5)])[1].all()
 
 
+def test_compare_notices_other_retrained_models():
+    def scores(other):
+        return robustness(LENDER, DECLINED, ADVICE, reference=X, models=[other], n_draws=5)
+
+    lenient = xm.Model(LENDER, threshold=0.01)
+    assert (
+        "different models" in xm.compare({"a": scores(LENDER), "b": scores(lenient)}).summary()[0]
+    )
+
+
 def test_models_that_could_never_agree_are_refused():
     for labels in (Y.map({0: "no", 1: "yes"}), Y + 1):
         with pytest.raises(ValueError, match="models must give the classes"):

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _MISSING = "(missing)"
 _MOST_GROUPS = 100
+_MOST_NAMED = 6  # pairs in a reason, the clearest first
 _CHANCE, _UNTESTED = "within chance", "cannot be tested"
 
 # %% ../../nbs/core/groups.ipynb #a049a5be
@@ -157,15 +158,16 @@ def _reason(score: Score, parts: dict[str, Score], pairs: pd.DataFrame) -> str:
             f"These rows do not rule out a difference of up to {widest}."
         )
     beaten: dict[str, list[str]] = {}
-    for a, b in zip(found["group"], found["other"], strict=True):
+    for a, b in found.nsmallest(_MOST_NAMED, "p_value")[["group", "other"]].to_numpy():
         worse, better = sorted([a, b], key=lambda g: parts[g].value, reverse=True)
         if score.higher_is_better:
             worse, better = better, worse
         beaten.setdefault(worse, []).append(named(better))
-    gaps = [f"for {named(group)} than for {', '.join(rest)}" for group, rest in beaten.items()]
+    gaps = [f"for {named(group)} than for {' or '.join(rest)}" for group, rest in beaten.items()]
     how = "lower" if score.higher_is_better else "higher"
+    among = f", in {len(found)} pairs" if len(found) > _MOST_NAMED else ""
     return (
-        f"{score.name} differs between the groups by more than chance. "
+        f"{score.name} differs between the groups by more than chance{among}. "
         f"It is {how}, which is worse, {'; and '.join(gaps)}."
     )
 

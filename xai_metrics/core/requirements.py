@@ -68,6 +68,23 @@ class Requirement(Judged, Result, kind="core.Requirement"):
         ax.set_title(escape_label(self.verdict), fontsize=10)
         return ax
 
+# %% ../../nbs/core/requirements.ipynb #2890e843
+def _despite_undefined(
+    score: Score, low: float, high: float, limits: tuple[float, float]
+) -> tuple[Outcome, str]:
+    """What becomes of a pass that leaves rows out, and a clause on them."""
+    left_out = f"{score.n_undefined} of {score.n} rows where it is undefined"
+    share = score.n_undefined / score.n
+    worst = score.bounds or (-math.inf, math.inf)
+    lowest = (1 - share) * low + share * worst[0]
+    highest = (1 - share) * high + share * worst[1]
+    at_risk = [end for end in (lowest, highest) if not limits[0] <= end <= limits[1]]
+    if not at_risk:
+        return "pass", f"whatever the values of the {left_out}"
+    if share < 0.5 and all(map(math.isinf, at_risk)):
+        return "pass", f"though that says nothing of the {left_out}"
+    return "inconclusive", f"but the {left_out} could hide a fail"
+
 # %% ../../nbs/core/requirements.ipynb #66eb6ad8
 def _number(value: float, limits: tuple[float, float]) -> str:
     text, digits = format_cell(value), 4
@@ -84,10 +101,10 @@ def _wanted(limits: tuple[float, float]) -> str:
     return f"at most {most:.12g}" if math.isinf(least) else f"{least:.12g} to {most:.12g}"
 
 
-def _by_interval(
+def _judge(
     score: Score, low: float, high: float, limits: tuple[float, float]
 ) -> tuple[Outcome, str]:
-    """The verdict on the rows where the score is defined, and why."""
+    """The verdict, and why."""
     wanted = f"the requirement of {_wanted(limits)}"
     if math.isnan(score.value):
         return "inconclusive", f"{score.name} is undefined, so {wanted} was not tested."
@@ -97,30 +114,17 @@ def _by_interval(
     found += f" (95% interval {_number(low, limits)} to {_number(high, limits)})"
     least, most = limits
     if least <= low and high <= most:
-        return "pass", f"{found}, which meets {wanted}."
+        if not score.n_undefined:
+            return "pass", f"{found}, which meets {wanted}."
+        verdict, remark = _despite_undefined(score, low, high, limits)
+        meets = "meets" if verdict == "pass" else "would meet"
+        return verdict, f"{found}, which {meets} {wanted}, {remark}."
     if high < least or most < low:
         return "fail", f"{found}, which misses {wanted}."
     advice = "More rows may settle it."
     if score.bounds and (least == score.bounds[1] or most == score.bounds[0]):
         advice = "No sample can show that every row is perfect: allow a margin."
     return "inconclusive", f"{found}, which may or may not meet {wanted}. {advice}"
-
-# %% ../../nbs/core/requirements.ipynb #2890e843
-def _despite_undefined(
-    score: Score, low: float, high: float, limits: tuple[float, float]
-) -> tuple[Outcome, str]:
-    """What becomes of a pass that leaves rows out, and a sentence on them."""
-    left_out = f"{score.n_undefined} of {score.n} rows, where it is undefined"
-    share = score.n_undefined / score.n
-    worst = score.bounds or (-math.inf, math.inf)
-    lowest = (1 - share) * low + share * worst[0]
-    highest = (1 - share) * high + share * worst[1]
-    at_risk = [end for end in (lowest, highest) if not limits[0] <= end <= limits[1]]
-    if not at_risk:
-        return "pass", f"That leaves out {left_out}, but no value of theirs would change it."
-    if share < 0.5 and all(map(math.isinf, at_risk)):
-        return "pass", f"That says nothing of {left_out} and could be worse."
-    return "inconclusive", f"But that leaves out {left_out}, and they could hide a fail."
 
 # %% ../../nbs/core/requirements.ipynb #a5e29e50
 def _checked_limits(
@@ -152,10 +156,7 @@ def require(
     """
     limits = _checked_limits(check_score(score), at_least, at_most)
     low, high = score.interval()
-    verdict, reason = _by_interval(score, low, high, limits)
-    if verdict == "pass" and score.n_undefined:
-        verdict, remark = _despite_undefined(score, low, high, limits)
-        reason = f"{reason} {remark}"
+    verdict, reason = _judge(score, low, high, limits)
     least, most = (limit if math.isfinite(limit) else None for limit in limits)
     notes = tuple(score.summary())
     return Requirement(score, least, most, low, high, verdict, reason, notes, record=score.record)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from ..core.checks import LIMITS, check_flag, check_int, check_number, check_seed
 from ..core.models import Model
 from ..core.progress import progress_bar
+from ..core.result import described
 from ..core.scores import Score, Scores
 from .columns import Bools, Floats, Ints, Names
 from .constraints import Rules
@@ -155,8 +156,8 @@ def robustness(
         noisy = per_factual(shares, index, n)
     untested = () if sizes.any() else ("survives_noise was not tested: no column can take noise.",)
 
-    cutoffs = [other.predictor.threshold for other in others]
-    record = record_of(problem, noise=noise, n_draws=n_draws, model_cutoffs=cutoffs, seed=seed)
+    signature = described(np.array([other.predicted == problem.predicted for other in others]))
+    record = record_of(problem, noise=noise, n_draws=n_draws, models=signature, seed=seed)
     notes = problem.finish() + coverage_note("quality", per_factual(np.ones(len(index)), index, n))
     shared = {
         "higher_is_better": True,
