@@ -1547,6 +1547,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'xai_metrics/core/tensors.py'),
                                           'xai_metrics.core.tensors.fit_to_memory': ( 'core/tensors.html#fit_to_memory',
                                                                                       'xai_metrics/core/tensors.py'),
+                                          'xai_metrics.core.tensors.free_memory': ( 'core/tensors.html#free_memory',
+                                                                                    'xai_metrics/core/tensors.py'),
                                           'xai_metrics.core.tensors.last_layer_gives': ( 'core/tensors.html#last_layer_gives',
                                                                                          'xai_metrics/core/tensors.py'),
                                           'xai_metrics.core.tensors.repeatable_kernels': ( 'core/tensors.html#repeatable_kernels',

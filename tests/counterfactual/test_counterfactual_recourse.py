@@ -89,9 +89,8 @@ def test_compare_notices_other_retrained_models():
         return robustness(LENDER, DECLINED, ADVICE, reference=X, models=[other], n_draws=5)
 
     lenient = xm.Model(LENDER, threshold=0.01)
-    assert (
-        "different models" in xm.compare({"a": scores(LENDER), "b": scores(lenient)}).summary()[0]
-    )
+    with pytest.warns(UserWarning, match="different models"):
+        xm.compare({"a": scores(LENDER), "b": scores(lenient)})
 
 
 def test_models_that_could_never_agree_are_refused():

@@ -110,7 +110,7 @@ def log_odds(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
         from_below = problem.predicted[factual_index] == BELOW
         return np.where(from_below, scores[:, 0] - low, high - scores[:, 0])
     wanted = problem.reaches(np.array([problem.classes]), factual_index[:, None])
-    if predictor.kind == "values":
+    if predictor.kind == "values" and predictor.threshold is not None:
         return np.asarray(np.where(wanted[:, 1], 1, -1) * (scores[:, 0] - predictor.threshold))
     sides = [np.log((scores * side).sum(axis=1) + 1e-300) for side in (wanted, ~wanted)]
     return np.asarray(sides[0] - sides[1])
@@ -166,10 +166,8 @@ def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
         last[i] = points[i]
         points[i[:, None], free] = np.clip(origins[i][:, free] + moved, low[i], high[i])
         done[i] = problem.crosses(confine(problem, starts[i], points[i]), factual_index[i])
-    rows, solved = (
-        _bisect(problem, last[done], points[done], factual_index[done]),
-        factual_index[done],
-    )
+    solved = factual_index[done]
+    rows = _bisect(problem, last[done], points[done], solved)
     valid = problem.accepts(rows, solved)  # a jump in the model may skip a wanted range
     return rows[valid], solved[valid]
 

@@ -132,7 +132,7 @@ def robustness(
     noise = check_number(noise, "noise", low=0, high=1, open_low=True)
     n_draws, seed = check_int(n_draws, "n_draws", high=LIMITS["draws"]), check_seed(seed)
     check_flag(progress, "progress")
-    options = {"categorical": categorical, "batch_size": batch_size}
+    options: dict[str, Any] = {"categorical": categorical, "batch_size": batch_size}
     problem = Problem(model, factuals, reference, Rules(immutable), target, **options)
     space, n = problem.space, len(problem.space.factuals)
     others = [problem.with_model(other) for other in _read_alike(model, models)]
@@ -159,7 +159,7 @@ def robustness(
     signature = described(np.array([other.predicted == problem.predicted for other in others]))
     record = record_of(problem, noise=noise, n_draws=n_draws, models=signature, seed=seed)
     notes = problem.finish() + coverage_note("quality", per_factual(np.ones(len(index)), index, n))
-    shared = {
+    shared: dict[str, Any] = {
         "higher_is_better": True,
         "rows": space.identity(),
         "bounds": (0, 1),
