@@ -31,6 +31,7 @@ _COVERAGE = {
     "success_rate": ("Success covers", "the others are already in their target class"),
     "validity": ("Validity covers", "those that needed a counterfactual and were given one"),
     "diversity": ("Diversity covers", "those with two or more valid counterfactuals"),
+    "survival": ("The survival scores cover", "those with a valid counterfactual"),
     "quality": ("The quality scores cover", "those with a valid counterfactual"),
 }
 

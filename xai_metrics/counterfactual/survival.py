@@ -50,7 +50,7 @@ def _under_noise(
 ) -> Floats:
     """The share of each row's noisy copies that keep its label."""
     factuals = problem.space.factuals[factual_index]
-    whole = ~(problem.space.reference % 1 > 0).any(axis=0)
+    whole = ~np.asarray((problem.space.reference % 1 > 0).any(axis=0))
     shares, block = np.empty(len(rows)), max(1, problem.batch // n_draws)
     with progress_bar(total=len(rows), description="robustness", enabled=progress) as bar:
         for start in range(0, len(rows), block):
@@ -158,7 +158,7 @@ def robustness(
 
     signature = described(np.array([other.predicted == problem.predicted for other in others]))
     record = record_of(problem, noise=noise, n_draws=n_draws, models=signature, seed=seed)
-    notes = problem.finish() + coverage_note("quality", per_factual(np.ones(len(index)), index, n))
+    notes = problem.finish() + coverage_note("survival", per_factual(np.ones(len(index)), index, n))
     shared: dict[str, Any] = {
         "higher_is_better": True,
         "rows": space.identity(),
