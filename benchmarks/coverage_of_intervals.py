@@ -1,13 +1,14 @@
 """How often each kind of interval covers, and each test raises a false alarm, by simulation.
 
 Seeded, and not timed. It writes benchmarks/results/coverage.json, which the coverage page shows.
-Names of tables on the command line (scores, attribution, pairs, roar, masks, train_masks, tda,
-feat) redo only those.
+Names of tables on the command line (scores, attribution, pairs, groups, roar, masks, train_masks,
+tda, valuation, feat) redo only those.
 """
 
 import json
 import sys
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import xai_metrics as xm
-from xai_metrics.core.differences import paired
+from xai_metrics.core.differences import paired, unpaired
+from xai_metrics.core.stats import holm
 from xai_metrics.roar.curves import gather
 
 Rows = Iterator[dict[str, Any]]
@@ -129,6 +131,38 @@ def pairs() -> Rows:
         yield by_size(f"both {name}", lambda n, law=LAWS[name][0]: alike(law, n))
     for name in ("exponential", "lognormal", "beta(0.1, 2)"):
         yield by_size(f"{name} against its mean", lambda n, law=LAWS[name][0]: skewed(law, n))
+
+
+def groups() -> Rows:
+    """The tests of `by_group` where all groups have one mean, and in the last row where not."""
+    layouts = {"10, 500": [10, 500], "30, 500": [30, 500], "100, 100": [100, 100]}
+    layouts["5, 10, 30, 100, 500"] = [5, 10, 30, 100, 500]
+
+    def ours(a: np.ndarray, b: np.ndarray) -> float:
+        return unpaired(score(a), score(b), 0.95)["p_value"]
+
+    def welch(a: np.ndarray, b: np.ndarray) -> float:
+        return stats.ttest_ind(a, b, equal_var=False).pvalue
+
+    def findings(case: str, law: Any, first: Any = None, test: Any = ours) -> dict[str, Any]:
+        row = {"case": case}
+        for layout, sizes in layouts.items():
+            rng, laws = generator(), [first or law] + [law] * (len(sizes) - 1)
+            drawn = [f.rvs((1000, n), random_state=rng) for f, n in zip(laws, sizes, strict=True)]
+            runs = (combinations(run, 2) for run in zip(*drawn, strict=True))
+            row[layout] = percent([holm([test(*two) for two in run]).min() < 0.05 for run in runs])
+        return row
+
+    for name in ("normal", "exponential", "lognormal", "beta(0.1, 2)", "hits, 30%"):
+        yield findings(name, LAWS[name][0])
+    normal, skewed = stats.norm(), stats.lognorm(1)
+    yield findings("normal, the first group 3 times as spread", normal, stats.norm(0, 3))
+    narrow = stats.gamma(9, scale=1 / 9)
+    yield findings(
+        "the first group exponential, the others a third as spread", narrow, stats.expon()
+    )
+    yield findings("for comparison, Welch's test on lognormal", skewed, test=welch)
+    yield findings("found: exponential, the first group doubled", stats.expon(), stats.expon(0, 2))
 
 
 def roar() -> Rows:
@@ -250,6 +284,70 @@ def tda() -> Rows:
         yield by_size(case, lambda n, make=make: around_mean(lambda rng: make(rng, n)), "units")
 
 
+def valuation() -> Rows:
+    values = generator().normal(size=100)
+
+    def lds(rng: np.random.Generator, m: int, noise: float, levels: float) -> xm.Score:
+        subsets = rng.random((m, 100)) < 0.5
+        signal = subsets @ values / (np.linalg.norm(values) / 2)
+        utilities = rng.normal(size=m) if np.isinf(noise) else signal + noise * rng.normal(size=m)
+        return xm.tda.lds(values, subsets, np.round(levels * utilities))
+
+    for case, law in {
+        "unrelated": (np.inf, 1e9),
+        "fair": (1, 1e9),
+        "fair, with many tied utilities": (1, 1),
+        "very good": (0.2, 1e9),
+    }.items():
+        truth = 0 if np.isinf(law[0]) else lds(generator(), 200_000, *law).value
+        for m in (10, 24, 100):
+            rng = generator()
+            ends = [lds(rng, m, *law).interval() for _ in range(2000)]
+            name = f"LDS of values: {case} ({truth:.2f})"
+            yield {"case": name, "units": f"{m} subsets", "percent": covered(ends, truth)}
+    yield from removal_curves()
+
+
+def removal_curves() -> Rows:
+    """A nearest-centroid rule on 60 rows, a fifth of them mislabeled."""
+
+    def draw(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
+        y = rng.integers(0, 2, n)
+        return rng.normal(size=(n, 8)) + 0.7 * y[:, None], y
+
+    def learner(data: Any, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+        low, high = (data[0][data[1] == label].mean(axis=0) for label in (0, 1))
+        return lambda x: (x - (low + high) / 2) @ (high - low) > 0
+
+    def right(model: Any, test: Any) -> np.ndarray:
+        return model(test[0]) == test[1]
+
+    def curves(test: Any, values: Any, seed: int, output: Any = right) -> Any:
+        options = {"fractions": [0.2, 0.4], "output": output, "seed": seed, "progress": False}
+        return xm.tda.removal_curves(learner, train, test, values, **options)
+
+    rng = generator()
+    (x, y), wrong = draw(rng, 60), np.arange(60) < 12
+    train, good = (x, y ^ wrong), rng.normal(size=60) - 2 * wrong
+    truth = curves(draw(rng, 200_000), good, 0).results["values"]
+    for n, output, kind in [
+        (50, right, "a mean"),
+        (1000, right, "a mean"),
+        (200, lambda model, test: right(model, test).mean(), "one number"),
+    ]:
+        ends, alarms, units = [], [], f"{n} test rows"
+        for seed in range(200):
+            values = {"good": good, "noise": rng.normal(size=60)}
+            found = curves(draw(rng, n), values, seed, output).results
+            for name, true in truth.items():
+                a, b = found["noise"][name], found["random"][name]
+                ends.append(np.subtract(found["good"][name].interval(), true.value))
+                alarms.append(paired(a, b, a._effects(0), b._effects(0), 0.95)["p_value"] < 0.05)
+        case = f"removal curves, utility as {kind}"
+        yield {"case": case, "units": units, "percent": covered(ends, 0)}
+        yield {"case": f"{case}: false alarms of noise", "units": units, "percent": percent(alarms)}
+
+
 def feat() -> Rows:
     """Two groups of one size. The model returns the column z, and so ignores the group."""
 
@@ -287,7 +385,18 @@ def feat() -> Rows:
 if __name__ == "__main__":
     tables = {
         table.__name__: table
-        for table in (scores, attribution, pairs, roar, masks, train_masks, tda, feat)
+        for table in (
+            scores,
+            attribution,
+            pairs,
+            groups,
+            roar,
+            masks,
+            train_masks,
+            tda,
+            valuation,
+            feat,
+        )
     }
     path = ROOT / "benchmarks" / "results" / "coverage.json"
     for name in sys.argv[1:] or tables:

@@ -42,6 +42,13 @@ def test_float64_matches_the_cpu(name):
     assert next(model.parameters()).device.type == "cpu"
 
 
+@pytest.mark.parametrize("explainer", [tda.KNNShapley(), tda.TrainingLoss()])
+def test_the_values_of_a_model_on_the_gpu_match_the_cpu(explainer):
+    model = Recipe(small_cnn).build().double()
+    expected = explainer.values(model, TRAIN, TEST)
+    np.testing.assert_allclose(explainer.values(model.cuda(), TRAIN, TEST), expected, atol=1e-8)
+
+
 def test_trak_of_resnet9_repeats_to_the_last_bit():
     model = tda.reference_recipe("resnet9", (3, 4, 4), 3).build()
     train = X[:3, :, :4, :4], Y[:3]

@@ -59,6 +59,12 @@ COVERAGE_TABLES = {
         "False alarms of one pair in `compare` whose true difference is 0, in 1,000 samples "
         "(2,000 against the mean).",
     ),
+    "groups": (
+        "Differences between groups",
+        "How often `by_group` finds any difference, in 1,000 samples; a column gives the groups' "
+        "sizes. All are false alarms but the last row. On skewed scores the tests are cautious, "
+        "and a group of 10 rows or fewer seldom shows even a large difference.",
+    ),
     "roar": (
         "ROAR: test rows and repeats",
         "400 simulated runs on 500 test rows, of a method that is as good as the control. ROAD has "
@@ -80,6 +86,12 @@ COVERAGE_TABLES = {
         "Coverage in 400 samples, so good to about 2 points. Each case names its units. Where the "
         "true value is not 0, the mean of the samples stands in for it. Other scores of this "
         "family are means over rows.",
+    ),
+    "valuation": (
+        "Data valuation",
+        "Coverage of the LDS of one value per row in 2,000 samples, with its true value in "
+        "brackets; and of both scores of the removal curves in 200 runs. A false alarm is a "
+        "valuation of pure noise that differs from the control at the 5% level.",
     ),
     "feat": (
         "FEAT",

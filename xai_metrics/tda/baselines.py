@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import as_array, check_finite, check_int, check_seed, to_numpy
+from ..core.collation import module_inputs
 from ..core.dict_rows import has_dict_rows
 from ..core.frames import as_pandas, is_sparse
 from ..core.libraries import last_step
@@ -51,6 +52,14 @@ class RandomScores:
 def _inputs(data: Any, name: str) -> Any:
     n = count_rows(data, name)
     return data[0] if is_pair(data) else RowReader(data).whole(np.arange(n))[0]
+
+
+def _pooled(features: Array, model: Any, x: Any) -> Array:
+    """For dict rows, a layer's features at each token become their mean over the real tokens."""
+    mask = module_inputs(model, x).get("attention_mask") if has_dict_rows(x) else None
+    if mask is None or features.ndim != 3 or features.shape[:2] != mask.shape:
+        return features
+    return np.asarray(features.mean(axis=1, where=mask[:, :, None] != 0))
 
 
 def model_inputs(model: Any, data: Any, name: str) -> tuple[Any, Any]:
@@ -108,11 +117,7 @@ class Similarity:
                 predictor.run(model, x if has_dict_rows(x) else as_array(x, name, finite=False))
             if not seen or seen[-1] is None:
                 raise ValueError(f"layer must run and give one tensor; {self.layer!r} does not")
-            if has_dict_rows(x) and seen[-1].ndim == 3:  # it would hold the padding
-                raise ValueError(
-                    f"layer must give one vector per dict row; {self.layer!r} does not"
-                )
-            return to_numpy(seen[-1]).reshape(len(x), -1)
+            return _pooled(to_numpy(seen[-1]), model, x).reshape(len(x), -1)
 
         return lambda rows: np.concatenate(
             [features(x) for x, _ in RowReader(rows).batches(size, name)]
