@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 from torch.func import functional_call, stack_module_state, vmap
 
+from ..core.collation import as_arguments, module_inputs
 from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
@@ -140,7 +141,9 @@ class Stack(Loop):
     def _one(self, state: dict[str, Tensor], x: Tensor, masks: list[Tensor]) -> Tensor:
         self.masks = iter(masks)
         named = {place: state[name] for place, name in self._places.items()}
-        return self.scores(functional_call(self.template, named, (x,), tie_weights=False), len(x))
+        args, kwargs = as_arguments(module_inputs(self.template, x))
+        returned = functional_call(self.template, named, args, kwargs, tie_weights=False)
+        return self.scores(returned, len(x))
 
     def _forward_all(self, x: Tensor, masks: list[Tensor]) -> Tensor:
         """Models by rows by outputs. A plain MLP is batched matrix products, without vmap."""
