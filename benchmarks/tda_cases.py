@@ -170,6 +170,7 @@ def mislabeling():
         "TracIn over checkpoints": tda.TracIn(),
         "TracIn over ten final models": FinalModels(),
         "TRAK": tda.TRAK(),
+        "TRAK on a model of half the rows": tda.TRAK(ensemble=1),
         "dattri's TRAK": tda.Dattri(trak, batch_size=900),
     }
     options = {"tasks": [tda.FlippedLabels()], "progress": False}
