@@ -52,7 +52,7 @@ def _token_mask(module: Any, ids: Any) -> Any:
     """Which tokens are not padding; None if the model cannot tell."""
     if (pad := _padding_token(module)) is None:
         return None
-    ends = [getattr(module.config, f"{end}_token_id", None) for end in ("bos", "eos")]
+    ends: list[Any] = [getattr(module.config, f"{end}_token_id", None) for end in ("bos", "eos")]
     return None if pad in np.hstack(ends) else (ids != pad) * 1
 
 # %% ../../nbs/core/collation.ipynb #5b375a8f

@@ -30,7 +30,7 @@ from .checkpoints import read_checkpoints
 from .tracing import working_copy
 
 # %% ../../nbs/tda/adapters.ipynb #da080155
-def _tensors(module: Any, data: Any, name: str) -> tuple[dict[str, torch.Tensor], bool]:
+def _tensors(module: Any, data: Any, name: str) -> tuple[dict[str, Any], bool]:
     """The inputs and then the labels, on the host, and whether the rows are dicts."""
     with isolated_rng():
         x, y = RowReader(data).read(np.arange(count_rows(data, name)))
@@ -106,7 +106,7 @@ class Kronfluence:
     @contextmanager
     def _fitted(self, model: Any, **data: Any) -> Iterator[tuple[Any, list[Any]]]:
         """An analyzer with the factors of the training rows, and the datasets."""
-        from kronfluence import Analyzer, prepare_model
+        from kronfluence import Analyzer, prepare_model  # type: ignore[import-not-found]
 
         module = working_copy(model, logits=False)
         read = [_tensors(module, rows, name) for name, rows in data.items()]

@@ -48,7 +48,7 @@ def _gives(output: Tensor, logits: Tensor) -> bool:
     return torch.equal(output, logits) or torch.allclose(output.log_softmax(1), logits, atol=1e-6)
 
 
-def _last_layer(gradients: Gradients) -> torch.nn.Linear:
+def _last_layer(gradients: Gradients) -> Any:
     x, _ = next(gradients.rows(gradients.train, "train", 4))
     outputs, calls = gradients.trace(x, gradients.layers)
     for layer, [(_, output)] in zip(gradients.layers, calls, strict=True):

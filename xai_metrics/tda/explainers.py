@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -209,6 +209,8 @@ class Influence(_Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.damping is None and self.curvature == "exact":
+            object.__setattr__(self, "damping", 0.1)
         if self.damping is not None:
             check_number(self.damping, "damping", low=0, open_low=True)
         check_choice(self.curvature, "curvature", ("exact", "ekfac"))
@@ -216,7 +218,7 @@ class Influence(_Kernel):
 
     def _whitening(self, passes: Passes) -> Whitening:
         if self.curvature == "exact":
-            return exact_whitening(passes, 0.1 if self.damping is None else self.damping)
+            return exact_whitening(passes, cast(float, self.damping))
         return kronecker_whitening(passes, self.damping, self.seed)
 
 # %% ../../nbs/tda/explainers.ipynb #85925a4d
