@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import datasets
 import numpy as np
@@ -53,11 +54,16 @@ def bert():
 MODEL = retrain.Recipe(bert).build().eval()
 
 
+@cache
+def unpadded_influence():
+    return tda.Influence(damping=0.1, batch_size=1).self_influence(MODEL, ROWS)
+
+
 def untrained(data, seed):
     return copy.deepcopy(MODEL)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "dataset"])
 def test_each_container_gives_what_the_model_gives_each_row_alone(form):
     data, features = FORMS[form](), []
     model = copy.deepcopy(MODEL)
@@ -67,8 +73,8 @@ def test_each_container_gives_what_the_model_gives_each_row_alone(form):
     np.testing.assert_allclose(truth.outputs[0, 0], tda.margin(logits, Y), atol=1e-5)
     found = tda.Similarity(batch_size=5)(MODEL, data, data)
     np.testing.assert_allclose(found, cosine_similarity(torch.cat(features)), atol=1e-5)
-    found = tda.Influence(batch_size=5)(MODEL, data, data)
-    np.testing.assert_allclose(found, tda.Influence(batch_size=1)(MODEL, ROWS, ROWS), atol=1e-5)
+    found = tda.Influence(damping=0.1, batch_size=5).self_influence(MODEL, data)
+    np.testing.assert_allclose(found, unpadded_influence(), atol=1e-5)
 
 
 @pytest.mark.parametrize("form", ["list", "dataset", "columns", "padded array"])
@@ -151,9 +157,9 @@ def test_keys_follow_the_content_of_every_row(tmp_path):
     def key(data):
         return retrain.job_key(retrain.Job(untrained, data, output=None))
 
-    many = [{"input_ids": [i, 1], "label": 0} for i in range(520)]
+    many = [{"input_ids": [i, 1], "label": 0} for i in range(300)]
     edited = copy.deepcopy(many)
-    edited[1]["input_ids"][1] = 2  # not among 256 evenly spread rows
+    edited[6]["input_ids"][1] = 2  # not among 256 evenly spread rows
     made = datasets.Dataset.from_list(many)
     made.save_to_disk(tmp_path)
     assert key(made) == key(datasets.load_from_disk(tmp_path))

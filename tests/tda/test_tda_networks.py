@@ -140,7 +140,7 @@ def test_trak_with_a_loss_is_its_formula():
 def test_a_loss_that_is_cross_entropy_gives_the_exact_influence_of_none():
     model = build(bert)
     expected = tda.Influence()(model, CLASSES, CLASSES)
-    found = tda.Influence(loss=cross_entropy, damping=0.1, batch_size=3)(model, CLASSES, CLASSES)
+    found = tda.Influence(loss=cross_entropy, batch_size=3)(model, CLASSES, CLASSES)
     np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
@@ -163,11 +163,18 @@ def test_the_default_damping_leaves_the_curvature_its_say():
     )
     model = retrain.fit(retrain.Job(recipe, train), progress=False)
     truth = tda.train_subsets(recipe, train, test, n_subsets=60, progress=False)
-    default, drowned = (
-        tda.lds(explainer(model, train, test), truth.subsets, truth.outputs).value
-        for explainer in (tda.Influence(curvature="ekfac", damping=d) for d in (None, 0.1))
-    )
-    assert default > drowned + 0.03
+    for curvature in ("exact", "ekfac"):
+        default, drowned = (
+            tda.lds(explainer(model, train, test), truth.subsets, truth.outputs).value
+            for explainer in (tda.Influence(curvature=curvature, damping=d) for d in (None, 0.1))
+        )
+        assert default > drowned + 0.03
+
+
+def test_a_linear_model_keeps_the_released_damping():
+    model, data = build(lambda: nn.Linear(3, 2)), (X, np.arange(12) % 2)
+    expected = tda.Influence(damping=0.1)(model, data, data)
+    np.testing.assert_array_equal(tda.Influence()(model, data, data), expected)
 
 
 @pytest.mark.parametrize(

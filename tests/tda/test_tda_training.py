@@ -160,7 +160,7 @@ TASKS = [
 EXPLAINERS = {
     "oracle": changed_rows,
     "pixels": lambda model, train, test: tda.Similarity()(None, train, test),
-    "influence": tda.Influence(),
+    "influence": tda.Influence(damping=0.1),
     "tracin": tda.TracIn(checkpoints=2),
     "trak": tda.TRAK(dimensions=24, ensemble=2),
 }

@@ -36,7 +36,7 @@ VERSIONS = {
     "roar._crop_and_flip": 2,  # a whole batch at once, from other random numbers
     "roar.impute_linear": 1,
     "roar.resnet50_recipe": 2,  # for a function of the user's that calls it
-    "tda.Influence": 2,  # EK-FAC's default damping, and its layers that see a sequence
+    "tda.Influence": 2,  # the default damping, and EK-FAC's layers that see a sequence
 }
 
 

@@ -93,10 +93,13 @@ def _loss_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> T
     return hessian.flatten(0, 1)
 
 
-def _hessian_root(damping: float, gradients: Gradients, train: Any) -> Tensor:
+def _hessian_root(damping: float | None, gradients: Gradients, train: Any) -> Tensor:
     measure = _class_hessian if isinstance(gradients.objective, Margin) else _loss_hessian
     hessian = measure(gradients, _last_layer(gradients), train)
-    hessian.diagonal().add_(count_rows(train, "train") * damping)
+    n, is_linear = count_rows(train, "train"), len(gradients.layers) == 1 and not gradients.rest
+    if damping is None:
+        damping = 0.1 if is_linear else 0.1 * float(hessian.diagonal().mean()) / n
+    hessian.diagonal().add_(n * damping)
     root, failed = torch.linalg.cholesky_ex(hessian)
     if failed:
         raise ValueError(
@@ -116,7 +119,7 @@ def _solve_by(root: Tensor, gradients: Gradients) -> Transform:
     return whiten
 
 
-def exact_whitening(passes: Passes, damping: float) -> Whitening:
+def exact_whitening(passes: Passes, damping: float | None) -> Whitening:
     """Whiten the last layer's gradient by its damped Hessian, summed over the training rows."""
     return partial(_solve_by, passes.whole(partial(_hessian_root, damping)))
 

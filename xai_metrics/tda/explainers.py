@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -200,7 +200,7 @@ class Influence(_Kernel):
     """Influence functions. Options: `damping`, `curvature`, `seed`, `loss`, `batch_size`, `device`.
 
     `curvature` is "exact", for the last layer, or "ekfac", for every linear layer. `damping` is
-    added to the eigenvalues; None is 0.1 for "exact", and a tenth of each layer's mean for "ekfac".
+    added to the eigenvalues; None is a tenth of a layer's mean, but 0.1 for "exact" on one layer.
     """
 
     damping: float | None = None
@@ -209,8 +209,6 @@ class Influence(_Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.damping is None and self.curvature == "exact":
-            object.__setattr__(self, "damping", 0.1)
         if self.damping is not None:
             check_number(self.damping, "damping", low=0, open_low=True)
         check_choice(self.curvature, "curvature", ("exact", "ekfac"))
@@ -218,7 +216,7 @@ class Influence(_Kernel):
 
     def _whitening(self, passes: Passes) -> Whitening:
         if self.curvature == "exact":
-            return exact_whitening(passes, cast(float, self.damping))
+            return exact_whitening(passes, self.damping)
         return kronecker_whitening(passes, self.damping, self.seed)
 
 # %% ../../nbs/tda/explainers.ipynb #85925a4d
