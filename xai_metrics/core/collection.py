@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Table', 'Picture', 'Collection']
+__all__ = ['Table', 'Picture', 'Text', 'Conclusion', 'Collection']
 
 # %% ../../nbs/core/collection.ipynb #525b8f28
 import re
@@ -20,9 +20,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .files import PathLike, with_index_as_columns, write_atomic
+from .headlines import Headline, combined
 from .markup import format_cell, record_html
 from .plots import escape_label, get_axes, to_png
 from .result import Result
+from .verdicts import Judged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +32,10 @@ if TYPE_CHECKING:
 # %% ../../nbs/core/collection.ipynb #0424f6e7
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(Result, kind="core.Table"):
-    """A table of your own, with `notes` in sentences, for a collection or a report."""
+    """A table of your own, with `notes` in sentences, for a collection or a report.
+
+    The first note is its line in a report. Those that begin "Warning:" or "Caution:" are marked.
+    """
 
     frame: pd.DataFrame
     notes: tuple[str, ...] = ()
@@ -47,6 +52,14 @@ class Table(Result, kind="core.Table"):
 
     def summary(self) -> list[str]:
         return list(self.notes)
+
+    def _headline(self) -> Headline:
+        warnings = tuple(note for note in self.notes if note.startswith(("Caution:", "Warning:")))
+        finding = next((note for note in self.notes if note not in warnings), "")
+        return Headline(finding, warnings=warnings)
+
+    def _definitions(self) -> dict[str, str]:
+        return {}  # its names may mean something else than ours
 
     def plot(self, ax: Axes | None = None) -> Axes:
         flat = with_index_as_columns(self.frame)
@@ -83,22 +96,65 @@ class Picture(Result, kind="core.Picture"):
     def png(self) -> bytes:
         return self.image
 
+# %% ../../nbs/core/collection.ipynb #7ce28c70
+@dataclass(frozen=True, eq=False, repr=False)
+class Text(Result, kind="core.Text"):
+    """Paragraphs, with blank lines between them."""
+
+    text: str
+
+    def summary(self) -> list[str]:
+        return [part.strip() for part in re.split(r"\n\s*\n", self.text) if part.strip()]
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"text": self.summary()})
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {}
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        ax = get_axes(ax)
+        ax.text(0, 1, escape_label("\n\n".join(self.summary())), va="top", wrap=True)
+        ax.set_axis_off()
+        return ax
+
+    def png(self) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conclusion(Judged, Text, kind="core.Conclusion"):
+    """A verdict, with its reason as `text`. Besides the usual three: "not tested" and "error"."""
+
+    verdict: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def reason(self) -> str:
+        return self.text
+
+    def summary(self) -> list[str]:
+        return [f"{self.verdict.capitalize()}: {self.text}", *self.notes]
+
 # %% ../../nbs/core/collection.ipynb #feb1429e
 def _as_result(title: Any, value: Any) -> Result:
     if isinstance(value, Result):
         return value
+    if isinstance(value, str):
+        return Text(value)
     if isinstance(value, pd.DataFrame):
         return Table(value)
     if hasattr(getattr(value, "figure", None), "savefig"):
         return Picture(to_png(value.figure))
     raise TypeError(
-        f"results[{title!r}] must be a result, a DataFrame or a figure, got {type(value).__name__}"
+        f"results[{title!r}] must be a result, text, a DataFrame or a figure, "
+        f"got {type(value).__name__}"
     )
 
 # %% ../../nbs/core/collection.ipynb #30c54a96
 @dataclass(frozen=True, eq=False, repr=False)
 class Collection(Result, Mapping[str, Any], kind="core.Collection"):
-    """A read-only mapping from a title to a result, a DataFrame or a matplotlib figure."""
+    """A read-only mapping from a title to a result, text, a DataFrame or a matplotlib figure."""
 
     results: Mapping[str, Any]
 
@@ -137,9 +193,12 @@ class Collection(Result, Mapping[str, Any], kind="core.Collection"):
         """Every result's findings, after its title."""
         return [f"{title}: {line}" for title, result in self.items() for line in result.summary()]
 
+    def _headline(self) -> Headline:
+        return combined({title: result._headline() for title, result in self.items()})
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The first result that is more than a table. Index the collection for the others."""
-        first: Result = min(self.values(), key=lambda result: isinstance(result, Table))
+        first: Result = min(self.values(), key=lambda result: isinstance(result, Table | Text))
         return first.plot(ax)
 
     def write(self, folder: PathLike) -> None:

@@ -22,7 +22,18 @@ import pandas as pd
 
 from .checks import check_choice, check_flag, check_int, check_level, check_seed
 from .differences import paired
-from .markup import body_html, image_html, record_html
+from xai_metrics.core.headlines import (
+    BETTER,
+    CHANCE,
+    UNTESTED,
+    WORSE,
+    Contest,
+    Headline,
+    against_control,
+    best_method,
+    first_findings,
+)
+from .markup import definitions_html, image_html, record_html
 from .plots import escape_label, interval_plot, panels, to_png
 from .result import Result, make_record
 from .scorecards import Card, draw_curves, draw_scorecard, latex_table
@@ -33,14 +44,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/core/comparison.ipynb #56016c87
-_BETTER, _WORSE, _CHANCE, _UNTESTED = "better", "worse", "within chance", "cannot be tested"
-
-
 def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
     findings = {}
     for a, b, finding in zip(pairs["method"], pairs["other"], pairs["finding"], strict=True):
         findings[a, b] = finding
-        findings[b, a] = {_BETTER: _WORSE, _WORSE: _BETTER}.get(finding, finding)
+        findings[b, a] = {BETTER: WORSE, WORSE: BETTER}.get(finding, finding)
     return findings
 
 
@@ -93,10 +101,10 @@ def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> s
     findings = _both_ways(pairs)
     others = [method for method in methods if method != control]
     phrases = {
-        _BETTER: "Better than the control ({}) by more than chance",
-        _WORSE: "Worse than the control ({}) by more than chance",
-        _CHANCE: "Within chance of the control ({})",
-        _UNTESTED: "Too few defined rows to test against the control ({})",
+        BETTER: "Better than the control ({}) by more than chance",
+        WORSE: "Worse than the control ({}) by more than chance",
+        CHANCE: "Within chance of the control ({})",
+        UNTESTED: "Too few defined rows to test against the control ({})",
     }
     sentences = []
     for finding, phrase in phrases.items() if control is not None else ():
@@ -104,17 +112,28 @@ def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> s
             sentences.append(f"{phrase.format(control)}: {', '.join(found)}.")
     wins = []
     for method in others:
-        if beaten := [m for m in others if findings.get((method, m)) == _BETTER]:
+        if beaten := [m for m in others if findings.get((method, m)) == BETTER]:
             wins.append(f"{method} is better than {', '.join(beaten)}")
     among = [findings[pair] for pair in combinations(others, 2)]
     if wins:
         sentences.append(f"By more than chance, {'; '.join(wins)}.")
-    if _CHANCE in among:
+    if CHANCE in among:
         scope = "other " if sentences else ""
         sentences.append(f"No {scope}difference is larger than chance.")
-    if _UNTESTED in among:
-        sentences.append(f"Pairs with too few defined rows to test: {among.count(_UNTESTED)}.")
+    if UNTESTED in among:
+        sentences.append(f"Pairs with too few defined rows to test: {among.count(UNTESTED)}.")
     return " ".join(sentences)
+
+
+def _contest(ranking: pd.DataFrame, pairs: pd.DataFrame, control: str | None) -> Contest:
+    """One metric's standing, from its rows of the two tables."""
+    findings = _both_ways(pairs)
+    ranks = ranking[ranking["method"] != control].set_index("method")["rank"]
+    first = tuple(ranks.index[ranks == ranks.min()])
+    rest = [method for method in ranks.index if first and method not in first]
+    close = tuple(method for method in rest if findings[first[0], method] != BETTER)
+    against = {} if control is None else {m: findings[m, control] for m in ranks.index}
+    return Contest(ranking["metric"].iloc[0], first, close, control or "", against)
 
 # %% ../../nbs/core/comparison.ipynb #2dfcf898
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,21 +162,50 @@ class Comparison(Result, kind="core.Comparison"):
             pairs = self.pairs[self.pairs["metric"] == metric]
             words = _in_words(list(table["method"]), pairs, self.control)
             lines.append(f"{metric} ({direction(table['higher_is_better'].iloc[0])}). {words}")
-        found = self.pairs[self.pairs["finding"].isin([_BETTER, _WORSE])]
+        found = self.pairs[self.pairs["finding"].isin([BETTER, WORSE])]
         if by_signs := list(found.loc[found["low"] * found["high"] < 0, "metric"].unique()):
             lines.append(
                 f"In {', '.join(by_signs)}, a finding rests on the signs of the rows' differences, "
                 "though the interval of their mean holds 0."
             )
+        return lines + self._notes(remarks=True)
+
+    def _notes(self, remarks: bool) -> list[str]:
+        """The scores' notes, each once, and then any caution."""
         noted: dict[str, dict[str, None]] = {}
         for method, scores in self.results.items():
-            for note in (note for score in scores.values() for note in score.notes):
-                noted.setdefault(note, {})[method] = None
+            for score in scores.values():
+                for note in score.notes:
+                    if remarks or not score._is_remark(note):
+                        noted.setdefault(note, {})[method] = None
+        lines = []
         for note, methods in noted.items():
             everyone = len(methods) == len(self.results)
             lines.append(note if everyone else f"{', '.join(methods)}: {note}")
         cautions = [*self.ranking.get("caution", ()), *self.pairs.get("caution", ())]
         return lines + caution_lines(", or ".join(dict.fromkeys(filter(None, cautions))))
+
+    def _headline(self) -> Headline:
+        warnings = (*_unlike_settings(self.results), *self._notes(remarks=False))
+        warnings += tuple(
+            f"{method}: {name} is undefined for {score.n_undefined} of {score.n} rows."
+            for method, scores in self.results.items()
+            for name, score in scores.items()
+            if score.n_undefined and all(map(score._is_remark, score.notes))
+        )
+        if "models" in _unlike_names(self.results):
+            return Headline(
+                "The scores are of different models, so none is best.", "", "", warnings
+            )
+        contests = tuple(
+            _contest(table, self.pairs[self.pairs["metric"] == metric], self.control)
+            for metric, table in self.ranking.groupby("metric", sort=False)
+        )
+        finding = best_method(contests)
+        if len(methods := [method for method in self.results if method != self.control]) == 1:
+            lines = (score._headline() for score in self.results[methods[0]].values())
+            finding = f"{methods[0]}: {first_findings(lines)}"
+        return Headline(finding, "", against_control(contests), warnings, contests)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """A panel per metric, with the control in grey. On a given `ax`, all share one axis."""
@@ -189,8 +237,8 @@ class Comparison(Result, kind="core.Comparison"):
         """The scorecard of many metrics comes before their many findings."""
         if not self._is_large:
             return super()._section_html(title, depth)
-        findings = body_html(self.summary(), self.tables())
-        return image_html(title, self.png()) + findings + record_html(self.record)
+        before = image_html(title, self.png()) + definitions_html(self._definitions())
+        return self._body_html(before=before) + record_html(self.record)
 
     def scorecard(
         self,
@@ -297,7 +345,7 @@ def _pairs(scores: dict[str, Score], level: float, seed: int) -> pd.DataFrame:
     pairs["p_holm"] = holm(pairs["p_value"])
     better = (pairs["difference"] > 0) == next(iter(scores.values())).higher_is_better
     cases = [pairs["p_holm"].isna(), pairs["p_holm"] >= 1 - level, better]
-    pairs["finding"] = np.select(cases, [_UNTESTED, _CHANCE, _BETTER], _WORSE)
+    pairs["finding"] = np.select(cases, [UNTESTED, CHANCE, BETTER], WORSE)
     pairs["caution"] = pairs.pop("caution")  # as the last column
     return pairs
 

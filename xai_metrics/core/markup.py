@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['format_cell', 'table_html', 'body_html', 'image_html', 'record_html']
+__all__ = ['format_cell', 'table_html', 'warnings_html', 'definitions_html', 'body_html', 'image_html', 'record_html']
 
 # %% ../../nbs/core/markup.ipynb #f13f28f1
 import base64
 import pprint
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -45,25 +45,57 @@ def table_html(frame: pd.DataFrame) -> str:
         "<tr>" + "".join(map(_cell, row)) + "</tr>\n"
         for row in flat.itertuples(index=False, name=None)
     )
+    wide = ' class="wide"' if len(flat.columns) > 11 else ""  # a report prints it smaller
     return (
-        '<div style="overflow-x:auto">'
+        f'<div{wide} style="overflow-x:auto">'
         '<table class="table table-sm" data-quarto-disable-processing="true">'
         f"<thead><tr>{head}</tr></thead><tbody>\n{rows}</tbody></table></div>"
     )
 
-# %% ../../nbs/core/markup.ipynb #f8575cdc
+# %% ../../nbs/core/markup.ipynb #12528c8a
 def _folded(caption: str, content: str) -> str:
     return f"<details><summary>{escape(caption)}</summary>{content}</details>"
 
 
-def body_html(findings: Iterable[str], tables: Mapping[str, pd.DataFrame], figure: str = "") -> str:
-    """Findings, a figure if given, and tables, of which long ones are folded."""
-    parts = [f"<p>{escape(sentence)}</p>" for sentence in findings] + [figure]
+def warnings_html(warnings: Sequence[str]) -> str:
+    """Warnings in a marked box, with all but the first four folded."""
+    if not warnings:
+        return ""
+    lines = [f'<p style="margin:0.3em 0">⚠ {escape(text)}</p>' for text in warnings]
+    if len(lines) > 5:
+        lines[4:] = [_folded(f"{len(lines) - 4} more warnings", "".join(lines[4:]))]
+    style = "border-left:4px solid #bf8700;background:#bf870018;padding:0.2em 0.7em;margin:0.7em 0"
+    return f'<div role="note" aria-label="Warnings" style="{style}">{"".join(lines)}</div>'
+
+
+def definitions_html(definitions: Mapping[str, str]) -> str:
+    """What each metric means; folded if there are many."""
+    if not definitions:
+        return ""
+    items = (
+        f"<div><dt>{escape(name)}:</dt> <dd>{escape(text)}</dd></div>"
+        for name, text in definitions.items()
+    )
+    listed = f"<dl>{''.join(items)}</dl>"
+    return listed if len(definitions) <= 8 else _folded("What each metric means", listed)
+
+# %% ../../nbs/core/markup.ipynb #4ed7a678
+def body_html(
+    findings: Iterable[str],
+    tables: Mapping[str, pd.DataFrame],
+    *,
+    before: str = "",  # HTML to stand before the findings
+    between: str = "",  # and between them and the tables
+) -> str:
+    """Findings and tables, of which the long ones and those of pairs are folded."""
+    parts = [before, *(f"<p>{escape(sentence)}</p>" for sentence in findings), between]
     for caption, frame in tables.items():
-        if len(frame) > (24 if len(tables) > 1 else 60):
-            parts.append(_folded(f"{caption or 'Table'}: {len(frame)} rows", table_html(frame)))
+        pairwise = {"other", "difference"} <= set(frame.columns)
+        if pairwise or len(frame) > (24 if len(tables) > 1 else 60):
+            rows = "1 row" if len(frame) == 1 else f"{len(frame)} rows"
+            parts.append(_folded(f"{caption or 'Table'}: {rows}", table_html(frame)))
         elif caption:
-            parts.append(f"<p><b>{escape(caption)}</b></p>{table_html(frame)}")
+            parts.append(f'<p class="caption"><b>{escape(caption)}</b></p>{table_html(frame)}')
         else:
             parts.append(table_html(frame))
     # These classes keep Jupyter from reading dollar signs as formulas.

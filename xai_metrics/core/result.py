@@ -23,8 +23,17 @@ import pandas as pd
 from . import storage
 from .files import PathLike, write_csv
 from .frames import as_pandas, is_sparse
+from .glossary import definitions
 from .hashing import fingerprint
-from .markup import body_html, format_cell, image_html, record_html
+from .headlines import Headline
+from xai_metrics.core.markup import (
+    body_html,
+    definitions_html,
+    format_cell,
+    image_html,
+    record_html,
+    warnings_html,
+)
 from .plots import to_png
 from .storage import Stored
 
@@ -123,10 +132,33 @@ class Result(Stored):
         ]
         return "\n".join(tables + self.summary())
 
+    def _headline(self) -> Headline:
+        """This result's line in a report: its `verdict`, `reason` and `notes`, if it has them."""
+        verdict = str(getattr(self, "verdict", ""))
+        notes = (*getattr(self, "notes", ()), *self.record.get("notes", ()))
+        reason = getattr(self, "reason", "")
+        finding = reason or next((line for line in self.summary() if line not in notes), "")
+        if verdict and finding.startswith(said := f"{verdict.capitalize()}: "):
+            finding = finding.removeprefix(said)
+        return Headline(finding, verdict, warnings=tuple(dict.fromkeys(notes)))
+
+    def _shown_tables(self) -> dict[str, pd.DataFrame]:
+        """The tables under the names that they have beside other results."""
+        return self.tables()
+
+    def _definitions(self) -> dict[str, str]:
+        return definitions(self.tables().values(), getattr(self, "name", ""))
+
+    def _body_html(self, before: str = "", between: str = "") -> str:
+        warnings = self._headline().warnings
+        findings = [line for line in self.summary() if line not in warnings]
+        before = warnings_html(warnings) + before
+        return body_html(findings, self._shown_tables(), before=before, between=between)
+
     def _repr_html_(self) -> str:
-        return body_html(self.summary(), self.tables())
+        return self._body_html()
 
     def _section_html(self, title: str, depth: int) -> str:
         """What stands in a report under this result's heading of level `depth`."""
-        figure = image_html(title, self.png())
-        return body_html(self.summary(), self.tables(), figure) + record_html(self.record)
+        between = image_html(title, self.png()) + definitions_html(self._definitions())
+        return self._body_html(between=between) + record_html(self.record)

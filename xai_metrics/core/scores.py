@@ -10,8 +10,9 @@ __all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'di
 
 # %% ../../nbs/core/scores.ipynb #f106d981
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,17 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .checks import as_array, check_level, check_seed
+from xai_metrics.core.headlines import (
+    BETTER,
+    CHANCE,
+    UNTESTED,
+    WORSE,
+    Contest,
+    Headline,
+    against_control,
+    combined,
+    first_findings,
+)
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result, make_record
@@ -30,6 +42,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/core/scores.ipynb #3a56ee98
+_REMARK = re.compile("^Left out: |the ceiling is |limits any method's |^A few rows can decide ")
 _DRAWS = 1000
 _FEWEST = {"repeats": 3}  # of the units that need fewer than `ENOUGH`
 
@@ -179,6 +192,29 @@ class Score(Result, kind="core.Score"):
             lines.append(f"{self.name} is undefined for {self.n_undefined} of {self.n} rows.")
         return [*lines, *self.notes, *caution_lines(self._row()["caution"])]
 
+    def _is_remark(self, note: str) -> bool:
+        """Whether a note describes the metric, and says of this run nothing that is wrong."""
+        return note == self.details.get("caveat") or bool(_REMARK.search(note))
+
+    def _headline(self) -> Headline:
+        low, high = self.interval()
+        finding = f"{self.name} is {format_cell(self.value)}"
+        if not math.isnan(low):
+            finding += f" ({format_cell(low)} to {format_cell(high)})"
+        contests = self._contests(low, high)
+        warnings = tuple(line for line in self.summary() if not self._is_remark(line))
+        return Headline(f"{finding}.", "", against_control(contests), warnings, contests)
+
+    def _contests(self, low: float, high: float) -> tuple[Contest, ...]:
+        """The score against a random ranking, if it is a gain over one or knows what one gets."""
+        chance = 0.0 if self.name.endswith("_gain") else self.details.get("chance")
+        if chance is None:
+            return ()
+        found = UNTESTED if math.isnan(low) else CHANCE
+        if low > chance or high < chance:
+            found = BETTER if (low > chance) == self.higher_is_better else WORSE
+        return (Contest(self.name, ("",), control="random", against={"": found}),)
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The metric's curve if it has one, else the spread of its samples."""
         ax = get_axes(ax, (6.4, 3.2))
@@ -247,6 +283,10 @@ class Scores(Result, Mapping[str, Score], kind="core.Scores"):
     def summary(self) -> list[str]:
         """The caveats of all the scores, each once."""
         return list(dict.fromkeys(line for score in self.values() for line in score.summary()))
+
+    def _headline(self) -> Headline:
+        lines = {name: score._headline() for name, score in self.items()}
+        return replace(combined(lines), finding=first_findings(lines.values()))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each score with its interval."""
