@@ -29,6 +29,7 @@ from .series import smooth_axes
 from .text import TokenBatch, WordBatch
 from ..core.checks import check_int, check_seed
 from ..core.collection import Table
+from ..core.headlines import Headline
 from ..core.plots import get_axes, interval_plot
 from ..core.ranks import Floats, ratio
 from ..core.result import Result, described, make_record
@@ -158,6 +159,15 @@ def _in_words(table: pd.DataFrame) -> Iterator[str]:
 @dataclass(frozen=True, eq=False, repr=False)
 class Reliability(Table, kind="attribution.Reliability"):
     """The table of checks, with its findings in words."""
+
+    def _headline(self) -> Headline:
+        sound = self.frame["verdict"].eq("yes").groupby(self.frame["metric"], sort=False).all()
+        warnings = super()._headline().warnings
+        if not sound.all():
+            doubtful = ", ".join(sound.index[~sound])
+            warnings = (f"Not shown to be reliable on these rows: {doubtful}.", *warnings)
+        finding = f"{sound.sum()} of {len(sound)} metrics pass every check."
+        return Headline(finding, warnings=warnings)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each check with its interval: blue for "yes", red for "no", and otherwise grey."""

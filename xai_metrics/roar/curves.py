@@ -20,8 +20,19 @@ from scipy import special
 
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
+from ..core.comparison import compare
 from ..core.differences import mask_luck
 from ..core.frames import has_channels_last
+from xai_metrics.core.headlines import (
+    BETTER,
+    CHANCE,
+    UNTESTED,
+    WORSE,
+    Contest,
+    Headline,
+    against_control,
+    best_method,
+)
 from ..core.plots import escape_label, get_axes
 from ..core.result import Result
 from ..core.scores import Score, Scores, caution_lines, too_few, without_empty_caution
@@ -298,6 +309,25 @@ class Curves(Result, kind="roar.Curves"):
         elif self._retrained:
             lines.append("The masks were not checked for leaking the class.")
         return [*lines, *self.record.get("notes", ())]
+
+    def _headline(self) -> Headline:
+        warnings = (*self.leak_findings(), *caution_lines(self._caution))
+        warnings += tuple(self.record.get("notes", ()))
+        if self._retrained and self._train_masks == "own" and self.masks_alone is None:
+            warnings += ("The masks were not checked for leaking the class.",)
+        areas = self.areas().set_index("method")
+        cases = [areas["p_value"].isna(), areas["p_value"] >= 0.05, areas["area"] > 0]
+        found = np.select(cases, [UNTESTED, CHANCE, BETTER], WORSE).tolist()
+        first = tuple(areas.index[areas["area"] == areas["area"].max()])
+        close = tuple(areas.index[len(first) :])
+        if first and self.row_areas is not None:
+            close = compare(self, control=CONTROL)._headline().contests[0].close
+        against = dict(zip(areas.index, found, strict=True))
+        contests = (Contest(self._title, first, close, CONTROL, against),)
+        return Headline(best_method(contests), "", against_control(contests), warnings, contests)
+
+    def _shown_tables(self) -> dict[str, pd.DataFrame]:
+        return {k: t.rename(columns={"p_value": "p_holm"}) for k, t in self.tables().items()}
 
     def _wide(self, runs: pd.DataFrame) -> pd.DataFrame:
         cells = self._means(runs, 0.95, over_repeats=True)
