@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['load_model']
+__all__ = ['call_user', 'load_model']
 
 # %% ../../nbs/data/user_model.ipynb #450cf23b
 import importlib
@@ -35,54 +35,59 @@ def _searching(folder: str) -> Iterator[None]:
         sys.path.remove(folder)
 
 # %% ../../nbs/data/user_model.ipynb #602d6071
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, option: str) -> ModuleType:
     # A name of its own, so that a file called `json.py` displaces nothing.
     name = f"{path.stem}_{fingerprint(str(path))[:8]}"
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
-        raise ValueError(f"model names the file {str(path)!r}, which does not exist")
+        raise ValueError(f"{option} names the file {str(path)!r}, which does not exist")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 # %% ../../nbs/data/user_model.ipynb #5f220be0
-def _import_name(name: str) -> ModuleType:
+def _import_name(name: str, option: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module exists, and one of its own imports failed
         raise ValueError(
-            f"model names the module {name!r}, which is neither installed nor in {os.getcwd()}"
+            f"{option} names the module {name!r}, which is neither installed nor in {os.getcwd()}"
         ) from None
 
-# %% ../../nbs/data/user_model.ipynb #1c3abe95
+# %% ../../nbs/data/user_model.ipynb #335041a6
+def call_user(
+    reference: str,  # "package.module:function" or "folder/file.py:function"
+    option: str,  # the parameter that named it, for messages
+    arguments: tuple[Any, Any],
+    described: str = "the training features and target",  # the two arguments, for messages
+) -> Any:
+    """Import a function, and give what it returns for two arguments."""
+    source, _, name = str(reference).strip().rpartition(":")
+    is_file = source.endswith(".py")
+    if not name.isidentifier() or not (is_file or all(map(str.isidentifier, source.split(".")))):
+        raise ValueError(f"{option} must look like 'package.module:function', got {reference!r}")
+    path = Path(source).expanduser().resolve()
+    with _searching(str(path.parent) if is_file else os.getcwd()):
+        module = _import_file(path, option) if is_file else _import_name(source, option)
+        function = getattr(module, name, None)
+        if not callable(function):
+            raise ValueError(f"{option} names the function {name!r}, which {source} does not have")
+        try:
+            inspect.signature(function).bind(*arguments)
+        except TypeError:
+            message = f"{option} {reference!r} must take two arguments, {described}"
+            raise TypeError(message) from None
+        return function(*arguments)
+
+
 def load_model(
     reference: str,  # "package.module:function" or "folder/file.py:function"
     x: Any,  # the training features, of which the function gets a copy
     y: Any,  # the training target, likewise
 ) -> Any:
     """Import a function, call it with the training data, and return its model."""
-    source, _, name = str(reference).strip().rpartition(":")
-    is_file = source.endswith(".py")
-    if not name.isidentifier() or not (is_file or all(map(str.isidentifier, source.split(".")))):
-        raise ValueError(f"model must look like 'package.module:function', got {reference!r}")
-    path = Path(source).expanduser().resolve()
-    with _searching(str(path.parent) if is_file else os.getcwd()):
-        module = _import_file(path) if is_file else _import_name(source)
-        function = getattr(module, name, None)
-        if not callable(function):
-            raise ValueError(f"model names the function {name!r}, which {source} does not have")
-        _check_signature(function, reference)
-        model = function(deepcopy(x), deepcopy(y))
+    model = call_user(reference, "model", (deepcopy(x), deepcopy(y)))
     Model(model)  # refuses what is no model
     return model
-
-# %% ../../nbs/data/user_model.ipynb #9fbbe814
-def _check_signature(function: Any, reference: str) -> None:
-    try:
-        inspect.signature(function).bind("x", "y")
-    except TypeError:
-        raise TypeError(
-            f"model {reference!r} must take two arguments, the training features and target"
-        ) from None
