@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "xai_metrics"
-LAYERS = {"core": 0, "data": 1, "retrain": 1, "attribution": 2, "cli": 4}
+LAYERS = {"core": 0, "data": 1, "retrain": 1, "attribution": 2, "validation": 4, "cli": 5}
 FAMILY = 3  # the layer of every other package
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FAMILIES', 'PROFILES', 'bundled', 'notebook_path', 'for_papermill', 'Parameter', 'declared', 'convert',
-           'profile_parameters', 'resolve']
+__all__ = ['FAMILIES', 'VALIDATE', 'PROFILES', 'bundled', 'notebook_path', 'for_papermill', 'Parameter', 'declared', 'convert',
+           'profile_parameters', 'typed_overrides', 'resolve']
 
 # %% ../../nbs/cli/parameters.ipynb #e9290cd2
 import ast
@@ -31,6 +31,7 @@ FAMILIES = {
     "counterfactual": "counterfactual explanations",
     "feat": "fairness under a perturbed attribute",
 }
+VALIDATE = "validate"  # a notebook that is no replication, and has no profiles
 PROFILES = ("quick", "standard", "gpu", "paper")
 
 # %% ../../nbs/cli/parameters.ipynb #4dc857c6
@@ -124,12 +125,11 @@ def profile_parameters(family: str, profile: str) -> dict[str, Any]:
     return _typed(family, texts)
 
 # %% ../../nbs/cli/parameters.ipynb #4e7a2084
-def resolve(
+def typed_overrides(
     families: Sequence[str],
-    profile: str,
     overrides: Mapping[str, str],  # each goes to the families that have it
 ) -> dict[str, dict[str, Any]]:
-    """Each family's parameters. A name that none of them has is an error."""
+    """What `-p` sets in each family. A name that none of them has is an error."""
     known = {family: declared(family) for family in families}
     names = sorted({name for parameters in known.values() for name in parameters})
     for name in overrides.keys() - names:
@@ -139,7 +139,14 @@ def resolve(
             f"There are: {', '.join(names)}"
         )
     return {
-        family: profile_parameters(family, profile)
-        | _typed(family, {name: text for name, text in overrides.items() if name in parameters})
-        for family, parameters in known.items()
+        family: _typed(family, {name: text for name, text in overrides.items() if name in names})
+        for family, names in known.items()
     }
+
+
+def resolve(
+    families: Sequence[str], profile: str, overrides: Mapping[str, str]
+) -> dict[str, dict[str, Any]]:
+    """Each family's parameters: its profile's, and then the overrides."""
+    given = typed_overrides(families, overrides)
+    return {family: profile_parameters(family, profile) | given[family] for family in families}

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['NotebookError', 'hardware', 'plan', 'run', 'write_report']
 
 # %% ../../nbs/cli/running.ipynb #339a1408
+import datetime
 import json
 import logging
 import os
@@ -23,10 +24,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import pandas as pd
-
-from .parameters import FAMILIES, declared, for_papermill, notebook_path
-from ..core.collection import Collection, Table
+from .parameters import FAMILIES, VALIDATE, declared, for_papermill, notebook_path
+from ..core.collection import Collection, Conclusion
 from ..core.report import report
 from ..core.storage import load
 
@@ -114,10 +113,33 @@ def plan(family: str, parameters: Mapping[str, Any], out: Path) -> str:
 # %% ../../nbs/cli/running.ipynb #d56a359f
 def _command(family: str, profile: str, overrides: Mapping[str, str]) -> str:
     words, known = ["xai-metrics", "replicate", family, "--profile", profile], declared(family)
+    if family == VALIDATE:
+        words = ["xai-metrics", VALIDATE]
     for name, text in overrides.items():
         if name in known:
             words += ["-p", name, text]
     return shlex.join(words)
+
+
+def _about(profile: str, parameters: Mapping[str, Any]) -> dict[str, str]:
+    """What a replication ran, from the parameters that name its data and its models."""
+
+    def named(*names: str) -> list[str]:
+        given = [parameters[name] for name in names if parameters.get(name)]
+        return [item for each in given for item in (each if isinstance(each, list) else [each])]
+
+    pairs = [experiment.rpartition("/") for experiment in named("experiments")]
+    data = named("data") or named("dataset", "datasets", "studies", "table", "images", "rationales")
+    data += named("eraser_folder") + [dataset for dataset, _, _ in pairs]
+    models = named("model", "network", "eraser_model") + [model for _, _, model in pairs]
+    if named("images") not in ([], ["digits"]):
+        models += named("image_model")
+    if named("rationales"):
+        models += named("text_model")
+    if named("table") or not models:
+        models.append("small models trained here")
+    listed = {"Data": data, "Model": models}
+    return {"Profile": profile} | {k: ", ".join(dict.fromkeys(v)) for k, v in listed.items()}
 
 
 def run(
@@ -125,7 +147,7 @@ def run(
     parameters: Mapping[str, Any],
     out: Path,
     *,
-    profile: str,  # for the record
+    profile: str = "",  # for the record
     overrides: Mapping[str, str],  # for the record
     device: str = "CPU",  # for the record
 ) -> Collection:
@@ -146,7 +168,9 @@ def run(
         "hardware": hardware(),
         "device": device,
     }
-    results = replace(results, record=results.record | {"settings": settings})
+    about = results.record.get("about") or _about(profile, settings["parameters"])
+    about = about | {"Date": str(datetime.date.today())}
+    results = replace(results, record=results.record | {"settings": settings, "about": about})
     results.save(folder / "results.json")
     running.replace(folder / f"{family}.ipynb")
     return results
@@ -163,7 +187,8 @@ def write_report(out: Path, failures: Mapping[str, str]) -> Path:
                 sections[f"{family}: {subject}"] = load(path)
             except ValueError as error:
                 failures[family] = str(error)
-    if failures:
-        table = pd.DataFrame({"family": list(failures), "error": list(failures.values())})
-        sections = {"Failed": Table(table, notes=("These families are left out.",))} | sections
-    return report(sections, out / "report.html", title="xai_metrics replications")
+        if family in failures:
+            sections[f"{family}: {subject}"] = Conclusion(failures[family], "error")
+    profiles = [each.record.get("settings", {}).get("profile") for each in sections.values()]
+    about = {"Profile": ", ".join(dict.fromkeys(filter(None, profiles))) or "none finished"}
+    return report(sections, out / "report.html", title="xai_metrics replications", about=about)

@@ -1,0 +1,1 @@
+"""The parts of `xai-metrics validate`."""
