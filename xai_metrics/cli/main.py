@@ -58,7 +58,8 @@ def _add_settings(command: argparse.ArgumentParser, where: str) -> None:
 
 _VALIDATE_HELP = """Validate a model on a table, or with no parameters an example. For your own:
 -p data FILE -p target COLUMN -p positive VALUE -p attr COLUMN -p model FILE.py:FUNCTION
--p explainer shap. Exits with 0 on a pass, 3 on a fail, 4 if inconclusive, and 1 or 2 on an error."""
+-p explainer shap. Exits with 0 on a pass, 3 on a fail, 4 if inconclusive, and 1 or 2 on an error.
+"""
 
 
 def _parser() -> argparse.ArgumentParser:

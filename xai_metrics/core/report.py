@@ -73,8 +73,9 @@ dt { font-weight: 600; }
   div { overflow: visible !important; }
   .wide :is(th, td) { font-size: 6.5pt; overflow-wrap: anywhere; }
 }
-@page { margin: 15mm; @bottom-right { content: counter(page) " of " counter(pages); font: 8pt sans-serif; } }
-"""  # noqa: E501
+@page { margin: 15mm;
+        @bottom-right { content: counter(page) " of " counter(pages); font: 8pt sans-serif; } }
+"""
 
 # %% ../../nbs/core/report.ipynb #1e691074
 _PARTS = """
