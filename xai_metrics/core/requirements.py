@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from .checks import check_number
+from .headlines import Headline
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result
@@ -53,6 +54,10 @@ class Requirement(Judged, Result, kind="core.Requirement"):
     def summary(self) -> list[str]:
         """The reason, then any notes."""
         return [self.reason, *self.notes]
+
+    def _headline(self) -> Headline:
+        line = self.score._headline()
+        return Headline(self.reason, self.verdict, line.control, line.warnings)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The interval, with the allowed values shaded."""
