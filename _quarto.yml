@@ -15,6 +15,7 @@ website:
         href: index.ipynb
       - guides/choosing.qmd
       - guides/own_model.ipynb
+      - guides/sign_off.qmd
       - section: Feature attributions
         href: attribution/index.ipynb
         contents:

@@ -84,8 +84,9 @@ def against_control(contests: Sequence[Contest]) -> str:
         return f"{phrases.get(found[0][1], 'Not tested against')} {control}."
     beaten = sum(finding == BETTER for _, finding in found)
     lost = [contest.metric for contest, finding in found if finding == WORSE]
-    worse = f"; worse in {_some(lost)}" if lost else ""
-    return f"Beats {control} in {beaten} of {len(found)}{worse}."
+    beats, worse = ("Beats", "worse") if len(leaders) == 1 else ("Each beats", "one is worse")
+    losses = f"; {worse} in {_some(lost)}" if lost else ""
+    return f"{beats} {control} in {beaten} of {len(found)}{losses}."
 
 # %% ../../nbs/core/headlines.ipynb #2d0e2a2c
 _WORST_FIRST = ("error", "fail", "inconclusive", "not tested", "pass")
@@ -102,6 +103,18 @@ def _verdicts(judged: Mapping[str, Headline]) -> tuple[str, str]:
     named = "" if order[0] == "pass" else f" {order[0].capitalize()}: {'; '.join(deciding)}."
     return order[0], f"Of {len(judged)} checks: {tally}.{named}"
 
+# %% ../../nbs/core/headlines.ipynb #9467aa2c
+def _warnings(lines: Mapping[str, Headline]) -> tuple[str, ...]:
+    """Each warning once. Among many results, one that only one of them gives says which."""
+    sources: dict[str, list[str]] = {}
+    for title, line in lines.items():
+        for text in line.warnings:
+            sources.setdefault(text, []).append(title)
+    return tuple(
+        f"[{first}] {text}" if len(lines) > 4 and not others and first not in text else text
+        for text, (first, *others) in sources.items()
+    )
+
 # %% ../../nbs/core/headlines.ipynb #4256dc25
 def first_findings(lines: Iterable[Headline]) -> str:
     """The first three findings, and how many are left."""
@@ -113,10 +126,9 @@ def first_findings(lines: Iterable[Headline]) -> str:
 def combined(lines: Mapping[str, Headline]) -> Headline:
     """One line for several results, by their titles."""
     contests = tuple(contest for line in lines.values() for contest in line.contests)
-    warnings = tuple(dict.fromkeys(text for line in lines.values() for text in line.warnings))
     verdict, finding = "", next((line.finding for line in lines.values() if line.finding), "")
     if judged := {title: line for title, line in lines.items() if line.verdict}:
         verdict, finding = _verdicts(judged)
     elif any(len({*each.first, *each.close, *each.against}) > 1 for each in contests):
         finding = best_method(contests)
-    return Headline(finding, verdict, against_control(contests), warnings, contests)
+    return Headline(finding, verdict, against_control(contests), _warnings(lines), contests)

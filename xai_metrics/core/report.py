@@ -58,7 +58,8 @@ dt { font-weight: 600; }
   .overview tbody, .overview tr { display: block; }
   .overview tr { border-top: 1px solid #d0d7de; padding: 0.35rem 0; }
   .overview th, .overview td { display: inline; border: 0; padding: 0; }
-  .overview .warned { display: block; }
+  .overview .warned, .overview .found::before { display: block; }
+  .overview .found::before { content: ""; }
 }
 @media print {
   body { max-width: none; margin: 0; font-size: 10pt; print-color-adjust: exact; }
@@ -85,17 +86,17 @@ _PARTS = """
 {% macro overview(sections) %}
 {% set controlled = sections | selectattr("line.control") | list %}
 {% set warned = sections | selectattr("line.warnings") | list %}
-<table class="overview"><thead><tr><th style="width:18%">Section</th><th>What came out</th>
-{% if controlled %}<th style="width:17%">Against the control</th>{% endif %}
-<th style="width:{{ 27 if warned else 12 }}%">Warnings</th></tr></thead><tbody>
+<table class="overview"><thead><tr><th style="width:17%">Section</th><th>What came out</th>
+{% if controlled %}<th style="width:19%">Against the control</th>{% endif %}
+<th style="width:{{ 27 if warned else 11 }}%">Warnings</th></tr></thead><tbody>
 {% for section in sections %}{% set line = section.line %}
 <tr><th scope="row"><a href="#{{ section.anchor }}">{{ section.title }}</a>
-{% if section.about %}<span class="about">{{ section.about.values() | join(" · ") }}</span>
-{% endif %}</th>
+<span class="about">{{ section.about.Data }}</span></th>
 <td>{% if line.verdict %}<span class="verdict {{ line.verdict }}">{{ line.verdict }}</span>
-{% endif %}{{ line.finding | shorten(420) }}</td>
+{% endif %}<span class="found">{{ line.finding | shorten(420 if line.verdict else 200) }}</span>
+</td>
 {% if controlled %}<td>{{ line.control }}</td>{% endif %}
-<td>{% if line.warnings %}<span class="warned">⚠ {{ line.warnings[0] | shorten(150) }}
+<td>{% if line.warnings %}<span class="warned">⚠ {{ line.warnings[0] | shorten(170) }}
 {% if line.warnings[1:] %}<a href="#{{ section.anchor }}">{{ line.warnings[1:] | length }} more</a>
 {% endif %}</span>{% endif %}</td></tr>
 {% endfor %}</tbody></table>

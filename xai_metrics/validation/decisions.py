@@ -33,6 +33,7 @@ def fairness(subject: Subject, *, metrics: Sequence[str], min_ratio: float) -> R
     check_number(min_ratio, "min_ratio", low=0, high=1, open_low=True, open_high=True)
     options: dict[str, Any] = {"metric": list(metrics), "threshold": 1 / min_ratio}
     options |= {"y": (sample.y == sample.good).to_numpy(), "weights": sample.weights}
+    options["missing"] = "group"
     found = {
         f"By {name}": feat.disparity(subject.approved, groups, **options)
         for name, groups in sample.groups.items()
@@ -70,7 +71,9 @@ def recourse(
         model, rows, method=method, seed=subject.seed, progress=False, **rules
     )
     scores = counterfactual.evaluate(model, rows, advice, **rules)
-    robust = counterfactual.robustness(model, rows, advice, reference=sample.x_train, noise=noise)
+    robust = counterfactual.robustness(
+        model, rows, advice, noise=noise, n_draws=200, seed=subject.seed, progress=False, **rules
+    )
     success = "The share of the declined for whom a way to approval was found"
     survival = f"The share of that advice that survives {100 * noise:g}% noise"
     return Collection(

@@ -10,9 +10,11 @@ __all__ = ['Columns', 'Sample', 'split', 'read_sample']
 
 # %% ../../nbs/validation/tables.ipynb #311c6b05
 import hashlib
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ class Columns:
     categorical: Sequence[str] = ()
     immutable: Sequence[str] = ()
     blind: bool = True  # the model is not given `attr`
+    bins: Sequence[float] = ()  # cut points for a column of `attr` that is a measurement
 
     def __post_init__(self) -> None:
         if not (self.target and self.positive):
@@ -93,6 +96,23 @@ def _features(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     coded = [name for name in x if name in columns.categorical or x[name].dtype.kind == "O"]
     return x.astype(dict.fromkeys(coded, "category"))
 
+
+def _groups(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    groups = table[list(dict.fromkeys(columns.attr))].copy()
+    numbers = groups.select_dtypes("number")
+    measured = [n for n in numbers if groups[n].nunique() > 20 and n not in columns.categorical]
+    if len(measured) != bool(columns.bins):
+        raise ValueError(
+            "bins must be given exactly when one column of attr is a measurement, as in "
+            f"-p attr age -p bins 25,62; got bins {list(columns.bins)} for {measured}"
+        )
+    for name in measured:
+        edges = [-math.inf, *sorted(columns.bins), math.inf]
+        labels = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
+        labels[0], labels[-1] = f"under {edges[1]:g}", f"{edges[-2]:g} or more"
+        groups[name] = pd.cut(groups[name], edges, right=False, labels=labels)
+    return groups.astype({name: "category" for name in groups if name in columns.categorical})
+
 # %% ../../nbs/validation/tables.ipynb #4148733c
 def split(
     table: pd.DataFrame,
@@ -116,7 +136,7 @@ def split(
         y_train=y.loc[train],
         x=x.loc[test],
         y=y.loc[test],
-        groups=table.loc[test, list(columns.attr)],
+        groups=_groups(table, columns).loc[test],
         weights=table.loc[test, columns.weights] if columns.weights else None,
         good=good,
         columns=columns,
