@@ -84,7 +84,7 @@ def against_control(contests: Sequence[Contest]) -> str:
         return f"{phrases.get(found[0][1], 'Not tested against')} {control}."
     beaten = sum(finding == BETTER for _, finding in found)
     lost = [contest.metric for contest, finding in found if finding == WORSE]
-    beats, worse = ("Beats", "worse") if len(leaders) == 1 else ("Each beats", "one is worse")
+    beats, worse = ("Beats", "worse") if len(leaders) == 1 else ("Each beats", "some are worse")
     losses = f"; {worse} in {_some(lost)}" if lost else ""
     return f"{beats} {control} in {beaten} of {len(found)}{losses}."
 

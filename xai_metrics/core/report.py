@@ -69,7 +69,9 @@ dt { font-weight: 600; }
   tr, img { break-inside: avoid; }
   img { max-height: 22cm; }
   h2 a { display: none; }
-  table, dl { font-size: 7.5pt; } .overview { font-size: 9pt; } pre { font-size: 6pt; }
+  table, dl, .about, .overview .about { font-size: 7.5pt; }
+  .overview { font-size: 8.5pt; }
+  pre { font-size: 6pt; white-space: normal; }
   th, td { padding: 0.1rem 0.3rem; }
   div { overflow: visible !important; }
   .wide :is(th, td) { font-size: 6.5pt; overflow-wrap: anywhere; }
