@@ -32,7 +32,10 @@ FORMAT = "xai_metrics.result"
 FORMAT_VERSION = 1
 # A file can make `load` import these packages and no others.
 _PACKAGES = ("core", "retrain", "eraser", "roar", "tda", "counterfactual", "feat")
-_LAZY = {"attribution.Reliability": "attribution.trust"}  # kinds that their package does not import
+_LAZY = {  # kinds that their package does not import
+    "attribution.Reliability": "attribution.trust",
+    "feat.Disparity": "feat.disparities",
+}
 _KINDS: dict[str, type[Stored]] = {}
 
 # %% ../../nbs/core/storage.ipynb #b2b53ee4
