@@ -238,9 +238,10 @@ def test_the_label_of_a_bare_score_is_a_guess_and_a_function_can_name_it():
 @both
 def test_a_model_that_is_blind_to_the_attribute(observed):
     blind = LogisticRegression().fit(X[["s"]], 1 * (CHANCE > 0.5))
-    with pytest.raises(ValueError, match=r"encoder=lambda rows: rows\[columns\]"):
-        observed(blind)
     assert observed(blind, encoder=lambda rows: rows[["s"]]) == means(blind.predict(X[["s"]]))
+    nameless = LogisticRegression().fit(X[["s"]].to_numpy(), 1 * (CHANCE > 0.5))
+    with pytest.raises(ValueError, match=r"encoder=lambda rows: rows\[columns\]"):
+        observed(nameless)
 
 
 def test_four_fifths_is_asked_for_as_its_inverse():

@@ -8,135 +8,40 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['audit']
 
-# %% ../../nbs/feat/auditing.ipynb #77b82b6a
-import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, product
+# %% ../../nbs/feat/auditing.ipynb #12fa2718
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_flag, check_int, check_number, check_seed
-from ..core.frames import in_form_of
 from ..core.models import Model
-from ..core.progress import progress_bar
-from ..core.result import make_record
-from ..core.state import isolated_rng
-from .findings import Analysis, Settings
-from .groups import MOST_NUMBERS, Grouping, as_frame, group_rows
-from .predictions import METHODS, METRICS, RATES, Outcomes, aligned
+from ..core.result import described, make_record
+from .beside import check_same_rows, read_weights
+from .contrasts import Rule
+from .findings import Analysis, Predicted
+from .groups import Bins, Intersections, bins_by_column, group_columns
+from .passes import AuditRows, Passes
+from .predictions import METRICS, RATES, Outcomes
 from .verdict import Audit
 
-# %% ../../nbs/feat/auditing.ipynb #59e768c6
-_MOST_PASSES = 256
-_Bins = int | Sequence[float]
-
-# %% ../../nbs/feat/auditing.ipynb #1ae90750
-def _names(given: Any, name: str) -> list[Hashable]:
-    names = list(given) if isinstance(given, list | tuple | pd.Index) else [given]
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"{name} must name one or more different columns, got {given!r}")
-    return names
-
-# %% ../../nbs/feat/auditing.ipynb #010994b4
-def _bins_by_column(bins: Any, attr: list[Hashable], strata: list[Hashable]) -> dict[Any, _Bins]:
-    if bins is None:
-        return {}
-    if not isinstance(bins, Mapping):
-        if len(attr) > 1:
-            raise ValueError("with several attributes, bins must map a column's name to its bins")
-        return {attr[0]: bins}
-    if unused := [name for name in bins if name not in attr + strata]:
-        raise ValueError(f"bins names {unused}, which are in neither attr nor strata")
-    return dict(bins)
-
-# %% ../../nbs/feat/auditing.ipynb #6fd9c7c4
-def _groupings(
-    x: pd.DataFrame, attr: list[Hashable], bins: dict[Any, _Bins], keep_missing: bool
-) -> list[Grouping]:
-    groupings = [group_rows(x[a], bins=bins.get(a), keep_missing=keep_missing) for a in attr]
-    for name, grouping in zip(attr, groupings, strict=True):
-        count = len(grouping.values)
-        if count < 2:
-            raise ValueError(f"attr {name!r} must have two groups, got only {grouping.values}")
-        if count > MOST_NUMBERS and not grouping.binned and pd.api.types.is_numeric_dtype(x[name]):
-            raise ValueError(
-                f"attr {name!r} looks continuous, with {count} values. Pass bins={{{name!r}: 4}} "
-                "or cut points, or give the column a categorical dtype if its numbers are codes"
-            )
-    if (passes := math.prod(len(g.values) for g in groupings)) > _MOST_PASSES:
-        raise ValueError(
-            f"attr {attr} has {passes:,} combinations of values and the limit is {_MOST_PASSES}: "
-            "merge rare values or audit fewer attributes at once"
-        )
-    return groupings
-
-# %% ../../nbs/feat/auditing.ipynb #f11549bf
-def _strata(x: pd.DataFrame, columns: list[Hashable], bins: dict[Any, _Bins]) -> NDArray[np.intp]:
-    codes = np.zeros(len(x), dtype=np.intp)
-    for name in columns:
-        aligned(x[name], x, f"strata {name!r}")
-        grouping = group_rows(x[name], bins=bins.get(name))
-        codes = pd.factorize(codes * len(grouping.values) + grouping.codes)[0]
-    return codes
-
-# %% ../../nbs/feat/auditing.ipynb #2c352bae
-def _donors(grouping: Grouping, shift: int, seed: list[int]) -> NDArray[np.intp]:
-    """For each row, a row whose value it takes: one from the group `shift` places along."""
-    sizes = np.bincount(grouping.codes)
-    wanted = (grouping.codes + shift) % len(sizes)
-    offsets = np.random.default_rng(seed).integers(sizes[wanted]) if grouping.binned else 0
-    by_group = np.argsort(grouping.codes.astype(np.int16), kind="stable")
-    return np.asarray(by_group[(sizes.cumsum() - sizes)[wanted] + offsets])
-
-# %% ../../nbs/feat/auditing.ipynb #9fb8ddd5
-@dataclass(frozen=True)
-class _Passes:
-    x: pd.DataFrame
-    given: Any  # `x` as the user gave it
-    attr: list[Hashable]
-    groupings: list[Grouping]
-    seed: int
-
-    def table(self, shifts: tuple[int, ...]) -> pd.DataFrame:
-        table = self.x.copy()
-        for place, (name, shift) in enumerate(zip(self.attr, shifts, strict=True)):
-            if shift:
-                donors = _donors(self.groupings[place], shift, [self.seed, place, shift])
-                table[name] = self.x[name].iloc[donors].set_axis(table.index)
-        return table
-
-    def predict(self, outcomes: Outcomes, batch_size: int, progress: bool) -> NDArray[Any]:
-        """Predictions with one axis per attribute, for its shift, and a last for the rows."""
-        shape = [len(grouping.values) for grouping in self.groupings]
-        predictions = np.empty((*shape, len(self.x)), dtype=bool if outcomes.decides else float)
-        passes = list(product(*map(range, shape)))
-        for shifts in progress_bar(passes, description="Scoring", enabled=progress):
-            table = self.table(shifts)
-            with isolated_rng(self.seed):  # a model that draws noise draws the same in each pass
-                for start in range(0, len(table), batch_size):
-                    rows = slice(start, start + batch_size)
-                    batch = in_form_of(self.given, table.iloc[rows])
-                    predictions[shifts][rows] = outcomes.predict(batch)
-        return predictions
-
-# %% ../../nbs/feat/auditing.ipynb #7876153a
+# %% ../../nbs/feat/auditing.ipynb #c7581e2d
 def audit(
     model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-    x: Any,  # a pandas or polars frame of rows that the model was not trained on, before encoding
+    x: Any,  # held-out rows before encoding: a pandas or polars frame, or any with `attr` beside
     y: Any,  # the true outcome of each row; may be None for "pr"
     *,
-    attr: str | Sequence[str],  # the protected column; several add their intersections
+    attr: Any,  # the protected column's name, or each row's group; several add intersections
     metric: str,  # "fpr", "fnr", "pr", "mse" or "mae"
     method: str,  # "ratio" or "diff"
     threshold: float,  # the edge of the band: at least 1 for a ratio, at least 0 for a difference
+    against: Any = "pooled",  # or "best", or a group: its value, or a tuple for several attributes
+    weights: Any = None,  # how much of the population each row stands for
     encoder: Any = None,  # its `transform` gets all columns of `x`; None for a pipeline
     seed: int = 0,  # for the shuffles, and for values within bins
-    strata: str | Sequence[str] | None = None,  # columns within whose values rows are compared
-    bins: _Bins | Mapping[str, _Bins] | None = None,  # quantile bins or cut points, by column
+    strata: Any = None,  # columns, given as `attr` is, within whose values rows are compared
+    bins: Bins | Mapping[str, Bins] | None = None,  # quantile bins or cut points, by column
     permutations: int = 999,  # shuffles behind each p-value
     level: float = 0.95,  # confidence of the intervals
     proba_threshold: float = 0.5,  # if changed, it decides in place of the model's own rule
@@ -146,49 +51,52 @@ def audit(
     batch_size: int | None = None,  # most rows in a model call; None for all
     progress: bool = True,  # whether long work shows a bar
 ) -> Audit:
-    """Judge each group's direct effect and disparity against a band of acceptable values."""
-    if method == "ratio" and 0 < check_number(threshold, "threshold") < 1:
-        raise ValueError(
-            f"threshold must be at least 1 for a ratio, got {threshold}: the band runs from "
-            f"1/threshold to threshold, so use {1 / threshold:.4g}"
-        )
-    settings = Settings(
-        check_choice(metric, "metric", tuple(METRICS)),
-        check_choice(method, "method", METHODS),
-        check_number(threshold, "threshold", low=int(method == "ratio"), high=math.inf),
-        check_number(level, "level", low=0, high=1, open_low=True, open_high=True),
-        check_int(permutations, "permutations"),
-        check_seed(seed),
-    )
-    if metric in RATES and method == "diff" and threshold >= 1:
-        raise ValueError(f"threshold must be below 1 for a difference of rates, got {threshold}")
-    names = _names(attr, "attr")
-    within = [] if strata is None else _names(strata, "strata")
-    if both := [name for name in within if name in names]:
-        raise ValueError(f"strata must differ from attr, but both have {both}")
-    given, x = x, as_frame(x, "x", names + within)
+    """Judge each group's direct effect and disparity against a band of acceptable values.
+
+    The result has a `verdict` ("pass", "fail" or "inconclusive") and is true only on a pass. Its
+    `reason` says why, and `to_frame()` has a row per group. The four-fifths rule is
+    `metric="pr", method="ratio", threshold=1.25, against="best"`.
+    """
+    check_choice(metric, "metric", tuple(METRICS))
+    rule = Rule.of(method, threshold, level, of_rates=metric in RATES)
+    permutations, seed = check_int(permutations, "permutations"), check_seed(seed)
     check_flag(progress, "progress")
-    size = len(x) if batch_size is None else check_int(batch_size, "batch_size")
-    binning = _bins_by_column(bins, names, within)
+    rows = AuditRows.of(x, attr, strata, y)
+    check_same_rows(x=x, attr=attr, strata=strata, weights=weights)
+    names, within, count = list(rows.attr), list(rows.strata), len(rows.attr)
+    size = count if batch_size is None else check_int(batch_size, "batch_size")
+    binning = bins_by_column(bins, names, within)
     keep_missing = check_choice(missing, "missing", ("raise", "group")) == "group"
-    groupings = _groupings(x, names, binning, keep_missing)
-    stratum = _strata(x, within, binning)
+    groupings = group_columns(rows.attr, binning, keep_missing, "attr")
+    cells, stratum = Intersections.of(names, groupings), rows.stratum(binning)
+    reference, weights = cells.find(against), read_weights(weights, cells)
+    if within and reference != "pooled":
+        raise ValueError(
+            f"against must be 'pooled' with strata, got {against!r}. To compare two groups within "
+            "strata, audit only their rows"
+        )
     check_number(proba_threshold, "proba_threshold", low=0, high=1)
     cutoff = None if proba_threshold == 0.5 else proba_threshold
     model = Model(model, output=output)
     outcomes = Outcomes(model, encoder, metric, cutoff, positive)
     if y is None and metric != "pr":
         raise ValueError(f"y must hold the true outcomes for {metric!r}, got None")
-    truth = np.zeros(len(x)) if y is None else outcomes.truth(y, x, "y")
+    truth = np.zeros(count, dtype=bool) if y is None else outcomes.truth(y, rows.attr, "y")
 
-    predictions = _Passes(x, given, names, groupings, seed).predict(outcomes, size, progress)
-    notes = outcomes.predictor.finish(len(x)) + outcomes.notes
-    analysis = Analysis(settings, names, groupings, predictions, truth, stratum)
-    places = range(len(names))
-    result = analysis.result([c for n in places for c in combinations(places, n + 1)])
+    passes = Passes(rows, outcomes, groupings, weights, seed)
+    predictions = passes.predict(size, progress)
+    notes = outcomes.predictor.finish(count) + outcomes.notes
+    cell = reference if isinstance(reference, str) else cells.cells[reference]
+    predicted = Predicted(names, groupings, predictions, truth, stratum, weights, rows.in_x)
+    result = Analysis(metric, rule, cell, permutations, seed).result(predicted)
     record = make_record(
-        **vars(settings),
+        metric=metric,
+        **vars(rule),
+        against=reference if isinstance(reference, str) else cells.names[reference],
+        permutations=permutations,
+        seed=seed,
         attr=list(map(str, names)),
+        reach=passes.reach,
         strata=list(map(str, within)),
         bins={str(name): np.asarray(cuts).tolist() for name, cuts in binning.items()},
         proba_threshold=float(proba_threshold),
@@ -196,6 +104,7 @@ def audit(
         positive=str(outcomes.labels.positive) if outcomes.decides else None,
         missing=missing,
         output=model.output,
-        rows=len(x),
+        weights=described(weights),
+        rows=count,
     )
     return replace(result, record=record, notes=(*notes, *result.notes))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Losses', 'direct_effect', 'disparity', 'comparable_rows']
+__all__ = ['Losses', 'direct_effect', 'pooled_disparity', 'comparable_rows']
 
 # %% ../../nbs/feat/effects.ipynb #f684f0f0
 from dataclasses import dataclass
@@ -23,31 +23,52 @@ class Losses:
     """The eligible rows: `values` (groups by rows), and each row's own `codes` and `strata`.
 
     `counts` are the sizes of the groups among all rows; `binary` says that losses are 0 or 1;
-    `drawn` says that values were drawn from the rows of a bin.
+    `drawn` says that values were drawn from the rows of a bin. With `weights`, `counts` sums the
+    weights of all of a group's rows, and `squares` their squares.
     """
 
     values: NDArray[np.float64]
     codes: NDArray[np.intp]
     strata: NDArray[np.intp]
-    counts: NDArray[np.intp]
+    counts: NDArray[Any]
     binary: bool
     drawn: bool = False
+    weights: NDArray[np.float64] | None = None
+    squares: NDArray[np.float64] | None = None
 
-# %% ../../nbs/feat/effects.ipynb #0d0bee43
-def direct_effect(losses: Losses, group: int) -> Effect:
-    """The group's metric against that of the same rows with a redrawn label."""
+    @property
+    def row_weights(self) -> NDArray[np.float64]:
+        """The weight of each eligible row."""
+        return np.ones(len(self.codes)) if self.weights is None else self.weights
+
+    def effective_count(self, group: int) -> float:
+        """How many equally weighted rows the whole group is worth."""
+        count = float(self.counts[group])
+        return count if self.squares is None else count**2 / self.squares[group]
+
+# %% ../../nbs/feat/effects.ipynb #617a75c1
+def direct_effect(losses: Losses, group: int, label: int | None = None) -> Effect:
+    """The group's metric against that of the same rows with a redrawn label, or with `label`."""
     own = np.flatnonzero(losses.codes == group)
-    total = losses.counts.sum()
-    shares = losses.counts / total
-    values = losses.values[group]
+    weights, values = losses.row_weights[own], losses.values[group]
+    shares = losses.counts / losses.counts.sum()
+    if label is not None:
+        shares = 1.0 * (np.arange(len(shares)) == label)
     change, gaps, spare = np.zeros(len(values)), np.zeros(len(shares)), 0.0
-    for other, share in enumerate(shares):
+    for other in np.flatnonzero(shares):
         gap = values - losses.values[other]
-        change += share * gap
-        gaps[other] = gap[own].mean()
+        change += shares[other] * gap
+        gaps[other] = np.average(gap[own], weights=weights)
         if losses.drawn:
-            spare += share**2 * gap[own].var() / losses.counts[other]
-    observed, difference = float(values[own].mean()), float(change[own].mean())
+            variance = np.average((gap[own] - gaps[other]) ** 2, weights=weights)
+            spare += shares[other] ** 2 * variance / losses.effective_count(other)
+    observed, difference = (float(np.average(v[own], weights=weights)) for v in (values, change))
+    parts = weights / weights.sum()
+    influences = parts * (values[own] - observed), parts * (change[own] - difference)
+    if label is None:
+        pulls = (gaps - difference) / losses.counts.sum()
+        influences, further = _with_shares(losses, own, influences, pulls)
+        spare += further
     if losses.binary:
         rest = 1 - shares[group]
         extremes = np.array([[1, 1, 0, 0], [rest, 0, 0, -rest]])
@@ -56,13 +77,27 @@ def direct_effect(losses: Losses, group: int) -> Effect:
         if np.ptp(change) == 0:
             moved = difference + (observed or 1) * np.array([-1, 1])
             extremes = np.hstack([extremes, [[observed, observed], moved]])
-    through_shares = np.repeat((gaps - difference) / total, losses.counts)
-    influences = (
-        np.concatenate([(values[own] - observed) / len(own), np.zeros(total)]),
-        np.concatenate([(change[own] - difference) / len(own), through_shares]),
-    )
     centre = np.array([[observed], [difference]])
-    return Effect.of(observed, difference, influences, (extremes - centre) / len(own), spare)
+    return Effect.of(observed, difference, influences, (extremes - centre) * parts.max(), spare)
+
+# %% ../../nbs/feat/effects.ipynb #c20d1476
+_Influences = tuple[NDArray[Any], NDArray[Any]]
+
+
+def _with_shares(
+    losses: Losses, own: NDArray[np.intp], influences: _Influences, pulls: NDArray[Any]
+) -> tuple[_Influences, float]:
+    """Add what each row does through its group's share, which is `pulls` per unit of weight.
+
+    Gives the influences, and the variance from rows that have no place among them.
+    """
+    on_metric, on_difference = influences
+    if losses.squares is None:  # a row's two influences are then uncorrelated
+        through = np.repeat(pulls, losses.counts)
+        return (np.append(on_metric, 0 * through), np.append(on_difference, through)), 0.0
+    through = losses.row_weights[own] * pulls[losses.codes[own]]
+    further = pulls**2 @ losses.squares - through @ through
+    return (on_metric, on_difference + through), float(further)
 
 # %% ../../nbs/feat/effects.ipynb #921237d0
 def _outermost(values: NDArray[Any], change: NDArray[Any]) -> NDArray[Any]:
@@ -73,26 +108,33 @@ def _outermost(values: NDArray[Any], change: NDArray[Any]) -> NDArray[Any]:
         rows += [contrast.argmin(), contrast.argmax()]
     return np.stack([values[rows], change[rows]])
 
-# %% ../../nbs/feat/effects.ipynb #1bc6da8d
-def disparity(losses: Losses, group: int) -> Effect:
+# %% ../../nbs/feat/effects.ipynb #62585a50
+def pooled_disparity(losses: Losses, group: int) -> Effect:
     """The group's metric against its exact expectation under the shuffle."""
     values, strata, own = losses.values[group], losses.strata, losses.codes == group
-    n = own.sum()
-    sizes = np.bincount(strata)
-    shares, means = np.bincount(strata, own) / sizes, np.bincount(strata, values) / sizes
+    weights = losses.row_weights
+    n, sizes = weights[own].sum(), np.bincount(strata, weights)
+    shares, means = (np.bincount(strata, weights * v) / sizes for v in (own, values))
     terms = (own - shares[strata]) * (values - means[strata])
-    observed, difference = float(values[own].mean()), float(terms.sum() / n)
+    observed = float(np.average(values[own], weights=weights[own]))
+    difference = float((weights * terms).sum() / n)
     # Residuals about a stratum's own mean are too small, most of all in matched pairs.
-    inflation = np.sqrt(sizes / np.maximum(sizes - 1, 1))[strata]
-    influences = (own * (values - observed) / n, inflation * (terms - own * difference) / n)
+    others = sizes[strata] - weights
+    inflation = np.sqrt(sizes[strata] / np.where(others > 0, others, weights))
+    influences = (
+        weights * own * (values - observed) / n,
+        weights * inflation * (terms - own * difference) / n,
+    )
     extremes = []
     ends = (0.0, 1.0) if losses.binary else (values.min(), values.max())
     if ends[0] == ends[1]:
         ends = 0.0, 2 * observed or 1.0
-    for end in ends:
-        for member in (0, 1):
+    for member in (0, 1):
+        heaviest = weights[own == member].max()
+        for end in ends:
             moves = (member - shares) * (end - means) - member * difference
-            extremes += [(member * (end - observed), move) for move in (moves.min(), moves.max())]
+            for move in (moves.min(), moves.max()):
+                extremes.append((heaviest * member * (end - observed), heaviest * move))
     return Effect.of(observed, difference, influences, np.array(extremes).T / n)
 
 # %% ../../nbs/feat/effects.ipynb #63b9c20f

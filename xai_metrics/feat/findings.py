@@ -6,75 +6,30 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Settings', 'Analysis']
+__all__ = ['Predicted', 'Analysis']
 
-# %% ../../nbs/feat/findings.ipynb #bd5ae968
+# %% ../../nbs/feat/findings.ipynb #13449991
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.scores import caution_lines, too_few
 from ..core.stats import holm
-from .effects import Losses, comparable_rows, direct_effect, disparity
-from .groups import Grouping
-from .intervals import Effect
+from .contrasts import Check, Rule, missed_loss, too_few_errors
+from .effects import Losses, comparable_rows, direct_effect, pooled_disparity
+from .groups import ANY, Grouping, Intersections, plain_value
+from .measures import GROUP_METRICS, compare_groups, loss_unit, measure, size_notes
 from .predictions import METRICS, eligible_rows, row_losses
+from .reasons import worst
 from .shuffles import permutation_p_values
-from .verdict import ANY, Audit, band, judge, worst
+from .verdict import Audit
 
-# %% ../../nbs/feat/findings.ipynb #2a03ba06
-_FEWEST_FOR_ERRORS = 10
-_LARGE_LOSS = {"mae": 10, "mse": 100}  # of an error ten times the usual size, over the mean loss
-_UNDEFINED = (math.nan, math.nan, math.nan)
-
-# %% ../../nbs/feat/findings.ipynb #c7f73bb5
-@dataclass(frozen=True)
-class Settings:
-    """The options of an audit that shape its tables."""
-
-    metric: str
-    method: str
-    threshold: float
-    level: float
-    permutations: int
-    seed: int
-
-# %% ../../nbs/feat/findings.ipynb #70cfa65d
-@dataclass(frozen=True)
-class _Check:
-    """One effect, in units of `scale`, or the `problem` that leaves it without an interval."""
-
-    effect: Effect | None
-    scale: float = 1.0
-    problem: str = ""
-    unseen: tuple[float, float] = (0, 0)  # what missed errors could add to metric and baseline
-
-    def could_miss(self, method: str, threshold: float) -> bool:
-        """Whether rare large errors that the rows missed would carry it above the band."""
-        if self.effect is None or not any(self.unseen):
-            return False
-        observed = self.effect.observed + self.unseen[0]
-        baseline = self.effect.observed - self.effect.difference + self.unseen[1]
-        if method == "ratio":
-            return observed > threshold * baseline
-        return (observed - baseline) * self.scale > threshold
-
-    def estimate(self, method: str, level: float) -> tuple[float, float, float]:
-        if self.effect is None:
-            return _UNDEFINED
-        ratio = method == "ratio"
-        value = self.effect.ratio if ratio else self.effect.difference
-        interval = self.effect.ratio_interval if ratio else self.effect.interval
-        low, high = (math.nan, math.nan) if self.problem else interval(level)
-        scale = 1 if ratio else self.scale
-        return value * scale, low * scale, high * scale
-
-# %% ../../nbs/feat/findings.ipynb #cbc8a39a
+# %% ../../nbs/feat/findings.ipynb #80fa829e
 @dataclass(frozen=True)
 class _Group:
     values: list[Any]
@@ -82,182 +37,233 @@ class _Group:
     rows: int
     n: int
     comparable: int
+    observed: float
+    against: str
     flip_share: float
     p_value: float
-    direct: _Check
-    disparity: _Check
+    direct: Check | None  # None if it was not tested
+    disparity: Check
 
-    def estimates(self, settings: Settings) -> dict[str, Any]:
-        effect, scale = self.direct.effect, self.direct.scale
-        observed = math.nan if effect is None else effect.observed * scale
-        row: dict[str, Any] = {"rows": self.rows, "n": self.n, "observed": observed}
-        row["expected"] = observed - self.disparity.estimate("diff", settings.level)[0]
-        columns = [("direct_effect", self.direct, "diff"), ("disparity", self.disparity, "diff")]
-        if settings.method == "ratio":
-            columns += [("direct_ratio", self.direct, "ratio")]
+    def estimates(self, rule: Rule) -> dict[str, Any]:
+        row: dict[str, Any] = {"rows": self.rows, "n": self.n, "observed": self.observed}
+        row["expected"] = self.observed - self.disparity.estimate("diff", rule.level)[0]
+        if self.against:
+            row["against"] = self.against
+        direct = self.direct or Check()
+        columns = [("direct_effect", direct, "diff"), ("disparity", self.disparity, "diff")]
+        if rule.method == "ratio":
+            columns += [("direct_ratio", direct, "ratio")]
             columns += [("disparity_ratio", self.disparity, "ratio")]
         for name, check, method in columns:
-            row[name], row[f"{name}_low"], row[f"{name}_high"] = check.estimate(
-                method, settings.level
-            )
+            row[name], row[f"{name}_low"], row[f"{name}_high"] = check.estimate(method, rule.level)
         return row | {"flip_share": self.flip_share, "p_unadjusted": self.p_value}
 
-    def checks(self, settings: Settings, level: float) -> Iterator[dict[str, Any]]:
-        for name, check in (("direct effect", self.direct), ("disparity", self.disparity)):
-            value, low, high = check.estimate(settings.method, level)
-            problem = check.problem
-            if math.isnan(value) and not problem:
-                problem = f"the {METRICS[settings.metric]} that it is divided by is 0"
-            verdict = judge(low, high, band(settings.method, settings.threshold))
-            if verdict == "pass" and check.could_miss(settings.method, settings.threshold):
-                verdict = "inconclusive"
-                problem = "so few rows can miss rare large errors that would put it out of the band"
-            yield {
-                "group": self.name,
-                "check": name,
-                "n": self.n,
-                "estimate": value,
-                "low": low,
-                "high": high,
-                "verdict": verdict,
-                "problem": problem,
-            }
+    @property
+    def checks(self) -> dict[str, Check]:
+        direct = {"direct effect": self.direct} if self.direct else {}
+        return direct | {"disparity": self.disparity}
 
-# %% ../../nbs/feat/findings.ipynb #ce4b8dac
-def _plain(value: Any) -> Any:
-    """A group's value as JSON can hold it: dates, intervals and the like become text."""
-    return value if type(value) in (str, int, float, bool) else str(value)
+    def judged(self, rule: Rule, metric: str) -> list[dict[str, Any]]:
+        return [
+            {"group": self.name, "check": name, "n": self.n} | check.judged(rule, METRICS[metric])
+            for name, check in self.checks.items()
+        ]
 
-# %% ../../nbs/feat/findings.ipynb #62c7fcf4
+# %% ../../nbs/feat/findings.ipynb #fa3a1154
 @dataclass(frozen=True)
-class Analysis:
+class _Scored:
+    """A metric's losses under each label, in units of `scale`."""
+
+    metric: str
+    losses: Losses
+    scale: float
+
+    def plain(self, group: int) -> Check:
+        """What all of a group's checks share: its metric, and any problem with its size."""
+        losses, own = self.losses, self.losses.codes == group
+        if not own.any():
+            return Check(problem=f"the group has no {GROUP_METRICS[self.metric].needs}")
+        observed = float(np.average(losses.values[group][own], weights=losses.row_weights[own]))
+        problem = "" if losses.binary else too_few_errors(own.sum())
+        return Check(scale=self.scale, problem=problem, observed=observed)
+
+    def direct(self, group: int, against: str | int) -> Check:
+        check, best = self.plain(group), GROUP_METRICS[self.metric].best
+        if math.isnan(check.observed):
+            return check
+        if against == group:
+            return replace(check, best=best, intervals=0)
+        if against == "best":
+            labels = [label for label in range(len(self.losses.values)) if label != group]
+            effects = [direct_effect(self.losses, group, label) for label in labels]
+            return replace(check, effects=effects, best=best, intervals=len(effects))
+        label = None if isinstance(against, str) else against
+        return replace(check, effects=[direct_effect(self.losses, group, label)])
+
+    def pooled(self, group: int) -> Check:
+        check, losses, own = self.plain(group), self.losses, self.losses.codes == group
+        if math.isnan(check.observed):
+            return check
+        if not (comparable := comparable_rows(losses, group)):
+            return Check(problem="no eligible row of another group shares a stratum with it")
+        if 2 * comparable < own.sum():
+            check = replace(check, problem="most of its rows have no other group in their stratum")
+        weights = losses.row_weights
+        missed = missed_loss(self.metric, check.observed, weights[own])
+        unseen = missed, missed * weights[own].sum() / weights.sum()
+        return replace(check, effects=[pooled_disparity(losses, group)], unseen=unseen)
+
+# %% ../../nbs/feat/findings.ipynb #587ed4d3
+def _p_values(losses: Losses, pooled: bool, count: int, rng: np.random.Generator) -> NDArray[Any]:
+    if losses.weights is not None or not len(losses.codes):
+        return np.full(len(losses.values), np.nan)
+    if not pooled:
+        own = losses.values[losses.codes, np.arange(len(losses.codes))]
+        losses = replace(losses, values=np.broadcast_to(own, losses.values.shape))
+    return permutation_p_values(losses, count, rng)
+
+# %% ../../nbs/feat/findings.ipynb #7a7670cd
+def _notes(groups: list[_Group], rule: Rule, permutations: int, weighted: bool) -> Iterator[str]:
+    for group in groups:
+        if 0 < group.comparable < group.n:
+            yield (
+                f"{group.n - group.comparable:,} of the {group.n:,} rows of {group.name} have "
+                "no other group in their stratum, which pulls its disparity towards none."
+            )
+    if weighted:
+        yield "With weights there are no p-values. The verdict does not need them."
+    tests = sum(not math.isnan(group.p_value) for group in groups)
+    if (least := tests / (permutations + 1)) >= 1 - rule.level:
+        yield f"No adjusted p-value can be under {min(least, 1):.2g}: raise permutations."
+
+# %% ../../nbs/feat/findings.ipynb #5b26e036
+@dataclass(frozen=True)
+class Predicted:
     """Predictions under every shift of every attribute, and what is needed to score them."""
 
-    settings: Settings
     attr: list[Hashable]
     groupings: list[Grouping]
     predictions: NDArray[Any]
     truth: NDArray[Any]
     strata: NDArray[np.intp]
+    weights: NDArray[np.float64] | None
+    relabelled: bool  # whether the attributes were among the model's rows
 
-    def _predicted(self, cell: dict[int, int]) -> NDArray[Any]:
+    @property
+    def original(self) -> NDArray[Any]:
+        """The predictions for the rows as they are."""
+        return np.asarray(self.predictions[(0,) * len(self.attr)])
+
+    def _under(self, cell: dict[int, int]) -> NDArray[Any]:
         """Predictions with some attributes set to given values and the others left alone."""
         shifts = [
-            (cell[place] - grouping.codes) % len(grouping.values) if place in cell else 0
+            (cell[place] - grouping.codes) % self.predictions.shape[place] if place in cell else 0
             for place, grouping in enumerate(self.groupings)
         ]
         return np.asarray(self.predictions[(*shifts, np.arange(len(self.truth)))])
 
-    def _cells(self, places: tuple[int, ...]) -> tuple[NDArray[np.intp], list[dict[int, int]]]:
-        """Each row's group, and the groups, for the combinations of values that occur."""
-        shape = [len(self.groupings[place].values) for place in places]
-        flat = np.ravel_multi_index([self.groupings[place].codes for place in places], shape)
-        present = np.bincount(flat) > 0
-        cells = np.transpose(np.unravel_index(np.flatnonzero(present), shape)).tolist()
-        return (present.cumsum() - 1)[flat], [dict(zip(places, c, strict=True)) for c in cells]
-
-    def _losses(
-        self, codes: NDArray[np.intp], cells: list[dict[int, int]]
-    ) -> tuple[Losses, float, NDArray[np.bool_]]:
-        """The losses, their unit, and which rows' predictions ever change."""
-        eligible = eligible_rows(self.settings.metric, self.truth)
-        original = self.predictions[(0,) * len(self.attr)]
-        values = np.empty((len(cells), eligible.sum()))
+    def score(
+        self, metric: str, places: tuple[int, ...], groups: Intersections
+    ) -> tuple[_Scored, NDArray[np.float64]]:
+        """The losses under each group's label, and each group's share of rows that ever change."""
+        eligible, weights, codes = eligible_rows(metric, self.truth), self.weights, groups.codes
+        if weights is not None:
+            eligible = eligible & (weights > 0)
+        values = np.empty((len(groups.cells), eligible.sum()))
         flipped = np.zeros(len(codes), dtype=bool)
-        for group, cell in enumerate(cells):
-            predicted = self._predicted(cell)
-            flipped |= predicted != original
-            values[group] = row_losses(self.settings.metric, self.truth, predicted)[eligible]
-        largest, binary = float(values.max(initial=0)), self.predictions.dtype == bool
-        if not math.isfinite(largest):
-            raise ValueError("the errors of model on y overflow: rescale the outcome")
-        # A power of two changes no digit, and keeps third moments in range.
-        scale = 1.0 if binary else math.ldexp(1, math.frexp(largest)[1] - 1)
+        for group, cell in enumerate(groups.cells):
+            predicted = self._under(dict(zip(places, cell, strict=True)))
+            flipped |= predicted != self.original
+            values[group] = row_losses(metric, self.truth, predicted)[eligible]
+        binary = self.predictions.dtype == bool
+        scale = 1.0 if binary else loss_unit(values)
         values /= scale
         strata = pd.factorize(self.strata[eligible])[0]
-        drawn = any(self.groupings[place].binned for place in cells[0])
-        losses = Losses(values, codes[eligible], strata, np.bincount(codes), binary, drawn)
-        return losses, scale, flipped
-
-    def _checks(self, losses: Losses, group: int, scale: float) -> tuple[int, int, _Check, _Check]:
-        n = int((losses.codes == group).sum())
-        if not n:
-            outcome = "negative" if self.settings.metric == "fpr" else "positive"
-            empty = _Check(None, problem=f"the group has no truly {outcome} row")
-            return 0, 0, empty, empty
-        problem = ""
-        if not losses.binary and n < _FEWEST_FOR_ERRORS:
-            problem = f"the group is too small, with fewer than {_FEWEST_FOR_ERRORS} rows"
-        direct = _Check(direct_effect(losses, group), scale, problem)
-        comparable = comparable_rows(losses, group)
-        if not comparable:
-            alone = "no eligible row of another group shares a stratum with it"
-            return n, 0, direct, _Check(None, problem=alone)
-        if 2 * comparable < n:
-            problem = "most of its rows have no other group in their stratum"
-        effect = disparity(losses, group)
-        missed = 3 * _LARGE_LOSS.get(self.settings.metric, 0) * effect.observed
-        unseen = missed / n, missed / len(losses.codes)
-        return n, comparable, direct, _Check(effect, scale, problem, unseen)
-
-    def _groups(self, places: tuple[int, ...], rng: np.random.Generator) -> Iterator[_Group]:
-        codes, cells = self._cells(places)
-        losses, scale, flipped = self._losses(codes, cells)
-        flip_shares = np.bincount(codes, flipped) / losses.counts
-        p_values = np.full(len(cells), np.nan)
-        if len(losses.codes):
-            p_values = permutation_p_values(losses, self.settings.permutations, rng)
-        for group, cell in enumerate(cells):
-            values = {p: _plain(self.groupings[p].values[code]) for p, code in cell.items()}
-            n, comparable, direct, unequal = self._checks(losses, group, scale)
-            yield _Group(
-                values=[values.get(place, ANY) for place in range(len(self.attr))],
-                name=", ".join(f"{self.attr[place]} = {value}" for place, value in values.items()),
-                rows=int(losses.counts[group]),
-                n=n,
-                comparable=comparable,
-                flip_share=float(flip_shares[group]),
-                p_value=float(p_values[group]) if comparable else math.nan,
-                direct=direct,
-                disparity=unequal,
+        drawn = any(self.groupings[place].binned for place in places)
+        losses = Losses(values, codes[eligible], strata, np.bincount(codes, weights), binary, drawn)
+        if weights is not None:
+            losses = replace(
+                losses, weights=weights[eligible], squares=np.bincount(codes, weights**2)
             )
+        flips = (
+            np.bincount(codes, flipped if weights is None else flipped * weights) / losses.counts
+        )
+        return _Scored(metric, losses, scale), flips if self.relabelled else flips * np.nan
 
-    def result(self, subsets: list[tuple[int, ...]]) -> Audit:
+# %% ../../nbs/feat/findings.ipynb #47a90517
+@dataclass(frozen=True)
+class Analysis:
+    """The options of an audit that shape its tables."""
+
+    metric: str
+    rule: Rule
+    against: str | list[int]  # "pooled", "best", or a group's code in each attribute
+    permutations: int
+    seed: int
+
+    def _groups(
+        self, rows: Predicted, places: tuple[int, ...], rng: np.random.Generator
+    ) -> tuple[list[_Group], list[str]]:
+        """The groups of some of the attributes, and notes on their sizes."""
+        cells = Intersections.of(
+            [rows.attr[p] for p in places], [rows.groupings[p] for p in places]
+        )
+        scored, flips = rows.score(self.metric, places, cells)
+        losses, count, named = scored.losses, len(cells.names), self.against
+        against = named if isinstance(named, str) else cells.cells.index([named[p] for p in places])
+        if against == "pooled":
+            whose, unequal = "", [scored.pooled(group) for group in range(count)]
+        else:
+            measured = measure(self.metric, rows.original, rows.truth, cells.codes, rows.weights)
+            found = compare_groups(measured, count, against)
+            whose = "none" if found.reference is None else cells.names[found.reference]
+            unequal = found.checks
+        p_values = _p_values(losses, against == "pooled", self.permutations, rng)
+        groups = []
+        for group, name in enumerate(cells.names):
+            values = dict(zip(places, cells.values[group], strict=True))
+            comparable = comparable_rows(losses, group)
+            groups.append(
+                _Group(
+                    values=[values.get(place, ANY) for place in range(len(rows.attr))],
+                    name=name,
+                    rows=int((cells.codes == group).sum()),
+                    n=int((losses.codes == group).sum()),
+                    comparable=comparable,
+                    observed=scored.plain(group).observed * scored.scale,
+                    against=whose,
+                    flip_share=float(flips[group]),
+                    p_value=float(p_values[group]) if comparable else math.nan,
+                    direct=scored.direct(group, against) if rows.relabelled else None,
+                    disparity=unequal[group],
+                )
+            )
+        return groups, size_notes(self.metric, losses.codes, losses.row_weights, cells.names)
+
+    def result(self, rows: Predicted) -> Audit:
         """Audit the groups of each subset of the attributes, adjusting over all of them."""
-        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
-        groups = [group for places in subsets for group in self._groups(places, rng)]
-        level = 1 - (1 - settings.level) / (2 * len(groups))
-        checks = [list(group.checks(settings, level)) for group in groups]
-        p_values = np.array([group.p_value for group in groups])
+        rng, places = np.random.default_rng(self.seed), range(len(rows.attr))
+        found = [
+            self._groups(rows, subset, rng)
+            for n in places
+            for subset in combinations(places, n + 1)
+        ]
+        groups = [group for some, _ in found for group in some]
+        notes = [note for _, some in found for note in some]
+        notes += _notes(groups, self.rule, self.permutations, rows.weights is not None)
+        shared = self.rule.shared_by(check for group in groups for check in group.checks.values())
+        checks = [group.judged(shared, self.metric) for group in groups]
+        estimates = pd.DataFrame([group.estimates(self.rule) for group in groups])
+        p_values = estimates["p_unadjusted"].to_numpy(copy=True)
         if (defined := ~np.isnan(p_values)).any():
             p_values[defined] = holm(p_values[defined])
-        rows = [
-            group.estimates(settings)
-            | {"p_value": p_value, "verdict": worst([check["verdict"] for check in pair])}
-            for group, p_value, pair in zip(groups, p_values, checks, strict=True)
-        ]
+        verdicts = [worst([check["verdict"] for check in own]) for own in checks]
         return Audit(
-            attr=tuple(map(_plain, self.attr)),
-            metric=settings.metric,
-            method=settings.method,
-            threshold=settings.threshold,
-            level=settings.level,
+            attr=tuple(map(plain_value, rows.attr)),
+            metric=self.metric,
+            **vars(self.rule),
             groups=[group.values for group in groups],
-            estimates=pd.DataFrame(rows),
-            checks=pd.DataFrame([check for pair in checks for check in pair]),
-            notes=tuple(self._notes(groups, int(defined.sum()))),
+            estimates=estimates.assign(p_value=p_values, verdict=verdicts),
+            checks=pd.DataFrame([check for own in checks for check in own]),
+            notes=tuple(dict.fromkeys(notes)),
         )
-
-    def _notes(self, groups: list[_Group], tests: int) -> Iterator[str]:
-        for group in groups:
-            if 0 < group.comparable < group.n:
-                yield (
-                    f"{group.n - group.comparable:,} of the {group.n:,} rows of {group.name} have "
-                    "no other group in their stratum, which pulls its disparity towards none."
-                )
-        if self.settings.metric in _LARGE_LOSS:
-            smallest = min(groups, key=lambda group: group.n)
-            if few := too_few({"rows": smallest.n}):
-                yield from caution_lines(f"{few} for {smallest.name}")
-        if (least := tests / (self.settings.permutations + 1)) >= 1 - self.settings.level:
-            yield f"No adjusted p-value can be under {min(least, 1):.2g}: raise permutations."

@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MISSING', 'MOST_NUMBERS', 'Grouping', 'as_frame', 'group_rows']
+__all__ = ['ANY', 'MISSING', 'MOST_NUMBERS', 'Bins', 'Grouping', 'as_frame', 'group_rows', 'bins_by_column', 'group_columns',
+           'plain_value', 'Intersections', 'group_name']
 
 # %% ../../nbs/feat/groups.ipynb #9dba9266
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -22,8 +24,11 @@ from ..core.checks import as_array, check_int
 from ..core.frames import as_pandas
 
 # %% ../../nbs/feat/groups.ipynb #3b35e9a9
+ANY = "(any)"
 MISSING = "(missing)"
 MOST_NUMBERS = 20  # a numeric column with more distinct values is taken for a measurement
+_MOST_GROUPS = 256
+Bins = int | Sequence[float]
 
 # %% ../../nbs/feat/groups.ipynb #2ae6967b
 @dataclass(frozen=True)
@@ -63,14 +68,15 @@ def group_rows(
     *,
     bins: int | Sequence[float] | None = None,  # a number of quantile bins, or cut points
     keep_missing: bool = False,  # whether rows without a value form a group
+    argument: str = "attr",  # what held the column, for messages
 ) -> Grouping:
     """Split rows by the value, or the bin, of one column."""
     missing = column.isna().to_numpy()
     if missing.any() and not keep_missing:
         raise ValueError(
-            f"attr {column.name!r} is missing in {missing.sum()} of {len(column)} rows, first at "
-            f"position {missing.argmax()}. Drop those rows, fill in a label, or audit them as "
-            'a group with audit(..., missing="group")'
+            f"{argument} {column.name!r} is missing in {missing.sum()} of {len(column)} rows, "
+            f"first at position {missing.argmax()}. Drop those rows, fill in a label, or keep "
+            'them as a group with missing="group" in audit or disparity'
         )
     present = column[~missing] if missing.any() else column
     found, values = _by_value(present) if bins is None else _by_bin(present, bins)
@@ -79,7 +85,9 @@ def group_rows(
     if missing.any():
         values.append(MISSING)
     if len({str(value) for value in values}) < len(values):
-        raise ValueError(f"attr {column.name!r} has different values that read alike: {values}")
+        raise ValueError(
+            f"{argument} {column.name!r} has different values that read alike: {values}"
+        )
     return Grouping(codes, values, bins is not None)
 
 # %% ../../nbs/feat/groups.ipynb #e9113f1d
@@ -96,7 +104,7 @@ def _by_value(column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
 def _by_bin(column: pd.Series, bins: int | Sequence[float]) -> tuple[NDArray[np.intp], list[Any]]:
     if not pd.api.types.is_numeric_dtype(column):
         raise ValueError(f"bins need a numeric column, but {column.name!r} is {column.dtype}")
-    numbers = as_array(column.to_numpy(dtype=float), f"attr {column.name!r}")
+    numbers = as_array(column.to_numpy(dtype=float), f"column {column.name!r}")
     if np.ndim(bins) == 0:
         count = check_int(bins, "bins", low=2, high=len(numbers))
         cuts = np.unique(np.quantile(numbers, np.arange(1, count) / count, method="lower"))
@@ -109,3 +117,103 @@ def _by_bin(column: pd.Series, bins: int | Sequence[float]) -> tuple[NDArray[np.
     labels = [f"up to {ends[0]}", *(f"({a}, {b}]" for a, b in pairwise(ends)), f"over {ends[-1]}"]
     used, codes = np.unique(np.searchsorted(cuts, numbers), return_inverse=True)
     return codes, [labels[i] for i in used]
+
+# %% ../../nbs/feat/groups.ipynb #a3600ffb
+def bins_by_column(
+    bins: Any,  # bins for the only protected column, or a mapping from columns to theirs
+    protected: Sequence[Hashable],  # the protected columns
+    strata: Sequence[Hashable] = (),  # further columns that may have bins
+) -> dict[Any, Bins]:
+    """The bins of each column that has any."""
+    if bins is None:
+        return {}
+    if not isinstance(bins, Mapping):
+        if len(protected) > 1:
+            raise ValueError("with several attributes, bins must map a column's name to its bins")
+        return {protected[0]: bins}
+    columns = [*protected, *strata]
+    if unused := [name for name in bins if name not in columns]:
+        raise ValueError(f"bins names {unused}, which are not among the columns in use, {columns}")
+    return dict(bins)
+
+# %% ../../nbs/feat/groups.ipynb #6c127b6b
+def group_columns(
+    table: pd.DataFrame,  # the protected columns
+    bins: dict[Any, Bins],  # by column
+    keep_missing: bool,  # whether rows without a value form a group
+    argument: str,  # what held the columns, for messages
+) -> list[Grouping]:
+    """Split the rows by each column."""
+    groupings = []
+    for name, column in table.items():
+        found = group_rows(
+            column, bins=bins.get(name), keep_missing=keep_missing, argument=argument
+        )
+        count = len(found.values)
+        if count < 2:
+            raise ValueError(f"{argument} {name!r} must have two groups, got only {found.values}")
+        if count > MOST_NUMBERS and not found.binned and pd.api.types.is_numeric_dtype(column):
+            raise ValueError(
+                f"{argument} {name!r} looks continuous, with {count} values. Pass "
+                f"bins={{{name!r}: 4}} or cut points, or give the column a categorical dtype if "
+                "its numbers are codes"
+            )
+        groupings.append(found)
+    if (count := math.prod(len(found.values) for found in groupings)) > _MOST_GROUPS:
+        raise ValueError(
+            f"{argument} {list(table)} has {count:,} combinations of values and the limit is "
+            f"{_MOST_GROUPS}: merge rare values or take fewer attributes at once"
+        )
+    return groupings
+
+# %% ../../nbs/feat/groups.ipynb #fbc7f4cd
+def plain_value(value: Any) -> Any:
+    """A group's value as JSON can hold it: dates, intervals and the like become text."""
+    return value if type(value) in (str, int, float, bool) else str(value)
+
+# %% ../../nbs/feat/groups.ipynb #1b3082ec
+@dataclass(frozen=True)
+class Intersections:
+    """Each row's group (`codes`), and each group's `cells` (a code per column), values and name."""
+
+    codes: NDArray[np.intp]
+    cells: list[list[int]]
+    values: list[list[Any]]
+    names: list[str]
+
+    @classmethod
+    def of(cls, columns: Sequence[Hashable], groupings: Sequence[Grouping]) -> Intersections:
+        """The combinations of values that occur."""
+        shape = [len(grouping.values) for grouping in groupings]
+        flat = np.ravel_multi_index([grouping.codes for grouping in groupings], shape)
+        present = np.bincount(flat) > 0
+        cells = np.transpose(np.unravel_index(np.flatnonzero(present), shape)).tolist()
+        values = [
+            [
+                plain_value(grouping.values[code])
+                for grouping, code in zip(groupings, cell, strict=True)
+            ]
+            for cell in cells
+        ]
+        names = [group_name(columns, group) for group in values]
+        return cls((present.cumsum() - 1)[flat], cells, values, names)
+
+    def find(self, against: Any) -> str | int:
+        """The code of the group that is named, or else the word "best" or "pooled"."""
+        if isinstance(against, str) and against in ("best", "pooled"):
+            return against
+        given = list(against) if isinstance(against, list | tuple) else [against]
+        if all(map(pd.api.types.is_scalar, given)):
+            for group, values in enumerate(self.values):
+                if values == given or list(map(str, values)) == list(map(str, given)):
+                    return group
+        known = [values[0] if len(values) == 1 else tuple(values) for values in self.values]
+        raise ValueError(
+            f"against must be 'best', 'pooled' or one of the groups {known[:30]}, got {against!r}"
+        )
+
+# %% ../../nbs/feat/groups.ipynb #cbd2162c
+def group_name(columns: Sequence[Hashable], values: Sequence[Any]) -> str:
+    """A group as sentences and tables call it. A column whose value is `ANY` is left out."""
+    pairs = zip(columns, values, strict=True)
+    return ", ".join(f"{column} = {value}" for column, value in pairs if value != ANY)

@@ -6,13 +6,15 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Effect']
+__all__ = ['Effect', 'Estimate']
 
 # %% ../../nbs/feat/intervals.ipynb #bcad816e
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import gammaincinv, ndtri
@@ -64,9 +66,11 @@ class Effect:
 
     @property
     def ratio(self) -> float:
-        """The metric over its baseline; NaN if that is zero."""
+        """The metric over its baseline: infinite if that is zero, and NaN if both are."""
         baseline = self.observed - self.difference
-        return self.observed / baseline if baseline > 0 else math.nan
+        if baseline > 0:
+            return self.observed / baseline
+        return math.inf if self.observed > 0 else math.nan
 
     def _limit(self, rho: float, side: int, level: float) -> float:
         """Lower (side -1) or upper (side 1) limit of observed - rho * baseline."""
@@ -86,12 +90,45 @@ class Effect:
         """Limits of the ratio. The upper one is infinite if the baseline could be zero."""
         if math.isnan(self.ratio):
             return math.nan, math.nan
-        return self._crossing(0, -1, level), self._crossing(1e6 * (1 + self.ratio), 1, level)
+        if math.isinf(near := self.ratio):
+            return self._crossing(1e9, 0, -1, level), math.inf
+        return self._crossing(near, 0, -1, level), self._crossing(near, 1e6 * (1 + near), 1, level)
 
-    def _crossing(self, far: float, side: int, level: float) -> float:
-        near = self.ratio
+    def _crossing(self, near: float, far: float, side: int, level: float) -> float:
         if side * self._limit(far, side, level) >= 0:
             return math.inf if side > 0 else 0.0
         if side * self._limit(near, side, level) <= 0:
             return near
         return float(brentq(self._limit, near, far, args=(side, level), xtol=1e-10, maxiter=500))
+
+# %% ../../nbs/feat/intervals.ipynb #d4b1d95f
+@dataclass(frozen=True)
+class Estimate:
+    """A metric of some rows, each row's influence on it, and the most that one more could have."""
+
+    value: float
+    influences: NDArray[Any]
+    extremes: NDArray[Any]
+
+    @cached_property
+    def _moments(self) -> tuple[float, float]:
+        squares = self.influences**2
+        return float(squares.sum()), float(squares @ self.influences)
+
+    def _extremes_with(self, other: Estimate) -> NDArray[Any]:
+        return np.hstack([[self.extremes, self.extremes], [0 * other.extremes, -other.extremes]])
+
+    def against(self, other: Estimate) -> Effect:
+        """This metric, with that of other rows as its baseline."""
+        (square, cube), (other_square, other_cube) = self._moments, other._moments
+        squares = (square, square, square + other_square)
+        cubes = (cube, cube, cube, cube - other_cube)
+        extremes = self._extremes_with(other)
+        return Effect(self.value, self.value - other.value, squares, cubes, extremes)
+
+    def within(self, pool: Estimate, own: NDArray[np.bool_]) -> Effect:
+        """This metric, with that of a pool as its baseline. `own` marks our rows in the pool."""
+        influences = np.zeros(len(own))
+        influences[own] = self.influences
+        both = influences, influences - pool.influences
+        return Effect.of(self.value, self.value - pool.value, both, self._extremes_with(pool))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'Labels', 'Outcomes']
+__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'row_count', 'Labels', 'Outcomes']
 
 # %% ../../nbs/feat/predictions.ipynb #ba0de1d1
 from dataclasses import dataclass, replace
@@ -64,6 +64,11 @@ def aligned(
     if len(labels) != len(x):
         raise ValueError(f"{name} must have one value per row: {len(x)}, got {len(labels)}")
     return labels
+
+# %% ../../nbs/feat/predictions.ipynb #0175fea1
+def row_count(x: Any) -> int:
+    """The number of rows of a frame, an array, a tensor, a sparse matrix or a list."""
+    return int(x.shape[0] if hasattr(x, "shape") else len(x))
 
 # %% ../../nbs/feat/predictions.ipynb #c2835b21
 def _by_label(values: Any, index: pd.Index, name: str) -> Any:
@@ -169,6 +174,11 @@ class Outcomes:
                 f"threshold={model.threshold} for its last class: give one of them"
             )
 
+    @property
+    def owner(self) -> Any:
+        """The model itself, even if one of its methods was given."""
+        return getattr(self.predictor.model, "__self__", self.predictor.model)
+
     def truth(self, y: Any, x: pd.DataFrame, name: str) -> NDArray[Any]:
         """The true outcomes in the order of the rows."""
         values = aligned(y, x, name)
@@ -185,18 +195,18 @@ class Outcomes:
         try:
             predicted = self._predict(x if self.encode is None else self.encode(x))
         except Exception as error:
-            fitted = fitted_width(getattr(predictor.model, "__self__", predictor.model))
-            if self.encode is not None or not fitted or fitted >= x.shape[1]:
+            fitted, shape = fitted_width(self.owner), getattr(x, "shape", (0,))
+            if self.encode is not None or not fitted or len(shape) != 2 or fitted >= shape[1]:
                 raise
             raise ValueError(
-                f"{error}\nmodel was fitted on {fitted} columns, and the table has {x.shape[1]}. "
+                f"{error}\nmodel was fitted on {fitted} columns, and the table has {shape[1]}. "
                 "If it does not take the protected column, keep that in the table and pass "
                 "encoder=lambda rows: rows[columns], with the model's own columns"
             ) from error
-        if len(predicted) != len(x) or predictor.width > (2 if self.decides else 1):
+        if len(predicted) != row_count(x) or predictor.width > (2 if self.decides else 1):
             raise ValueError(
                 f"model must give one prediction, or for a decision two scores, for each of "
-                f"{len(x)} rows; got shape {(len(predicted), predictor.width)}"
+                f"{row_count(x)} rows; got shape {(len(predicted), predictor.width)}"
             )
         return predicted
 

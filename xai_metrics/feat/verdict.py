@@ -6,47 +6,121 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ANY', 'band', 'judge', 'worst', 'Audit']
+__all__ = ['GroupVerdict', 'Audit']
 
-# %% ../../nbs/feat/verdict.ipynb #cccdbf5a
-import math
+# %% ../../nbs/feat/verdict.ipynb #1b4ec904
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from ..core.plots import escape_label, get_axes
 from ..core.result import Result
-from .predictions import METRICS, RATES
+from ..core.verdicts import Judged
+from .contrasts import Rule
+from .groups import ANY, group_name
+from .measures import GROUP_METRICS
+from .predictions import RATES
+from xai_metrics.feat.reasons import (
+    FORMS,
+    Phrase,
+    breach_sentence,
+    finding,
+    hidden_breach,
+    listed,
+    plot_checks,
+    worst,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/feat/verdict.ipynb #132079ee
-ANY = "(any)"
-_COLOURS = {"pass": "#0072B2", "fail": "#D55E00", "inconclusive": "#666666"}
+# %% ../../nbs/feat/verdict.ipynb #d9cceb4e
+class GroupVerdict(Judged, Result):
+    """What the results of `audit` and `disparity` share: a verdict on `checks` of `groups`."""
 
-# %% ../../nbs/feat/verdict.ipynb #2502deb4
-def band(method: str, threshold: float) -> tuple[float, float]:
-    """The least and the greatest acceptable value."""
-    return (1 / threshold if method == "ratio" else -threshold), threshold
+    attr: tuple[Any, ...]
+    method: str
+    threshold: float
+    level: float
+    groups: list[list[Any]]
+    checks: pd.DataFrame
+    notes: tuple[str, ...]
 
-# %% ../../nbs/feat/verdict.ipynb #d1c10fb0
-def judge(low: float, high: float, limits: tuple[float, float]) -> str:
-    """The verdict of one interval, which is inconclusive if it is NaN."""
-    if high < limits[0] or low > limits[1]:
-        return "fail"
-    return "pass" if limits[0] <= low and high <= limits[1] else "inconclusive"
+    @property
+    def verdict(self) -> str:
+        """One of "pass", "fail" and "inconclusive"."""
+        return worst(self.checks["verdict"].tolist())
 
-# %% ../../nbs/feat/verdict.ipynb #c5ce11c7
-def worst(verdicts: list[str]) -> str:
-    """The verdict of several checks together."""
-    return min(verdicts, key=("fail", "inconclusive", "pass").index)
+    @property
+    def reason(self) -> str:
+        """The verdict and what decided it, in one or two sentences for a review."""
+        raise NotImplementedError
 
-# %% ../../nbs/feat/verdict.ipynb #fa1703dd
+    @property
+    def n_undefined(self) -> int:
+        """How many checks have no interval."""
+        return int(self.checks["low"].isna().sum())
+
+    def summary(self) -> list[str]:
+        """The reason, then any notes."""
+        return [self.reason, *self.notes]
+
+    def _setting(self, name: str, default: Any = None) -> Any:
+        return self.record.get("settings", {}).get(name, default)
+
+    @property
+    def _against(self) -> str:
+        return str(self._setting("against", "pooled"))
+
+    @property
+    def _rule(self) -> Rule:
+        return Rule(self.method, self.threshold, self.level)
+
+    @property
+    def _attr_names(self) -> str:
+        return listed(list(map(str, self.attr)))
+
+    def _index(self) -> pd.Index:
+        if len(self.attr) == 1:
+            return pd.Index([values[0] for values in self.groups], name=self.attr[0])
+        return pd.MultiIndex.from_tuples(list(map(tuple, self.groups)), names=self.attr)
+
+    def _words(self, metric: str) -> str:
+        weighted = "weighted " if self._setting("weights") else ""
+        return weighted + GROUP_METRICS[metric].words
+
+    def _baseline(self, metric: str, whose: str) -> str:
+        """What a group's metric is compared with. `whose` names the rows of the baseline."""
+        if self._against != "best":
+            return f"that of {whose}"
+        return f"the {'highest' if GROUP_METRICS[metric].best > 0 else 'lowest'} group's ({whose})"
+
+    def _finding(self, checks: pd.DataFrame, phrases: Mapping[str, Phrase]) -> str:
+        of = "" if self.attr == ("group",) else f" of {self._attr_names}"
+        return finding(checks, phrases, self._rule, f"all {len(self.groups)} groups{of}")
+
+    def _plot(self, words: str, ax: Axes | None) -> Axes:
+        whom = {"best": "the best", "pooled": "the pool"}.get(self._against, self._against)
+        link = "to" if self.method == "ratio" else "from"
+        return plot_checks(
+            self.checks, self._rule, f"{words}, {FORMS[self.method]} {link} {whom}", ax
+        )
+
+# %% ../../nbs/feat/verdict.ipynb #051e7e3f
+_WITHOUT_FLIPS = {  # by how the attribute reaches the model
+    "beside": "the groups were passed beside the rows, so a direct effect was not tested",
+    "withheld": "the model does not take {}, so a direct effect is impossible and was not tested",
+    "estimator": "changing {} alone changed no prediction",
+    "function": (
+        "with {} changed, no prediction moved: either the model ignores it, or these are stored "
+        "results and a direct effect was not tested"
+    ),
+}
+
+# %% ../../nbs/feat/verdict.ipynb #139966b3
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(Result, kind="feat.Audit"):
+class Audit(GroupVerdict, kind="feat.Audit"):
     """What `audit` found: `verdict`, `reason`, a row per group in `to_frame()`, and `checks`."""
 
     attr: tuple[Any, ...]
@@ -60,104 +134,69 @@ class Audit(Result, kind="feat.Audit"):
     notes: tuple[str, ...] = ()
 
     @property
-    def verdict(self) -> str:
-        """One of "pass", "fail" and "inconclusive"."""
-        return worst(self.checks["verdict"].tolist())
-
-    @property
-    def n_undefined(self) -> int:
-        """How many checks have no interval."""
-        return int(self.checks["low"].isna().sum())
-
-    @property
     def reason(self) -> str:
-        """The verdict and what decided it, in one sentence for a review."""
-        low, high = band(self.method, self.threshold)
-        form = "ratio" if self.method == "ratio" else "difference"
-        allowed = f"the allowed {form} of {low:.4g} to {high:.4g}"
-        metric, level = METRICS[self.metric], f"{100 * self.level:g}%"
-        positive = self.record.get("settings", {}).get("positive")
+        """The verdict and what decided it, then what the attribute itself changed."""
+        checks, flips = self.checks, self.estimates["flip_share"]
+        reach = self._setting("reach", "function")
+        if flips.any():
+            name = group_name(self.attr, self.groups[int(flips.argmax())])
+            share = f"{100 * flips.max():.3g}% of the predictions for {name}"
+            use = f"changing {self._attr_names} alone changed {share}"
+        else:
+            use = _WITHOUT_FLIPS[reach].format(self._attr_names)
+            unequal = checks[checks["check"] == "disparity"]
+            if reach != "estimator" and worst(unequal["verdict"].tolist()) == self.verdict:
+                checks = unequal
+        text = self._finding(checks, self._phrases())
+        if breach := breach_sentence(list(self._breaches())):
+            return f"{text}{breach[:-1]}; {use}."
+        return f"{text} {use[0].upper()}{use[1:]}."
+
+    def _phrases(self) -> dict[str, Phrase]:
+        metric, positive = self._words(self.metric), self._setting("positive")
         if positive not in (None, "1", "1.0", "True") and self.metric in RATES:
             metric += f" (positive is {positive})"
         elif positive is not None and self.metric not in RATES:
             metric += " of the decisions"
-        if self.verdict == "pass":
-            return (
-                f"Pass: in all {len(self.groups)} groups of {' and '.join(map(str, self.attr))}, "
-                f"the direct effect on the {metric} and the disparity in it lie within "
-                f"{allowed} (simultaneous {level} intervals)."
-            )
-        deciding = self.checks[self.checks["verdict"] == self.verdict]
-        beyond = np.maximum(low - deciding["high"], deciding["low"] - high).fillna(np.inf)
-        check = deciding.loc[beyond.idxmax()]
-        subject = f"the {check['check']} {'in' if check['check'] == 'disparity' else 'on'}"
-        subject += f" the {metric} for {check['group']} (n = {check['n']:,})"
-        if check["problem"]:
-            finding = f"cannot be judged, because {check['problem']}"
+        if self._against == "pooled":
+            whose = "all rows in the same strata" if self._setting("strata") else "all rows pooled"
+            relabelled = f"with {self._attr_names} drawn at random"
         else:
-            finding = (
-                f"is {check['estimate']:.3g}, and its simultaneous {level} interval, "
-                f"{check['low']:.3g} to {check['high']:.3g}, "
-            )
-            finding += (
-                f"lies wholly outside {allowed}"
-                if self.verdict == "fail"
-                else f"crosses an edge of {allowed}, so the group is too small to decide"
-            )
-        return f"{self.verdict.capitalize()}: {subject} {finding}; {self._use()}."
+            whose = " or ".join(self.estimates["against"].unique())
+            relabelled = "under their best label" if self._against == "best" else f"given {whose}"
+        return {
+            "direct effect": Phrase(
+                f"the direct effect on the {metric}", f"that of the same rows {relabelled}"
+            ),
+            "disparity": Phrase(
+                f"the disparity in the {metric}", self._baseline(self.metric, whose)
+            ),
+        }
 
-    def _use(self) -> str:
-        flips = self.estimates["flip_share"]
-        if not flips.any():
-            return "changing the attribute alone changed no prediction"
-        name = self.checks["group"].iloc[2 * int(flips.argmax())]
-        return (
-            f"changing the attribute alone changed {100 * flips.max():.3g}% of the predictions "
-            f"for {name}"
-        )
-
-    def summary(self) -> list[str]:
-        """The reason, then any notes."""
-        return [self.reason, *self.notes]
+    def _breaches(self) -> Iterator[str]:
+        """Within each attribute, and each kind of intersection."""
+        if self.metric != "pr" or self._against == "best":
+            return
+        rates = self.estimates["observed"].set_axis([group_name(self.attr, g) for g in self.groups])
+        kinds = pd.Index([str([value == ANY for value in group]) for group in self.groups])
+        failed = self.checks.loc[self.checks["verdict"] == "fail", "group"].tolist()
+        for _, part in rates.groupby(kinds, sort=False):
+            yield from hidden_breach(part, failed)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per group, indexed by the group's value."""
-        if len(self.attr) == 1:
-            index = pd.Index([values[0] for values in self.groups], name=self.attr[0])
-        else:
-            index = pd.MultiIndex.from_tuples(list(map(tuple, self.groups)), names=self.attr)
-        return self.estimates.set_axis(index).copy()
+        return self.estimates.set_axis(self._index()).copy()
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The groups in brief, and the checks that decide the verdict."""
-        brief = ["n", "observed", "expected", "direct_effect", "flip_share", "p_value", "verdict"]
+        groups = self.to_frame()[["n", "observed", "expected", "flip_share", "p_value", "verdict"]]
+        groups = groups.dropna(axis=1, how="all").rename(
+            columns={"observed": self._words(self.metric)}
+        )
         unused = ["n"] if self.checks["problem"].ne("").any() else ["n", "problem"]
-        return {"Groups": self.to_frame()[brief], "Checks": self.checks.drop(columns=unused)}
+        checks = self.checks.drop(columns=unused).rename(columns={"estimate": FORMS[self.method]})
+        return {"Groups": groups, "Checks": checks}
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each check's simultaneous interval against the band."""
-        ax = get_axes(ax, figsize=(7.5, 1.3 + 0.3 * len(self.checks)))
-        limits, ratio = band(self.method, self.threshold), self.method == "ratio"
-        ends = np.append(self.checks[["estimate", "low", "high"]].to_numpy(float), limits)
-        left, right = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
-        right = min(right, 3 * np.nanmax([*self.checks["estimate"], limits[1]])) if ratio else right
-        margin = 0.05 * (right - left) or 1
-        ax.axvspan(*limits, color="0.9", zorder=0)
-        ax.axvline(float(ratio), color="0.6", linewidth=0.8, zorder=1)
-        labels = []
-        for place, check in enumerate(self.checks.itertuples()):
-            colour = _COLOURS[check.verdict]
-            if not math.isnan(check.low):
-                ax.hlines(place, check.low, min(check.high, right + margin), colour)
-            ax.plot(check.estimate, place, "s" if place % 2 else "o", color=colour)
-            word = "undefined" if math.isnan(check.low) else check.verdict
-            ax.text(
-                1.02, place, word, color=colour, va="center", transform=ax.get_yaxis_transform()
-            )
-            labels.append(escape_label(f"{check.group}: {check.check}"))
-        ax.set_yticks(range(len(labels)), labels)
-        ax.set(xlim=(left - margin, right + margin), ylim=(len(labels) - 0.5, -0.5))
-        form = "ratio" if ratio else "difference"
-        ax.set_xlabel(f"{METRICS[self.metric]}, {form} (shaded: allowed)")
-        ax.set_title(f"Verdict: {self.verdict}")
-        return ax
+        return self._plot(self._words(self.metric), ax)
