@@ -132,6 +132,7 @@ class Audit(GroupVerdict, kind="feat.Audit"):
     estimates: pd.DataFrame
     checks: pd.DataFrame
     notes: tuple[str, ...] = ()
+    _p_values_are_corrected = True
 
     @property
     def reason(self) -> str:
