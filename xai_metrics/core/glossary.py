@@ -99,10 +99,17 @@ diversity: The mean distance between the changes proposed for one row.
 count_diversity: The share of columns in which the changes proposed for one row differ.
 survives_noise: How often a change still gets the wanted decision if it is made a little inexactly.
 survives_retraining: How often a change still gets the wanted decision from another model.
-observed: The metric in this group, such as the share of its rows that are approved.
+positive rate: The share of a group's rows that get the positive decision, such as an approval.
+true positive rate: The share of a group's truly positive rows that get the positive decision.
+false positive rate: The share of a group's truly negative rows that get the positive decision.
+false negative rate: The share of a group's truly positive rows that get the negative decision.
+precision: The share of a group's positive decisions that are right.
+AUC: The chance that a truly positive row of the group scores above a truly negative one.
+mean squared error: The mean of the squared gaps between a group's predictions and outcomes.
+mean absolute error: The mean size of the gaps between a group's predictions and outcomes.
 expected: What the metric would be in this group if the attribute were shuffled.
 disparity: How the group's metric compares with the one that it is held against.
-direct_effect: How far the metric moves when only the protected attribute is changed.
+direct effect: How far the metric moves when only the protected attribute is changed.
 flip_share: The share of the group's predictions that change with the attribute alone.
 decisions_changed: The share of rows on which the model and the previous one decide differently.
 accuracy_change: The model's share of right decisions, less that of the previous model.
@@ -117,7 +124,8 @@ GLOSSARY = dict(
 
 
 def definitions(tables: Iterable[pd.DataFrame], *named: str) -> dict[str, str]:
-    """The sentence of each metric that is named, is a column, or is in a column `metric`."""
+    """The sentence of each metric that is named, is a column, or fills `metric` or `check`."""
     names = list(named)
-    names += [name for table in tables for name in (*table.get("metric", ()), *table.columns)]
+    for table in tables:
+        names += [*table.get("metric", ()), *table.columns, *table.get("check", ())]
     return {name: GLOSSARY[name] for name in names if name in GLOSSARY}

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -92,6 +92,8 @@ class Result(Stored):
     """Base of all results. `record` holds the settings and library versions behind one."""
 
     record: dict[str, Any] = field(default_factory=make_record, kw_only=True)
+    # If so, they are shown as `p_holm`, since other results' `p_value` is not corrected.
+    _p_values_are_corrected: ClassVar[bool] = False
 
     def to_frame(self) -> pd.DataFrame:
         """The result as a table."""
@@ -140,11 +142,8 @@ class Result(Stored):
         finding = reason or next((line for line in self.summary() if line not in notes), "")
         if verdict and finding.startswith(said := f"{verdict.capitalize()}: "):
             finding = finding.removeprefix(said)
+            finding = finding[:1].upper() + finding[1:]
         return Headline(finding, verdict, warnings=tuple(dict.fromkeys(notes)))
-
-    def _shown_tables(self) -> dict[str, pd.DataFrame]:
-        """The tables under the names that they have beside other results."""
-        return self.tables()
 
     def _definitions(self) -> dict[str, str]:
         return definitions(self.tables().values(), getattr(self, "name", ""))
@@ -152,8 +151,9 @@ class Result(Stored):
     def _body_html(self, before: str = "", between: str = "") -> str:
         warnings = self._headline().warnings
         findings = [line for line in self.summary() if line not in warnings]
-        before = warnings_html(warnings) + before
-        return body_html(findings, self._shown_tables(), before=before, between=between)
+        names = {"p_value": "p_holm"} if self._p_values_are_corrected else {}
+        tables = {caption: table.rename(columns=names) for caption, table in self.tables().items()}
+        return body_html(findings, tables, before=warnings_html(warnings) + before, between=between)
 
     def _repr_html_(self) -> str:
         return self._body_html()

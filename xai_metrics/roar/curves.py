@@ -126,6 +126,7 @@ class Curves(Result, kind="roar.Curves"):
     masks_alone: pd.DataFrame | None = None
     examples: NDArray[np.uint8] | None = None
     row_areas: NDArray[np.float64] | None = None
+    _p_values_are_corrected = True
 
     @property
     def higher_is_better(self) -> bool:
@@ -325,9 +326,6 @@ class Curves(Result, kind="roar.Curves"):
         against = dict(zip(areas.index, found, strict=True))
         contests = (Contest(self._title, first, close, CONTROL, against),)
         return Headline(best_method(contests), "", against_control(contests), warnings, contests)
-
-    def _shown_tables(self) -> dict[str, pd.DataFrame]:
-        return {k: t.rename(columns={"p_value": "p_holm"}) for k, t in self.tables().items()}
 
     def _wide(self, runs: pd.DataFrame) -> pd.DataFrame:
         cells = self._means(runs, 0.95, over_repeats=True)

@@ -36,7 +36,7 @@ def loans(n: int = 6000) -> pd.DataFrame:
             "term": rng.uniform(12, 72, n).round(),
         }
     )
-    weights = [0.8, -1.1, 1.4, -0.7, 0.4, -0.3, 0.1, 0.15, 0.1, -0.05]
+    weights = [0.7, -0.9, 1.0, -0.7, 0.6, -0.6, 0.4, 0.5, 0.4, -0.3]
     odds = 1.2 + ((table - table.mean()) / table.std()) @ weights
     repaid = odds + rng.logistic(size=n) > 0
     return table.assign(sex=rng.choice(["female", "male"], n), repaid=repaid.astype(int))
