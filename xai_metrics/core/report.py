@@ -90,17 +90,18 @@ _PARTS = """
 {% set warned = sections | selectattr("line.warnings") | list %}
 <table class="overview"><thead><tr><th style="width:17%">Section</th><th>What came out</th>
 {% if controlled %}<th style="width:19%">Against the control</th>{% endif %}
-<th style="width:{{ 27 if warned else 11 }}%">Warnings</th></tr></thead><tbody>
+{% if warned %}<th style="width:27%">Warnings</th>{% endif %}</tr></thead><tbody>
 {% for section in sections %}{% set line = section.line %}
 <tr><th scope="row"><a href="#{{ section.anchor }}">{{ section.title }}</a>
 <span class="about">{{ section.about.Data }}</span></th>
 <td>{% if line.verdict %}<span class="verdict {{ line.verdict }}">{{ line.verdict }}</span>
-{% endif %}<span class="found">{{ line.finding | shorten(420 if line.verdict else 200) }}</span>
-</td>
+{% endif %}{% set room = 200 if line.verdict in ("", "pass") else 420 %}
+<span class="found">{{ line.finding | shorten(room) }}</span></td>
 {% if controlled %}<td>{{ line.control }}</td>{% endif %}
-<td>{% if line.warnings %}<span class="warned">⚠ {{ line.warnings[0] | shorten(170) }}
+{% if warned %}<td>{% if line.warnings %}
+<span class="warned">⚠ {{ line.warnings[0] | shorten(170) }}
 {% if line.warnings[1:] %}<a href="#{{ section.anchor }}">{{ line.warnings[1:] | length }} more</a>
-{% endif %}</span>{% endif %}</td></tr>
+{% endif %}</span>{% endif %}</td>{% endif %}</tr>
 {% endfor %}</tbody></table>
 {% endmacro %}
 
@@ -194,7 +195,9 @@ def report(
 
     sections = _sections(Collection(results), "section")
     version = make_record()["versions"]["xai_metrics"]
-    facts = {**(about or {}), "Written": f"{datetime.date.today()} by xai_metrics {version}"}
+    facts = dict(about or {})
+    facts.setdefault("Date", datetime.date.today())
+    facts.setdefault("xai_metrics", version)
     jinja = Environment(autoescape=True)
     jinja.filters["shorten"] = _shorten
     parts = jinja.from_string(_PARTS).module

@@ -25,9 +25,10 @@ def overall(verdicts: Mapping[str, str], skip: Sequence[str]) -> Conclusion:
     verdict = "fail" if "fail" in required else "pass" if required == {"pass"} else "inconclusive"
     passed = list(verdicts.values()).count("pass")
     sentences = [f"{passed} of {len(verdicts)} parts pass."]
-    for outcome in ("fail", "inconclusive", "not tested"):
+    names = {"fail": "Failed", "inconclusive": "Inconclusive", "not tested": "Not tested"}
+    for outcome, name in names.items():
         if parts := [part for part, found in verdicts.items() if found == outcome]:
-            sentences.append(f"{outcome.capitalize()}: {', '.join(parts)}.")
+            sentences.append(f"{name}: {', '.join(parts)}.")
     return Conclusion(" ".join(sentences), verdict)
 
 # %% ../../nbs/validation/signing.ipynb #f497a565
