@@ -11,7 +11,7 @@ from pathlib import Path
 
 import xai_metrics as xm
 from xai_metrics.cli.main import _parser
-from xai_metrics.cli.parameters import FAMILIES, declared
+from xai_metrics.cli.parameters import FAMILIES, VALIDATE, declared
 
 RECORD = Path(__file__).with_name("surface.json")
 HANDED_OUT = {"xm.attribution.Case"}  # users get these, and never make one
@@ -58,7 +58,7 @@ def members(name, value):
 
 def surface():
     entries = dict(members("xm", xm))
-    for family in FAMILIES:
+    for family in (*FAMILIES, VALIDATE):
         entries |= {f"{family}.ipynb {n}": p.annotation for n, p in declared(family).items()}
     (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
     for command, parser in commands.choices.items():

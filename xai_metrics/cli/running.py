@@ -83,7 +83,7 @@ def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
         )
     except papermill.PapermillExecutionError as error:
         cause = re.sub(r"\x1b\[[0-9;]*m", "", f"{error.ename}: {error.evalue}")
-        if error.ename == "ModuleNotFoundError":
+        if error.ename == "ModuleNotFoundError" and source.stem != VALIDATE:
             cause += '. All that the profiles import comes with: pip install ".[replications]"'
         raise NotebookError(cause) from error
     except RuntimeError as error:  # the kernel died, as it does when memory runs out

@@ -93,6 +93,8 @@ def _features(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
             f"the columns {unfit} look like identifiers or dates: "
             f"add them to -p ignore {','.join([*columns.ignore, *unfit])}"
         )
+    if endless := [name for name in x.select_dtypes("float") if x[name].abs().eq(math.inf).any()]:
+        raise ValueError(f"the columns {endless} hold infinity: correct or empty those cells")
     coded = [name for name in x if name in columns.categorical or x[name].dtype.kind == "O"]
     return x.astype(dict.fromkeys(coded, "category"))
 
