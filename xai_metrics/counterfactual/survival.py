@@ -50,7 +50,7 @@ def _under_noise(
 ) -> Floats:
     """The share of each row's noisy copies that keep its label."""
     factuals = problem.space.factuals[factual_index]
-    whole = ~(problem.space.reference % 1 > 0).any(axis=0)
+    whole = ~np.asarray((problem.space.reference % 1 > 0).any(axis=0))
     shares, block = np.empty(len(rows)), max(1, problem.batch // n_draws)
     with progress_bar(total=len(rows), description="robustness", enabled=progress) as bar:
         for start in range(0, len(rows), block):
@@ -132,7 +132,7 @@ def robustness(
     noise = check_number(noise, "noise", low=0, high=1, open_low=True)
     n_draws, seed = check_int(n_draws, "n_draws", high=LIMITS["draws"]), check_seed(seed)
     check_flag(progress, "progress")
-    options = {"categorical": categorical, "batch_size": batch_size}
+    options: dict[str, Any] = {"categorical": categorical, "batch_size": batch_size}
     problem = Problem(model, factuals, reference, Rules(immutable), target, **options)
     space, n = problem.space, len(problem.space.factuals)
     others = [problem.with_model(other) for other in _read_alike(model, models)]
@@ -158,8 +158,8 @@ def robustness(
 
     signature = described(np.array([other.predicted == problem.predicted for other in others]))
     record = record_of(problem, noise=noise, n_draws=n_draws, models=signature, seed=seed)
-    notes = problem.finish() + coverage_note("quality", per_factual(np.ones(len(index)), index, n))
-    shared = {
+    notes = problem.finish() + coverage_note("survival", per_factual(np.ones(len(index)), index, n))
+    shared: dict[str, Any] = {
         "higher_is_better": True,
         "rows": space.identity(),
         "bounds": (0, 1),
