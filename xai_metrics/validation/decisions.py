@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from .. import counterfactual, feat
-from ..core.checks import check_int, check_number
+from ..core.checks import check_choice, check_int, check_number
 from ..core.collection import Collection, Conclusion, Table
 from ..core.groups import by_group
 from ..core.hashing import fingerprint
@@ -25,12 +25,17 @@ from ..core.scores import Score, Scores
 from .subjects import Subject, in_words
 
 # %% ../../nbs/validation/decisions.ipynb #30a67e55
+_RATES = ("pr", "tpr", "fpr", "fnr", "equalized_odds", "precision")  # those that need no scores
+
+
 def fairness(subject: Subject, *, metrics: Sequence[str], min_ratio: float) -> Result:
     """Is each group's rate at least `min_ratio` of the best group's?"""
     sample = subject.sample
     if not len(sample.groups.columns):
         return Conclusion("No protected column was given: add -p attr COLUMN.", "not tested")
     check_number(min_ratio, "min_ratio", low=0, high=1, open_low=True, open_high=True)
+    for metric in metrics:
+        check_choice(metric, "fairness_metrics", _RATES)
     options: dict[str, Any] = {"metric": list(metrics), "threshold": 1 / min_ratio}
     options |= {"y": (sample.y == sample.good).to_numpy(), "weights": sample.weights}
     options["missing"] = "group"

@@ -158,7 +158,7 @@ def second_opinion(reasons: Reasons, second: str, *, min_agreement: float) -> Re
         return Conclusion("There is no other method: set second_explainer.", "not tested")
     subject, predictor = reasons.subject, Predictor(reasons.subject.model)
     methods = {"own": reasons.explainer, "other": _explainer(second, subject, "second_explainer")}
-    maps = list(explain(subject.model, reasons.rows, methods, seed=subject.seed).values())
+    maps = list(explain(predictor, reasons.rows, methods, seed=subject.seed).values())
     if not predictor.labels(reasons.rows[:1])[0] and predictor.kind == "values":
         maps = [-each for each in maps]  # they explain a value that is too low
     own, other = (each - each.min(axis=1, keepdims=True) for each in maps)

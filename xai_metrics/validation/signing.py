@@ -42,7 +42,7 @@ def _cautions(subject: Subject) -> tuple[str, ...]:
             "Check that its labels are those of target."
         )
     if seen := [name for name in sample.groups if name in sample.x]:
-        found.append(f"The model is given the protected {', '.join(seen)}.")
+        found.append(f"The model is given protected columns: {', '.join(seen)}.")
     return (*found, *sample.notes, *subject.notes)
 
 
