@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     family: dict[str, Any] = {"type": _family, "metavar": "FAMILY"}
-    notebook = family | {"type": _notebook}
+    notebook: dict[str, Any] = family | {"type": _notebook}
 
     listing = commands.add_parser("list", help="show the families, or a family's parameters")
     listing.add_argument("families", nargs="*", help="or validate", **notebook)

@@ -24,6 +24,8 @@ insertion_area: The mean prediction while features are put back, the top ones fi
 deletion_area_gain: By how much the deletion area is better than a random ranking's.
 insertion_area_gain: By how much the insertion area is better than a random ranking's.
 flip_rate: The share of decisions that are reversed when the top features are removed.
+top_k_drop: How far the prediction falls without its few top features or sources.
+datamodeling_score: How well summed attributions rank the falls without random sets of features.
 flip_rate_gain: The flip rate, less that of features picked at random.
 faithfulness_correlation: How well a set's attributions predict the fall without that set.
 sensitivity_n: The faithfulness correlation, averaged over sets of several sizes.
@@ -69,6 +71,8 @@ masks_alone: The accuracy of a model that sees only which features were removed.
 lds: How well the attributions predict the mean output of models retrained on part of the data.
 lds_one_training: As lds, but against a single retrained model for each part, so it is noisier.
 loo_correlation: How well the attributions predict the effect of leaving one training row out.
+best_removed: How good a retrained model is without the training rows that are valued most.
+worst_removed: How good a retrained model is without the training rows that are valued least.
 brittleness: The fewest top training rows whose removal gets a test row misclassified.
 tail_patch: How much likelier a text gets after a training step on its top training texts.
 tail_patch_log: The same rise, in the text's log-probability.

@@ -12,6 +12,7 @@ __all__ = ['Reasons', 'faithfulness', 'stability', 'second_opinion']
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,7 @@ def _explainer(reference: str, subject: Subject, option: str) -> Any:
     if reference == "occlusion":
         return _occlusion(subject)
     if reference == "shap":
-        import shap
-
-        model = Model(subject.model).model
+        shap, model = import_module("shap"), Model(subject.model).model
         return shap.TreeExplainer(model if (steps := pipeline_of(model)) is None else steps[-1])
     arguments = subject.model, subject.sample.x_train.copy()
     explainer = call_user(reference, option, arguments, "the model and the training features")
