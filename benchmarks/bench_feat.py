@@ -1,15 +1,20 @@
-"""The audit's speed beside VerifyML, its growth with rows, and Perturbation's agreement.
+"""The audit beside VerifyML, `disparity` beside fairlearn, and verdicts on the edge of the band.
 
-Run `python benchmarks/bench_feat.py` with Adult in `$XAI_METRICS_DATA`.
+Run `python benchmarks/bench_feat.py [verifyml] [fairlearn] [edge]` with Adult and COMPAS in
+`$XAI_METRICS_DATA`. Without a name it runs all three parts.
 """
 
 import json
+import os
 import resource
+import runpy
 import sys
+import time
 
 import numpy as np
 import pandas as pd
-from harness import median_seconds, peer_python, row, run_script, write_results
+from feat_edge import TRIALS, verdicts
+from harness import ROOT, median_seconds, peer_python, row, run_script, write_results
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -18,6 +23,8 @@ from xai_metrics import feat
 from xai_metrics.data import load_table
 
 ROWS = 10_000
+FAIRLEARN = "0.15.0"
+BESIDE_FAIRLEARN = ROOT / "tests" / "feat" / "beside_fairlearn.py"
 CASES = {  # name: attribute, metric
     "false positive rate, 2 groups": ("sex", "fpr"),
     "false positive rate, 4 groups": ("sex_race", "fpr"),
@@ -94,7 +101,7 @@ def growth(metric, rows):
     }
 
 
-def main():
+def verifyml_rows():
     # VerifyML's own pins, such as pyparsing<3, belong to its model cards and break matplotlib.
     needs = ["absl-py", "semantic-version", "protobuf", "shap", "scour"]
     peer = peer_python("verifyml", ["--no-deps", "verifyml==0.0.6"], needs)
@@ -129,12 +136,73 @@ def main():
         rows.append(
             row(f"{name}: time over that of 100,000", ratio, "x", at_most=15, method=method)
         )
-    write_results("feat", rows)
+    return rows
 
+
+def bootstrap_race(rows=100_000):
+    """The positive rate alone is fairlearn's quickest case. It takes a minute, so it runs once."""
+    from fairlearn.metrics import MetricFrame, selection_rate
+
+    x, y, model, encoder = problem("sex_race", "pr", int(rows))
+    decisions, groups = model.predict(encoder.transform(x)), x["sex_race"]
+    start = time.process_time()
+    MetricFrame(
+        metrics=selection_rate,
+        y_true=y,
+        y_pred=decisions,
+        sensitive_features=groups,
+        n_boot=200,
+        ci_quantiles=[0.025, 0.975],
+        random_state=0,
+    ).ratio_ci()
+    return {
+        "theirs": time.process_time() - start,
+        "ours": median_seconds(lambda: feat.disparity(decisions, groups).reason),
+    }
+
+
+def fairlearn_rows():
+    peer = peer_python("fairlearn", ["--no-deps", f"fairlearn=={FAIRLEARN}"], ["narwhals"])
+    data = os.environ["XAI_METRICS_DATA"]
+    theirs = run_script(peer, BESIDE_FAIRLEARN, data)
+    gap, count = runpy.run_path(str(BESIDE_FAIRLEARN))["largest_gap"](theirs, data)
+    method = (
+        f"{count} rates, ratios and differences on Adult and COMPAS beside fairlearn {FAIRLEARN}: "
+        "seven metrics and equalised odds, with intersections and weights"
+    )
+    name = "disparity: largest difference from fairlearn's numbers"
+    rows = [row(name, gap, "", at_most=1e-10, method=method)]
+    seconds = run_script(peer, __file__, "bootstrap_race")
+    method = (
+        f"Positive rates of 4 groups in 100,000 Adult rows: fairlearn {FAIRLEARN}'s MetricFrame "
+        f"with 200 bootstrap draws takes {seconds['theirs']:.1f} s of CPU, disparity with its "
+        f"intervals and reason {seconds['ours']:.3f} s"
+    )
+    speedup = seconds["theirs"] / seconds["ours"]
+    return [*rows, row("disparity against fairlearn", speedup, "x", at_least=100, method=method)]
+
+
+def edge_rows():
+    counts, rows = dict(verdicts()), []
+    for verdict in ("pass", "fail"):
+        worst = max(counts, key=lambda case: counts[case][verdict])
+        method = (
+            f"The most among {len(counts)} cases of disparity and audit, each of {TRIALS} seeded "
+            f"trials with a true ratio on the edge of the band: {worst}"
+        )
+        name = f"verdicts on the edge that wrongly {verdict}"
+        rows.append(row(name, counts[worst][verdict], f"of {TRIALS}", at_most=31, method=method))
+    return rows
+
+
+PARTS = {"verifyml": verifyml_rows, "fairlearn": fairlearn_rows, "edge": edge_rows}
+STEPS = {step.__name__: step for step in (race, agreement, growth, bootstrap_race)}
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        part = {"race": race, "agreement": agreement, "growth": growth}[sys.argv[1]]
-        print(json.dumps(part(*sys.argv[2:])))
+    if sys.argv[1:] and sys.argv[1] in STEPS:  # in a process of its own
+        print(json.dumps(STEPS[sys.argv[1]](*sys.argv[2:])))
     else:
-        main()
+        chosen = [PARTS[name] for name in sys.argv[1:] or PARTS]
+        write_results(
+            "feat", [line for part in chosen for line in part()], merge=bool(sys.argv[1:])
+        )

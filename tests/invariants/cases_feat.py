@@ -32,6 +32,13 @@ def perturbation_arguments():
     return {{"x": "x_test", "y": "y_test"}.get(k, k): v for k, v in arguments().items()}
 
 
+def disparity_arguments():
+    rng = np.random.default_rng(0)
+    chance, groups = rng.random(60), np.arange(60) % 3
+    rows = {"predictions": chance, "groups": groups, "y": 1.0 * (rng.random(60) < chance)}
+    return rows | {"weights": rng.uniform(1, 2, 60), "cutoff": 0.5, "metric": ["pr", "auc"]}
+
+
 BAD = (
     ("metric", "tpr"),
     ("method", "chi2"),
@@ -52,6 +59,23 @@ CASES = [
             same=({"batch_size": 1}, {"batch_size": 7}, {"progress": False}),
         )
         for metric in ("fpr", "mse")
+    ),
+    Case(
+        "disparity",
+        feat.disparity,
+        disparity_arguments,
+        finite=("predictions", "y", "weights"),
+        aligned=("predictions", "groups", "y", "weights"),
+        bad_options=(
+            ("metric", "lift"),
+            ("metric", []),
+            ("method", "chi2"),
+            ("threshold", -1),
+            ("against", "worst"),
+            ("cutoff", "high"),
+            ("level", 1),
+            ("missing", "drop"),
+        ),
     ),
     Case(
         "Perturbation",

@@ -85,7 +85,7 @@ COVERAGE_TABLES = {
         "FEAT",
         "Coverage of one group's disparity ratio in 200 audits, and how many pass at a ratio of "
         "1.25. Only equal errors should. With rare large errors the interval of a small group "
-        "does not hold, which is why [such a group cannot pass](../feat/findings.ipynb).",
+        "does not hold, which is why [such a group cannot pass](../feat/contrasts.ipynb).",
     ),
 }
 

@@ -38,9 +38,7 @@ GROUP_METRICS = {
     "fnr": Metric(METRICS["fnr"], -1, "truly positive row"),
     "precision": Metric("precision", 1, "positive decision"),
     "auc": Metric("AUC", 1, "pair of a truly positive and a truly negative row"),
-    "calibration": Metric(
-        "calibration (actual over expected positives)", -1, "probability above 0"
-    ),
+    "calibration": Metric("calibration (actual/expected)", -1, "probability above 0"),
     "mse": Metric(METRICS["mse"], -1),
     "mae": Metric(METRICS["mae"], -1),
 }

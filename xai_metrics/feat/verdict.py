@@ -162,7 +162,11 @@ class Audit(GroupVerdict, kind="feat.Audit"):
             whose = "all rows in the same strata" if self._setting("strata") else "all rows pooled"
             relabelled = f"with {self._attr_names} drawn at random"
         else:
-            whose = " or ".join(self.estimates["against"].unique())
+            whose = "; ".join(self.estimates["against"].unique())
+            if self._against != "best":
+                whose = self._against
+            if len(self.attr) > 1:
+                whose += ", within the attributes compared"
             relabelled = "under their best label" if self._against == "best" else f"given {whose}"
         return {
             "direct effect": Phrase(
