@@ -71,6 +71,9 @@ class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
             *self.record.get("notes", ()),
         ]
 
+    def _definitions(self) -> dict[str, str]:
+        return {}  # its columns are the user's features, whatever they are called
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """What changed for the first factual that has a counterfactual."""
         row = int(self.factual_index[0]) if len(self.frame) else 0
