@@ -81,6 +81,14 @@ def test_nested_collections_are_summed_up_and_every_link_lands(page):
     assert "section-1-5" in links and set(links) <= set(ids) and len(set(ids)) == len(ids)
 
 
+def test_a_method_without_a_rival_is_never_the_best():
+    gain, alone = score(2, 0, "sufficiency_gain"), compared(c=5, random=0)
+    assert gain._headline().control == alone._headline().control == "Beats random."
+    rivals = xm.compare({"a": score(0, 0), "b": score(3, 1)})
+    line = xm.Collection({"gain": gain, "alone": alone, "rivals": rivals})._headline()
+    assert (line.finding, line.control) == ("Best: b.", "")
+
+
 def test_a_new_kind_of_result_needs_only_its_attributes(page):
     class Mine(Result):
         verdict, reason, notes = "fail", "Fail: too slow.", ("Few rows.",)

@@ -131,6 +131,7 @@ def _about(profile: str, parameters: Mapping[str, Any]) -> dict[str, str]:
     pairs = [experiment.rpartition("/") for experiment in named("experiments")]
     data = named("data") or named("dataset", "datasets", "studies", "table", "images", "rationales")
     data += named("eraser_folder") + [dataset for dataset, _, _ in pairs]
+    data += ["synthetic data with a known truth"] if named("openxai_draws", "tris") else []
     models = named("model", "network", "eraser_model") + [model for _, _, model in pairs]
     if named("images") not in ([], ["digits"]):
         models += named("image_model")

@@ -129,11 +129,14 @@ def _contest(ranking: pd.DataFrame, pairs: pd.DataFrame, control: str | None) ->
     """One metric's standing, from its rows of the two tables."""
     findings = _both_ways(pairs)
     ranks = ranking[ranking["method"] != control].set_index("method")["rank"]
+    metric = ranking["metric"].iloc[0]
+    if control is not None and len(ranks) == 1:
+        return Contest.alone(metric, control, findings[ranks.index[0], control])
     first = tuple(ranks.index[ranks == ranks.min()])
     rest = [method for method in ranks.index if first and method not in first]
     close = tuple(method for method in rest if findings[first[0], method] != BETTER)
     against = {} if control is None else {m: findings[m, control] for m in ranks.index}
-    return Contest(ranking["metric"].iloc[0], first, close, control or "", against)
+    return Contest(metric, first, close, control or "", against)
 
 # %% ../../nbs/core/comparison.ipynb #2dfcf898
 @dataclass(frozen=True, eq=False, repr=False)

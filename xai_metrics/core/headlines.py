@@ -28,6 +28,11 @@ class Contest:
     control: str = ""
     against: Mapping[str, str] = field(default_factory=dict)  # each method against the control
 
+    @classmethod
+    def alone(cls, metric: str, control: str, finding: str) -> Contest:
+        """One method against the control. Having no rival, it has no name and is never "best"."""
+        return cls(metric, ("",), control=control, against={"": finding})
+
 
 @dataclass(frozen=True)
 class Headline:
@@ -126,9 +131,14 @@ def first_findings(lines: Iterable[Headline]) -> str:
 def combined(lines: Mapping[str, Headline]) -> Headline:
     """One line for several results, by their titles."""
     contests = tuple(contest for line in lines.values() for contest in line.contests)
-    verdict, finding = "", next((line.finding for line in lines.values() if line.finding), "")
+    ranked = [contest for contest in contests if contest.first != ("",)]
+    told = [(title, line.finding) for title, line in lines.items() if line.finding]
+    verdict, finding = "", ""
     if judged := {title: line for title, line in lines.items() if line.verdict}:
         verdict, finding = _verdicts(judged)
-    elif any(len({*each.first, *each.close, *each.against}) > 1 for each in contests):
-        finding = best_method(contests)
-    return Headline(finding, verdict, against_control(contests), _warnings(lines), contests)
+    elif ranked:
+        finding = best_method(ranked)
+    elif told:
+        finding = told[0][1] if len(told) == 1 else ": ".join(told[0])
+    control = against_control(ranked or contests)
+    return Headline(finding, verdict, control, _warnings(lines), contests)

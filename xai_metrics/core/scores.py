@@ -213,7 +213,7 @@ class Score(Result, kind="core.Score"):
         found = UNTESTED if math.isnan(low) else CHANCE
         if low > chance or high < chance:
             found = BETTER if (low > chance) == self.higher_is_better else WORSE
-        return (Contest(self.name, ("",), control="random", against={"": found}),)
+        return (Contest.alone(self.name, "random", found),)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The metric's curve if it has one, else the spread of its samples."""

@@ -325,7 +325,10 @@ class Curves(Result, kind="roar.Curves"):
             close = compare(self, control=CONTROL)._headline().contests[0].close
         against = dict(zip(areas.index, found, strict=True))
         contests = (Contest(self._title, first, close, CONTROL, against),)
-        return Headline(best_method(contests), "", against_control(contests), warnings, contests)
+        finding = best_method(contests)
+        if len(areas) == 1:
+            finding, contests = self.summary()[1], (Contest.alone(self._title, CONTROL, found[0]),)
+        return Headline(finding, "", against_control(contests), warnings, contests)
 
     def _wide(self, runs: pd.DataFrame) -> pd.DataFrame:
         cells = self._means(runs, 0.95, over_repeats=True)
