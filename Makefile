@@ -2,16 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: replicate validate test lint export readme check-generated docs docs-check bench gpu-check pretend-gpu test-lowest quarto
+.PHONY: replicate test lint export readme check-generated docs docs-check bench gpu-check pretend-gpu test-lowest quarto
 
 # The larger profiles, and a scheduler, need the replications extra.
 LARGER := $(filter standard gpu paper scheduler,$(subst =, ,$(ARGS)))
 
 replicate: .venv/installed$(if $(LARGER),-replications)  ## Run the replications; pass options in ARGS
 	$(BIN)/xai-metrics replicate $(ARGS)
-
-validate: .venv/installed  ## Validate the example, or your own model with ARGS
-	$(BIN)/xai-metrics validate $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests; pass pytest options in ARGS
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -rs $(ARGS)
