@@ -7,6 +7,8 @@ counts of each case; `bench_feat.py` records the worst.
 import sys
 import warnings
 from collections import Counter
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -67,6 +69,14 @@ def disparity_trial(metric, design, rng):
     return feat.disparity(predictions[drawn], groups[drawn], **options).verdict
 
 
+def sparse_trial(rng):
+    """One approval in fifty is sampled, so the small group often has none."""
+    small = np.arange(3100) < 100
+    odds = np.where(small, 0.4 / 0.6, 1) / 50
+    approved = rng.random(len(small)) < odds / (1 + odds)
+    return feat.disparity(approved, small, weights=np.where(approved, 50, 1)).verdict
+
+
 def audit_trial(check, design, rng):
     """The edge is reached through the label itself, or through a feature."""
     best, edge, rows, weights, against = DESIGNS[design]
@@ -85,13 +95,19 @@ def audit_trial(check, design, rng):
 
 def verdicts(subjects=(*METRICS, "direct effect", "disparity")):
     """The count of each verdict, by metric of `disparity` or check of `audit`, and design."""
-    for subject in subjects:
-        trial = disparity_trial if subject in METRICS else audit_trial
-        for design in DESIGNS:
-            seeds = np.random.SeedSequence(list(f"{subject} {design}".encode())).spawn(TRIALS)
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                found = Counter(trial(subject, design, np.random.default_rng(s)) for s in seeds)
-            yield f"{subject}; {design}", found
+    cases = {
+        f"{name}; {design}": partial(
+            disparity_trial if name in METRICS else audit_trial, name, design
+        )
+        for name, design in product(subjects, DESIGNS)
+    }
+    if "pr" in subjects:
+        cases["pr; a small group, few approvals sampled"] = sparse_trial
+    for case, trial in cases.items():
+        seeds = np.random.SeedSequence(list(case.encode())).spawn(TRIALS)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            found = Counter(trial(np.random.default_rng(seed)) for seed in seeds)
+        yield case, found
 
 
 if __name__ == "__main__":

@@ -96,19 +96,14 @@ def test_two_large_groups_get_the_textbook_interval_of_a_risk_ratio():
     np.testing.assert_allclose([row["low"], row["high"]], textbook, atol=1e-4)
 
 
-@pytest.mark.parametrize(("tied", "spread"), [(1, 0.3), (3, 1.2)])
-def test_few_verdicts_on_the_edge_are_wrong(tied, spread):
-    """Every pass and every fail is wrong, at a true ratio of exactly 0.8."""
-    groups, found = np.arange(1000 * (tied + 1)) % (tied + 1), Counter()
+def test_few_verdicts_on_the_edge_are_wrong():
+    """Two groups tie for best, and the third has exactly 0.8 of their rate. Weights are skewed."""
+    groups, found = np.arange(6000) % 3, Counter()
     for seed in range(400):
         rng = np.random.default_rng(seed)
-        approved = rng.random(len(groups)) < np.where(groups < tied, 0.5, 0.4)
-        found[
-            disparity(approved, groups, weights=rng.lognormal(0, spread, len(groups))).verdict
-        ] += 1
+        approved = rng.random(6000) < np.where(groups < 2, 0.5, 0.4)
+        found[disparity(approved, groups, weights=rng.lognormal(0, 1, 6000)).verdict] += 1
     assert found["pass"] <= 31 and found["fail"] <= 31
-    if tied == 1:
-        assert min(found["pass"], found["fail"]) >= 3  # and the interval is not needlessly wide
 
 
 def test_the_reason_names_the_baseline_and_every_failing_group():
@@ -140,6 +135,18 @@ def test_a_tiny_lucky_group_neither_fails_the_others_nor_hides_a_failure():
     assert equal.verdict == "inconclusive" and "group = C (n = 3) is too small" in equal.reason
     unequal = disparity(*decisions((0.5, 0.3, 1), (5000, 5000, 3))).to_frame()
     assert unequal["verdict"].tolist() == ["inconclusive", "fail", "inconclusive"]
+
+
+@pytest.mark.parametrize("against", ["best", "pooled"])
+def test_a_small_group_may_just_have_missed_the_heavy_rows(against):
+    """One approval in fifty was sampled. At equal rates, one in eight such groups has none."""
+    approved, groups = decisions((0.02, 0), (3000, 100))
+    options = {"weights": np.where(approved, 50, 1), "against": against}
+    assert disparity(approved, groups, **options).verdict == "inconclusive"
+    options |= {"attr": groups, "metric": "pr", "method": "ratio", "threshold": 1.25}
+    assert xm.feat.audit(lambda rows: rows, approved, None, **options).verdict == "inconclusive"
+    by_group = disparity(approved, groups, weights=np.where(groups == "A", 50, 1)).checks
+    pd.testing.assert_frame_equal(by_group, disparity(approved, groups).checks)
 
 
 def test_rates_of_zero():

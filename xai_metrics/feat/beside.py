@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['check_same_rows', 'read_columns', 'read_weights', 'effective_rows']
+__all__ = ['check_same_rows', 'read_columns', 'read_weights', 'effective_rows', 'heaviest']
 
 # %% ../../nbs/feat/beside.ipynb #bc16b75b
 from itertools import pairwise
@@ -98,3 +98,14 @@ def read_weights(
 def effective_rows(weights: NDArray[Any]) -> float:
     """How many equally weighted rows would give a mean as precise."""
     return float(weights.sum() ** 2 / (weights @ weights))
+
+# %% ../../nbs/feat/beside.ipynb #a2344ea6
+def heaviest(codes: NDArray[np.intp], weights: NDArray[Any]) -> NDArray[np.float64]:
+    """For each row, how heavy one more row of its group could be."""
+    logs = np.bincount(codes, np.log(weights))
+    typical = np.exp(logs[codes] / np.bincount(codes)[codes])
+    relative = weights / typical
+    likely = typical * np.average(relative, weights=relative)
+    own = np.zeros(len(logs))
+    np.maximum.at(own, codes, weights)
+    return np.asarray(np.clip(likely, own[codes], own.max()))

@@ -20,13 +20,13 @@ from numpy.typing import NDArray
 from ..core.checks import as_array
 from .measures import ERRORS
 
-# %% ../../nbs/feat/decisions.ipynb #62c4d9b0
-def _are_binary(values: NDArray[Any]) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
-
-
+# %% ../../nbs/feat/decisions.ipynb #f32258cd
 def _labels(values: NDArray[Any]) -> list[Any]:
     return list(pd.unique(values).tolist())
+
+
+def _are_binary(values: NDArray[Any]) -> bool:
+    return set(_labels(values)) <= {0, 1}
 
 # %% ../../nbs/feat/decisions.ipynb #cad1306a
 @dataclass(frozen=True)

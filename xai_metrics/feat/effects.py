@@ -10,11 +10,13 @@ __all__ = ['Losses', 'direct_effect', 'pooled_disparity', 'comparable_rows']
 
 # %% ../../nbs/feat/effects.ipynb #f684f0f0
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .beside import heaviest
 from .intervals import Effect
 
 # %% ../../nbs/feat/effects.ipynb #0f9a484f
@@ -40,6 +42,11 @@ class Losses:
     def row_weights(self) -> NDArray[np.float64]:
         """The weight of each eligible row."""
         return np.ones(len(self.codes)) if self.weights is None else self.weights
+
+    @cached_property
+    def heavy(self) -> NDArray[np.float64]:
+        """For each eligible row, how heavy one more row of its group could be."""
+        return self.row_weights if self.weights is None else heaviest(self.codes, self.weights)
 
     def effective_count(self, group: int) -> float:
         """How many equally weighted rows the whole group is worth."""
@@ -78,7 +85,8 @@ def direct_effect(losses: Losses, group: int, label: int | None = None) -> Effec
             moved = difference + (observed or 1) * np.array([-1, 1])
             extremes = np.hstack([extremes, [[observed, observed], moved]])
     centre = np.array([[observed], [difference]])
-    return Effect.of(observed, difference, influences, (extremes - centre) * parts.max(), spare)
+    extremes = (extremes - centre) * losses.heavy[own].max() / weights.sum()
+    return Effect.of(observed, difference, influences, extremes, spare)
 
 # %% ../../nbs/feat/effects.ipynb #c20d1476
 _Influences = tuple[NDArray[Any], NDArray[Any]]
@@ -130,11 +138,11 @@ def pooled_disparity(losses: Losses, group: int) -> Effect:
     if ends[0] == ends[1]:
         ends = 0.0, 2 * observed or 1.0
     for member in (0, 1):
-        heaviest = weights[own == member].max()
+        extra = losses.heavy[own == member].max()
         for end in ends:
             moves = (member - shares) * (end - means) - member * difference
             for move in (moves.min(), moves.max()):
-                extremes.append((heaviest * member * (end - observed), heaviest * move))
+                extremes.append((extra * member * (end - observed), extra * move))
     return Effect.of(observed, difference, influences, np.array(extremes).T / n)
 
 # %% ../../nbs/feat/effects.ipynb #63b9c20f

@@ -11,13 +11,14 @@ __all__ = ['GROUP_METRICS', 'ERRORS', 'Metric', 'Measured', 'loss_unit', 'measur
 # %% ../../nbs/feat/measures.ipynb #ea965f9b
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.scores import caution_lines, too_few
-from .beside import effective_rows
+from .beside import effective_rows, heaviest
 from .contrasts import Check, against_groups, missed_loss, too_few_errors
 from .intervals import Estimate
 from .predictions import METRICS, eligible_rows, row_losses
@@ -45,15 +46,19 @@ GROUP_METRICS = {
 ERRORS = ("mse", "mae")
 
 # %% ../../nbs/feat/measures.ipynb #5b485159
-def _auc(scores: NDArray[Any], positive: NDArray[np.bool_], weights: NDArray[Any]) -> Estimate:
+def _auc(
+    scores: NDArray[Any], positive: NDArray[np.bool_], weights: NDArray[Any], heavy: NDArray[Any]
+) -> Estimate:
     ranks = np.unique(scores, return_inverse=True)[1]
-    shares = weights / np.where(positive, weights[positive].sum(), weights[~positive].sum())
+    totals = np.where(positive, weights[positive].sum(), weights[~positive].sum())
+    shares = weights / totals
     positives, negatives = (np.bincount(ranks, shares * side) for side in (positive, ~positive))
     below = negatives.cumsum() - negatives / 2
     above = positives[::-1].cumsum()[::-1] - positives / 2
     placements = np.where(positive, below[ranks], above[ranks])
     auc = float(positives @ below)
-    return Estimate(auc, shares * (placements - auc), shares.max() * np.array([-auc, 1 - auc]))
+    extra = (heavy / totals).max()
+    return Estimate(auc, shares * (placements - auc), extra * np.array([-auc, 1 - auc]))
 
 # %% ../../nbs/feat/measures.ipynb #1232cfe6
 @dataclass(frozen=True)
@@ -77,20 +82,30 @@ class Measured:
         lacking = f"the group has no {GROUP_METRICS[self.metric].needs}"
         if not len(values):
             return lacking
+        heavy = self._heavy[rows]
         if self.truth is None:
             shares = weights / weights.sum()
             mean = float(np.average(values, weights=weights))
-            return Estimate(mean, shares * (values - mean), shares.max() * (self._ends() - mean))
+            extremes = heavy.max() / weights.sum() * (self._ends - mean)
+            return Estimate(mean, shares * (values - mean), extremes)
         truth = self.truth[rows]
         if self.metric == "auc":
-            return _auc(values, truth, weights) if 0 < truth.sum() < len(truth) else lacking
+            return _auc(values, truth, weights, heavy) if 0 < truth.sum() < len(truth) else lacking
         if not values.any():
             return lacking
-        shares = weights / (weights @ values)
+        expected = weights @ values
+        shares = weights / expected
         ratio = float(shares @ truth)
-        extremes = shares.max() * np.array([1, -ratio * self.values.max()])
+        extremes = heavy.max() / expected * np.array([1, -ratio * self.values.max()])
         return Estimate(ratio, shares * (truth - ratio * values), extremes)
 
+    @cached_property
+    def _heavy(self) -> NDArray[np.float64]:
+        if self.metric == "auc" and self.truth is not None:  # its classes are averaged apart
+            return heaviest(2 * self.codes + self.truth, self.weights)
+        return heaviest(self.codes, self.weights)
+
+    @cached_property
     def _ends(self) -> NDArray[Any]:
         """The most extreme values that a row could have."""
         if self.bounded:
