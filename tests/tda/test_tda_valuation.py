@@ -132,6 +132,16 @@ def test_good_values_beat_the_control_and_the_result_is_kept(tmp_path):
     assert len(loaded.plot_curves().collections) == 2
 
 
+def test_a_store_tells_utility_functions_apart(tmp_path):
+    def value(output):
+        found = curves(fractions=[0.3], repeats=2, output=output, store=tmp_path)
+        assert "24 groups" in " ".join(found.summary())
+        return found.results["values"]["best_removed"].value
+
+    assert value(lambda model, test: test[1].mean()) == pytest.approx(Y[100:].mean())
+    assert value(lambda model, test: test[1].std()) == pytest.approx(Y[100:].std())
+
+
 def test_removal_that_leaves_one_class():
     arguments = LogisticRegression(), *DATA, Y[:100]
     found = tda.removal_curves(*arguments, fractions=[0.7], repeats=2).results["values"]

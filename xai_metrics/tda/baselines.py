@@ -175,7 +175,7 @@ class TrainingLoss:
             raise ValueError(f"train must have the model's classes {known.tolist()[:20]}")
         job = full_job(lambda data, seed: model, train, train, output, 0)
         with isolated_rng(0):
-            return np.negative(row_outputs(job, [compute_output(job, model)], output)[0])
+            return -row_outputs(job, [compute_output(job, model)], output).ravel()
 
     def values(self, model: Any, train: Any, test: Any = None) -> Floats:
         """One value per training row: minus its loss."""

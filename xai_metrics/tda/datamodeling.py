@@ -166,7 +166,7 @@ def lds(
         ceiling, single = _noise_ceilings(runs, defined, correlation)
         details |= {"noise_ceiling": ceiling, "noise_ceiling_one_training": single}
         notes += (f"The randomness of training limits any method's lds to about {ceiling:.2f}.",)
-    effects = {"subsets": by_subset} if len(matrix) == 1 else {"rows": by_row, "subsets": by_subset}
+    units = {"subsets": by_subset} if len(matrix) == 1 else {"rows": by_row, "subsets": by_subset}
     return row_score(
         "lds",
         samples,
@@ -177,5 +177,5 @@ def lds(
         record=make_record(correlation=correlation),
         details=details,
         notes=notes,
-        resampler=Effects.of(value, (-1.0, 1.0), **effects),
+        resampler=Effects.of(value, (-1.0, 1.0), **units),
     )

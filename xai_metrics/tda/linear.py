@@ -91,7 +91,7 @@ def _outer(residuals: Floats, z: Floats) -> Floats:
 def _curvature(z: Floats, probabilities: Floats | None, weights: Floats, outputs: int) -> Floats:
     """The Hessian of the summed loss."""
     if probabilities is None:
-        return np.kron(np.eye(outputs), z.T @ z)
+        return np.asarray(np.kron(np.eye(outputs), z.T @ z))
     hessian = np.empty((outputs, z.shape[1], outputs, z.shape[1]))
     for a, b in zip(*np.triu_indices(outputs), strict=True):
         slope = weights * probabilities[:, a] * ((a == b) - probabilities[:, b])

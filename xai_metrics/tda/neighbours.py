@@ -105,7 +105,7 @@ class KNNShapley:
 
     def values(self, model: Any, train: Any, test: Any) -> Floats:
         """One value per training row: its mean attribution, without holding the matrix."""
-        return np.asarray(sum(self._rows(model, train, test))) / count_rows(test, "test")
+        return np.asarray(sum(self._rows(model, train, test)) / count_rows(test, "test"))
 
     def self_influence(self, model: Any, train: Any) -> Floats:
         """Minus each row's summed value to the other training rows: large for a wrong label."""

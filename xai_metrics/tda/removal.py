@@ -71,7 +71,7 @@ def _misclassified(
     answers = [np.ravel(np.asarray(outcomes[key].output))[row] for row, key in asked.items()]
     rows = np.array(list(asked))
     predicted, true = label_codes(predictions=answers, test=labels[rows])
-    return wrong + rows[predicted != true].tolist()
+    return [*wrong, *rows[predicted != true].tolist()]
 
 # %% ../../nbs/tda/removal.ipynb #bc9c9b08
 def brittleness(

@@ -168,8 +168,7 @@ def removal_curves(
     learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
     train: Any,  # (x, y), dict rows or a dataset
     test: Any,  # the same, for the rows that give the utility
-    values: Mapping[str, ArrayLike]
-    | ArrayLike,  # by method, one per training row; larger is better
+    values: Mapping[str, ArrayLike] | ArrayLike,  # by method: each training row's worth
     *,
     fractions: ArrayLike = (0.1, 0.2, 0.3, 0.4, 0.5),  # of the training rows to remove
     repeats: int = 5,  # trainings at each point, and random orders of the control
@@ -197,6 +196,8 @@ def removal_curves(
     record = make_record(learner=learner, counts=counts, repeats=repeats, output=output, seed=seed)
     test_rows = to_numpy(test[1]) if is_pair(test) else count_rows(test, "test")
     fields = {"rows": fingerprint(n, counts, test_rows), "record": record}
+    if terms.shape[1] < count_rows(test, "test"):
+        fields["notes"] = (f"The samples are {terms.shape[1]} groups of the test rows.",)
     scores: dict[str, list[Score]] = {method: [] for method in methods}
     for (method, end), own in places.items():
         cube = terms[own].reshape(repeats, len(counts), -1)
