@@ -18,6 +18,7 @@ METRICS = [
 EXPLAINING = [m for m in METRICS if m.__module__.endswith((".robustness", ".sanity"))]
 NOT_METRICS = ["explain", "metric", "paper_explainers", "sobel", *(m.__name__ for m in METRICS)]
 NOT_METRICS += ["patch_groups", "plan", "window_groups"]
+NOT_METRICS += ["explain_sources", "plot_sources", "pool_tokens"]
 
 
 def contributions(model, x, target):

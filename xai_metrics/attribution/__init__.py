@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from xai_metrics.attribution.concentration import complexity, sparseness
     from xai_metrics.attribution.contributions import completeness, infidelity
     from xai_metrics.attribution.correlations import (
+        datamodeling_score,
         faithfulness_correlation,
         faithfulness_estimate,
         monotonicity_correlation,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from xai_metrics.attribution.evaluation import evaluate
     from xai_metrics.attribution.explainers import explain
     from xai_metrics.attribution.flips import flip_rate
+    from xai_metrics.attribution.highlights import plot_sources
     from xai_metrics.attribution.localization import (
         focus,
         localization_auc,
@@ -29,11 +31,14 @@ if TYPE_CHECKING:
     )
     from xai_metrics.attribution.metrics import metric
     from xai_metrics.attribution.overlap import agreement
+    from xai_metrics.attribution.pooling import pool_tokens
+    from xai_metrics.attribution.prompts import Prompts
     from xai_metrics.attribution.removal import (
         comprehensiveness,
         deletion_area,
         insertion_area,
         sufficiency,
+        top_k_drop,
     )
     from xai_metrics.attribution.robustness import (
         average_sensitivity,
@@ -48,11 +53,18 @@ if TYPE_CHECKING:
         random_logit,
     )
     from xai_metrics.attribution.series import window_groups
+    from xai_metrics.attribution.sources import explain_sources
     from xai_metrics.attribution.trust import reliability
     from xai_metrics.attribution.units import patch_groups
 
 __all__ = [
     "Case",
+    "Prompts",
+    "datamodeling_score",
+    "explain_sources",
+    "plot_sources",
+    "pool_tokens",
+    "top_k_drop",
     "Estimator",
     "agreement",
     "average_sensitivity",

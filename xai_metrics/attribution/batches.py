@@ -13,7 +13,7 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -113,6 +113,7 @@ Arrays = Mapping[Hashable, Any]
 class Batch:
     """Consecutive rows of a model's inputs."""
 
+    unit: ClassVar[str] = "words"  # what the features of a text are called
     parts: dict[Hashable, InputArray]
     layout: Literal["single", "tuple", "dict"]
     start: int = 0  # the first row's index in the dataset
@@ -161,6 +162,14 @@ class Batch:
         moved = {key: to_torch(part.filled(), weight) for key, part in self.parts.items()}
         parts = {k: InputArray(v, v) if is_tensor(v) else self.parts[k] for k, v in moved.items()}
         return replace(self, parts=parts)
+
+    def afresh(self) -> Batch:
+        """The batch without any answers that it remembers, so that `predict` calls the model."""
+        return self
+
+    def as_given(self) -> Any:
+        """A copy of the rows in the form in which the user gave them."""
+        return self.pack()
 
     def in_layout(self, values: Arrays) -> Any:
         """One value per input as a single value, a tuple or a dict, as the inputs came."""

@@ -153,7 +153,7 @@ class Case:
         """The rows, in the type in which they were given."""
         if not self._scene.setup.has_inputs:
             raise ValueError(f"inputs is needed by the metric {self._metric}, got None")
-        return list(texts_of(self._scene.batch)) or self._scene.batch.pack()
+        return self._scene.batch.as_given()
 
     @property
     def attributions(self) -> Any:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['faithfulness_correlation', 'sensitivity_n', 'faithfulness_estimate', 'monotonicity_correlation']
+__all__ = ['faithfulness_correlation', 'sensitivity_n', 'datamodeling_score', 'faithfulness_estimate', 'monotonicity_correlation']
 
 # %% ../../nbs/attribution/correlations.ipynb #c393f0aa
 from collections.abc import Hashable, Sequence
@@ -29,6 +29,7 @@ from xai_metrics.attribution.subsets import (
     falls,
     few_units,
     given_subsets,
+    odd_subsets,
     random_subsets,
     single_falls,
 )
@@ -119,6 +120,18 @@ def sensitivity_n(
     axis = "fraction" if subsets is None and sizes is None else "size"
     case._removals.curve = Curve(axis, "correlation", points, curve)
     return np.asarray(curve.mean(axis=0))
+
+# %% ../../nbs/attribution/correlations.ipynb #4dcff387
+@metric(higher_is_better=True, bounds=(-1, 1))
+@Traits(needs=(needs.scores,), by_default=(needs.prompts,), fills=True)
+def datamodeling_score(
+    case: Case,
+    *,
+    n_subsets: int = 100,  # at most 10,000; all are taken if there are no more than this
+    scale: str = "output",  # the model's own, or "probability"
+) -> Floats:
+    """The rank correlation of summed attributions and falls, over subsets of all sizes."""
+    return _correlated(case, odd_subsets(case._scene, n_subsets, scale), "spearman")
 
 # %% ../../nbs/attribution/correlations.ipynb #4a7b4c6c
 @metric(higher_is_better=True, bounds=(-1, 1))

@@ -50,19 +50,25 @@ def _replay_model(scene: Scene, counts: Counter[str]) -> float:
     """Time one pass, and from then on count them."""
     predictor, n = scene.request.predictor, len(scene.batch)
     table, target = scene.request.untouched.table, scene.target
-    _, seconds = _timed(lambda: next(scene.request.resident.predict(predictor, [{}], {})))
+    _, seconds = _timed(lambda: next(scene.request.resident.afresh().predict(predictor, [{}], {})))
 
     def replay(*_: Any, **inputs: Any) -> Any:
         rows = len(inputs[IDS]) if IDS in inputs else n
         counts[_PASSES] += rows
         return table[np.arange(rows) % len(table)]
 
+    def replay_answers(_: Any, answers: list[Any]) -> Any:
+        counts[_PASSES] += len(answers)
+        return table[np.arange(len(answers)) % len(table), 0]
+
     def replay_decisions(*_: Any, **__: Any) -> Any:
         counts[_PASSES] += n
         return target
 
     counts[_PASSES] += n * (1 + (predictor.decides_itself and scene.request.wanted is None))
-    vars(predictor).update(raw=replay, own_columns=replay_decisions)
+    vars(predictor).update(
+        raw=replay, own_columns=replay_decisions, log_probabilities=replay_answers
+    )
     return seconds
 
 

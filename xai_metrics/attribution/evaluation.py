@@ -74,7 +74,7 @@ def _blank_inputs(methods: Mapping[str, Method]) -> Any:
 # %% ../../nbs/attribution/evaluation.ipynb #c0552a1e
 def evaluate(
     model: Any,  # an `xm.Model` or anything that one wraps; None if no metric needs it
-    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
+    inputs: Any,  # an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
     explanations: Mapping[str, Any],  # by name: attributions or an explainer; "random" is added
     *,
     metrics: Any = None,  # names, functions or partials; by default all that the arguments allow
@@ -105,7 +105,7 @@ def evaluate(
         model, inputs, methods, metrics,
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, regions=regions,
         time_axis=time_axis, ranking=ranking, tokenizer=tokenizer, queries=queries,
-        multilabel=multilabel, batch_size=batch_size, seed=seed,
+        multilabel=multilabel, batch_size=batch_size, seed=seed, progress=progress,
     ) as run:  # fmt: skip
         results = score_run(run, {}, progress=progress, bands=True, store=store, executor=executor)
     result = compare(results, control=CONTROL, seed=seed)

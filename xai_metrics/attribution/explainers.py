@@ -19,12 +19,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from .adapters.captum_llm import llm_results, read_llm_results
 from .adapters.gradcam import from_gradcam
 from .adapters.lime import from_lime, read_lime
 from .adapters.shap import from_shap, read_shap
 from .alignment import per_input, rows_of
 from .batches import Batch, InputArray
 from .maps import fit_columns, ragged
+from .prompt_batches import PromptBatch
+from .prompts import Prompts
 from xai_metrics.attribution.requests import (
     Explained,
     Explainer,
@@ -69,8 +72,8 @@ def _call_with_model(function: Any, request: Request, by_keyword: bool = False) 
 def _call_without_model(function: Any, request: Request) -> Explained:
     batch, weight = request.batch, request.predictor.weight
     target = request.target.copy() if request.called.width > 1 else None
-    if texts := texts_of(batch):
-        return Explained(function(list(texts), target=target), "output")
+    if texts_of(batch):
+        return Explained(function(batch.as_given(), target=target), "output")
     if any(is_tensor(part.original) for part in batch.parts.values()):
         target = to_torch(target, weight)
     if is_tensor(inputs := batch.pack()) and is_torch_module(request.model):
@@ -115,8 +118,8 @@ def as_explainer(given: Any, name: str, *, prefer_model: bool = True) -> Explain
     if isinstance(inner, type):
         raise TypeError(f"{name} is the class {inner.__name__}: build it on your model first")
     if callable(given):
-        return _from_function(given, name, prefer_model)
-    return Explainer(lambda request: Explained(given, "unknown"), stored=given)
+        return replace(_from_function(given, name, prefer_model), reads_prompts=True)
+    return Explainer(lambda request: Explained(given, "unknown"), stored=given, reads_prompts=True)
 
 # %% ../../nbs/attribution/explainers.ipynb #6c91d9af
 class Values(NamedTuple):
@@ -142,7 +145,11 @@ def _as_vector(value: Any) -> Any:
 
 def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None) -> Values:
     part, value = batch.parts[key], _as_vector(as_pandas(value))
+    if results := llm_results(value):
+        return Values(results)
     if is_instance(value, "shap", "Explanation") or _is_lime(value):
+        if isinstance(batch, PromptBatch):
+            raise TypeError(f"{name} is SHAP's or LIME's: give Prompts a number for each source")
         return Values(value)
     if texts_of(batch) or (key == IDS and isinstance(value, list | tuple | pd.Series)):
         return Values(ragged(value, name))
@@ -202,6 +209,8 @@ def _for_batch(
         data = rows_of(data, batch, name)
     if _is_lime(data):
         return read_lime(data, request, name)
+    if llm_results(data):
+        return read_llm_results(data, request, name)
     if isinstance(data, list):
         return Explained(data, "unknown")
     part = batch.parts[key]
@@ -263,6 +272,8 @@ def attributions_of(
 # %% ../../nbs/attribution/explainers.ipynb #b817719f
 def _numbers(x: Any, model: Any, explainers: Mapping[str, Any]) -> Any:
     """A module gets floats, unless it may embed codes and none of our estimators is there."""
+    if isinstance(x, Prompts):
+        raise TypeError("x must be one array, tensor or frame; for Prompts, use explain_sources")
     if is_text(x) or not (hasattr(x, "shape") or isinstance(x, list | tuple)):
         raise TypeError("x must be one array, tensor or frame; for texts, use eraser.explain_words")
     if not is_torch_module(model) or (is_tensor(x) and x.is_floating_point()):

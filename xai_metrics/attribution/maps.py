@@ -128,14 +128,21 @@ def ragged(rows: Any, name: str) -> list[NDArray[Any]]:
 
 
 def check_word_counts(
-    rows: list[NDArray[Any]], counts: list[int], start: int = 0, name: str = "attributions"
+    rows: list[NDArray[Any]],
+    counts: list[int],
+    start: int = 0,
+    name: str = "attributions",
+    unit: str = "words",
 ) -> None:
-    """Refuse attributions that do not have one number per word."""
+    """Refuse attributions that do not have one number per word, or per source."""
+    advice = "use attribution.pool_tokens"
+    if unit == "words":
+        advice = f"pass the tokenizer's output as inputs, or {advice}"
     for i, (row, count) in enumerate(zip(rows, counts, strict=True), start):
         if len(row) != count:
             raise ValueError(
-                f"{name}[{i}] must have one number for each of the text's {count} words, got "
-                f"{len(row)}; for one number per token, pass the tokenizer's output as inputs"
+                f"{name}[{i}] must have one number for each of the text's {count} {unit}, got "
+                f"{len(row)}; for one number per token, {advice}"
             )
 
 

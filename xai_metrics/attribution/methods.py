@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from .alignment import per_input
 from .explainers import Values, attributions_of, check_length, read_values
 from .maps import check_word_counts, fit_map, on_tokens
+from .prompt_batches import PromptBatch
 from .ranking import CONTROL_STREAM, keyed_uniform, streamed_uniform
 from .requests import Explainer, Request, negate_class_0
 from .scenes import Scene, Setup
@@ -33,7 +34,7 @@ def _fitted(values: Any, scene: Scene, key: Hashable, name: str) -> tuple[NDArra
     batch, units, groups = scene.batch, scene.units[key], scene.setup.grouped.get(key)
     if isinstance(values, list) and (texts := texts_of(batch)):
         counts = [len(split_words(text)) for text in texts]
-        check_word_counts(values, counts, batch.start, name)
+        check_word_counts(values, counts, batch.start, name, batch.unit)
         return pad_rows(values, 0, np.float64)[:, : units.count], True
     if isinstance(values, list) and isinstance(batch, TokenBatch):
         values = on_tokens(values, batch.attended, batch.start, name)
@@ -93,6 +94,12 @@ class Method:
     def open(self, setup: Setup) -> None:
         """Check stored attributions against the inputs, before the model runs."""
         stream = setup.stream
+        are_prompts = isinstance(stream.first, PromptBatch)
+        if are_prompts and self.explainer and not self.explainer.reads_prompts:
+            raise TypeError(
+                f"{self.name} cannot explain Prompts: give a number for each source, the results "
+                "of Captum's LLMAttribution, or a function (model, prompts, target)"
+            )
         if self.explainer is None and not isinstance(self.given, str):
             self._claim(setup, list(per_input(self.given, stream.first, self.name)))
         if self.explainer is not None and self.explainer.stored is not None:
@@ -100,7 +107,7 @@ class Method:
             self._claim(setup, list(self.stored))
             for data, _, _ in self.stored.values():
                 if stream.word_counts and isinstance(data, list) and hasattr(data[0], "ndim"):
-                    check_word_counts(data, stream.word_counts, name=self.name)
+                    check_word_counts(data, stream.word_counts, 0, self.name, stream.first.unit)
 
     def close(self, total: int) -> None:
         """Refuse stored attributions for more rows than a loader turned out to have."""

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Question', 'a_model', 'scores', 'explainers', 'choose_metrics']
+__all__ = ['Question', 'a_model', 'scores', 'prompts', 'explainers', 'choose_metrics']
 
 # %% ../../nbs/attribution/needs.ipynb #a91e7ee6
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .methods import Method
 from .metrics import BUILT_IN, Metric, read_metrics
+from .prompt_batches import PromptBatch
 from .scenes import Scene
 
 # %% ../../nbs/attribution/needs.ipynb #8d5d529a
@@ -36,6 +37,12 @@ def scores(question: Question) -> str | None:
         return a_model(question)
     predictor = question.scene.request.called
     return predictor.why_unscored() if predictor.kind == "labels" else None
+
+
+def prompts(question: Question) -> str | None:
+    """The metric is a default only for a generative model."""
+    are_prompts = isinstance(question.scene.batch, PromptBatch)
+    return None if are_prompts else "they are for prompts; ask for them by name"
 
 
 def explainers(question: Question) -> str | None:
@@ -70,6 +77,7 @@ def choose_metrics(
 
 
 _ORDER = """
+top_k_drop datamodeling_score
 comprehensiveness sufficiency deletion_area insertion_area flip_rate faithfulness_correlation
 sensitivity_n faithfulness_estimate monotonicity_correlation infidelity completeness max_sensitivity
 average_sensitivity local_lipschitz relative_input_stability relative_output_stability

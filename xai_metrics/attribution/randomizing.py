@@ -119,7 +119,7 @@ def _layers(scene: Scene) -> list[str]:
     with ExitStack() as stack:
         for name in names:
             stack.enter_context(modules[name].register_forward_pre_hook(note))
-        next(scene.request.resident.predict(scene.request.predictor, [{}], {}))
+        next(scene.request.resident.afresh().predict(scene.request.predictor, [{}], {}))
     turns, turn = {}, -1
     for name in names:
         turn = turns[name] = called.get(modules[name], turn)

@@ -43,7 +43,8 @@ class Regions:
         if self.kind == "masks":
             return np.asarray(rows)
         if texts := texts_of(batch):
-            check_word_counts(rows, [len(split_words(t)) for t in texts], batch.start, "regions")
+            counts = [len(split_words(text)) for text in texts]
+            check_word_counts(rows, counts, batch.start, "regions", batch.unit)
             return pad_rows(rows, False, bool)
         assert isinstance(batch, TokenBatch)
         return on_tokens(rows, batch.attended, batch.start, "regions") > 0

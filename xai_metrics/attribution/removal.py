@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['comprehensiveness', 'sufficiency', 'deletion_area', 'insertion_area']
+__all__ = ['comprehensiveness', 'sufficiency', 'top_k_drop', 'deletion_area', 'insertion_area']
 
 # %% ../../nbs/attribution/removal.ipynb #654ab25d
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,10 @@ from ..core.checks import check_fractions, check_int
 _REMOVAL = Traits(needs=(needs.scores,), fills=True, follows_probability=True)
 
 
-def _falls(case: Case, fractions: Sequence[float], keep: bool) -> tuple[Any, NDArray[np.float64]]:
-    """Each row's untouched output, and its fall at each fraction."""
+def _falls(case: Case, cuts: Sequence[Cut]) -> tuple[Any, NDArray[np.float64]]:
+    """Each row's untouched output, and its fall at each cut."""
     scene = case._scene
-    after = case._removals.outputs([Cut(f, keep) for f in fractions], "probability")
+    after = case._removals.outputs(cuts, "probability")
     before = scene.followed(scene.outputs("probability"))
     unsigned = scene.request.predictor.kind == "values" and scene.setup.ranking == "absolute"
     return before, abs(before - after) if unsigned else before - after
@@ -36,7 +37,7 @@ def _falls(case: Case, fractions: Sequence[float], keep: bool) -> tuple[Any, NDA
 
 def _mean_fall(case: Case, name: str, fractions: Sequence[float], keep: bool) -> NDArray[Any]:
     fractions = check_fractions(fractions)
-    _, falls = _falls(case, fractions, keep)
+    _, falls = _falls(case, [Cut(fraction, keep) for fraction in fractions])
     case._removals.curve = Curve("fraction", name, fractions, falls)
     return np.asarray(falls.mean(axis=0))
 
@@ -62,11 +63,22 @@ def sufficiency(
     """The mean fall in the target's probability when only the top features are kept."""
     return _mean_fall(case, "sufficiency", fractions, keep=True)
 
+# %% ../../nbs/attribution/removal.ipynb #e9eaf385
+@metric(higher_is_better=True, bounds=(-1, 1))
+@replace(_REMOVAL, by_default=(needs.prompts,))
+def top_k_drop(
+    case: Case,
+    *,
+    k: int = 1,  # how many of the top features are removed
+) -> NDArray[np.float64]:
+    """The fall in the target's probability, or in a value, without the top `k` features."""
+    return np.asarray(_falls(case, [Cut(1, k=check_int(k, "k"))])[1][0])
+
 # %% ../../nbs/attribution/removal.ipynb #be5f566c
 def _area(case: Case, steps: int, keep: bool) -> NDArray[np.float64]:
     steps = check_int(steps, "steps")
     grid, scene, ranking = np.arange(steps + 1) / steps, case._scene, case._removals.ranking
-    before, falls = _falls(case, grid.tolist(), keep)
+    before, falls = _falls(case, [Cut(fraction, keep) for fraction in grid.tolist()])
     curve = before - falls
     if (emptied := np.isnan(curve) & (ranking.sizes > 0)).any():
         curve = np.where(emptied, scene.blank("probability"), curve)

@@ -70,8 +70,8 @@ class Request:
 
     def inputs(self) -> Any:
         """A copy of the rows as an explainer takes them: texts, or tensors for a torch model."""
-        if texts := texts_of(self.batch):
-            return list(texts)
+        if texts_of(self.batch):
+            return self.batch.as_given()
         return self.for_model(self.resident.pack())
 
     def for_model(self, value: Any) -> Any:
@@ -140,6 +140,7 @@ class Explainer:
     explain: Callable[[Request], Explained]
     rebindable: bool = False  # it explains whichever model it is given
     stored: Any = None  # attributions that were computed beforehand, and explain no other rows
+    reads_prompts: bool = False  # the explainers of other libraries do not
 
 # %% ../../nbs/attribution/requests.ipynb #3dff6617
 def pick_class(values: NDArray[Any], request: Request, name: str) -> Explained:

@@ -22,6 +22,8 @@ from .explainers import as_explainer
 from .methods import Method, is_random
 from .metrics import Metric
 from .needs import choose_metrics
+from .prompt_batches import check_prompt_options
+from .prompts import Prompts, open_prompts
 from .scenes import Scene, Setup
 from .sheets import Sheet, fill_sheet
 from .streams import Reader
@@ -60,13 +62,24 @@ def _set_up(
     tokenizer: Any,
     queries: Sequence[str] | None,
     multilabel: bool,
+    progress: bool = False,
     **options: Any,  # the other fields of `Setup`
 ) -> Setup:
     """Read the model, the first batch and the options."""
     check_choice(options["ranking"], "ranking", ("signed", "absolute", "binary"))
     batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
-    predictor, columns = None, None
-    if model is not None:
+    predictor, columns, notes = None, None, []
+    if isinstance(inputs, Prompts):
+        own = {"target": target, "queries": queries, "multilabel": multilabel or None}
+        check_prompt_options(inputs, options | own | {"tokenizer": tokenizer})
+        tokenizer = inputs.tokenizer
+        if model is not None:
+            if inputs.answers is None:
+                notes.append("The answers were generated; Prompts.answered(model) gives them.")
+            predictor, inputs = open_prompts(model, inputs, progress)
+            if predictor.kind == "auto":
+                notes.append("The output is the answer's log-probability, so a fall is in nats.")
+    elif model is not None:
         model, tokenizer = with_tokenizer(model, tokenizer)
         predictor = Predictor(model, multilabel=check_flag(multilabel, "multilabel"))
         columns = None if target is None else class_columns(predictor, target)
@@ -78,11 +91,14 @@ def _set_up(
             for entry in entries(option):
                 if isinstance(entry, pd.DataFrame):
                     check_index(frame, entry, name)
-    encoder = Encoder(model and model.model, tokenizer, batch_size, options["mask"] is not None)
+    encoder = Encoder(
+        predictor and predictor.model, tokenizer, batch_size, options["mask"] is not None
+    )
     explained = any(m.explainer and m.explainer.stored is None for m in methods)
     reader = Reader(encoder, explained, read_queries(queries), options.get("reseed", False))
     stream = reader.open(inputs)
     setup = Setup(predictor=predictor, reader=reader, stream=stream, target=columns, **options)
+    setup.notes |= dict.fromkeys(notes)
     for method in methods:
         method.open(setup)
     return setup
@@ -121,11 +137,13 @@ def open_run(
     inputs: Any,
     methods: Mapping[str, Method],
     metrics: Mapping[str, Metric] | None,  # None picks those that can be scored
+    *,
+    progress: bool = False,  # of generating answers
     **options: Any,  # those of `evaluate`, and the other fields of `Setup`
 ) -> Iterator[Run]:
     """A run, with the model in eval mode and the global generators seeded until it ends."""
     with isolated_rng(check_seed(options["seed"])):
-        setup = _set_up(model, inputs, list(methods.values()), **options)
+        setup = _set_up(model, inputs, list(methods.values()), progress=progress, **options)
         with evaluating(setup.predictor and setup.predictor.model):
             run = Run(setup, methods, {}, options, Scene(setup, setup.stream.first))
             assert run.first is not None

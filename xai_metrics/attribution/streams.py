@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 
 from .batches import Batch
+from .prompt_batches import PromptBatch
+from .prompts import Prompts
 from .text import IDS, WordBatch, is_text, split_words
 from .tokenizers import Encoder
 from ..core.frames import as_pandas
@@ -29,7 +31,7 @@ from ..core.tensors import first_weight, fit_to_memory
 def _is_loader(inputs: Any) -> bool:
     if isinstance(inputs, Iterator) or hasattr(inputs, "batch_sampler"):
         return True
-    if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping):
+    if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping | Prompts):
         return True
     in_memory = isinstance(inputs, Sequence | Mapping) or hasattr(inputs, "shape")
     return not in_memory and hasattr(inputs, "__iter__")
@@ -78,6 +80,7 @@ def _collate(items: list[Any]) -> Any:
 # %% ../../nbs/attribution/streams.ipynb #ac5bbe82
 _VALUES_PER_BATCH = 400_000
 _TEXTS_PER_BATCH = 256
+_PROMPTS_PER_BATCH = 8  # each may take hundreds of passes, and a store keeps whole batches
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,10 @@ class Reader:
         total = whole = counts = None
         if isinstance(inputs, str):
             raise TypeError("inputs must be a list of texts, got one string")
-        if _is_dataset(inputs):
+        if isinstance(inputs, Prompts):
+            total, counts = len(inputs), list(map(len, inputs.sources))
+            batches = self._prompts(inputs)
+        elif _is_dataset(inputs):
             total, batches = len(inputs), self._loaded(self._loader(inputs))
         elif _is_loader(inputs):
             _refuse_shuffling(inputs)
@@ -127,6 +133,8 @@ class Reader:
     def read(self, inputs: Any, start: int) -> Batch:
         """Rows in memory as one batch."""
         model, queries = self.encoder.model, self.queries
+        if isinstance(inputs, Prompts):
+            return PromptBatch.of_prompts(inputs, start, self.encoder.batch_size)
         if not is_text(inputs):
             if queries is not None:
                 raise ValueError("queries go with texts, but inputs holds numbers")
@@ -166,6 +174,10 @@ class Reader:
             size = self.encoder.batch_size or (4 if self.explained else size)
         return (self.read(texts[i : i + size], start + i) for i in range(0, len(texts), size))
 
+    def _prompts(self, prompts: Prompts) -> Iterator[Batch]:
+        for start in range(0, len(prompts), _PROMPTS_PER_BATCH):
+            yield self.read(prompts[start : start + _PROMPTS_PER_BATCH], start)
+
     def _loader(self, dataset: Any) -> Iterator[Any]:
         if n := len(dataset):
             size = self._size(self.read(_without_labels(_collate([dataset[0]])), 0))
@@ -175,6 +187,10 @@ class Reader:
     def _loaded(self, loader: Any) -> Iterator[Batch]:
         start = 0
         for item in map(_without_labels, loader):
+            if isinstance(item, Prompts):
+                raise TypeError(
+                    "inputs must be one Prompts with all the rows, not a series of them"
+                )
             if is_text(item):
                 yield from self._texts(list(item), start)
                 start += len(item)

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MAX_PASSES', 'falls', 'single_falls', 'few_units', 'Subsets', 'random_subsets', 'given_subsets']
+__all__ = ['MAX_PASSES', 'falls', 'single_falls', 'few_units', 'Subsets', 'random_subsets', 'half_of_subsets', 'odd_subsets',
+           'given_subsets']
 
 # %% ../../nbs/attribution/subsets.ipynb #4d74d6df
 import math
@@ -158,6 +159,33 @@ def random_subsets(
     return scene.once(("subsets", sizes.tobytes(), count, scale), draw)
 
 
+def half_of_subsets(n: int, count: int, seeds: list[int], *, odd: bool) -> Mask:
+    """Random subsets of `n` places, all of odd or all of even size; each once, if they are few."""
+    if n - 1 < count.bit_length():
+        free = np.array(list(np.ndindex((2,) * (n - 1))), bool)
+    else:
+        free = np.random.default_rng([*seeds, n, odd]).integers(2, size=(count, n - 1), dtype=bool)
+    return np.column_stack([free, free.sum(axis=1) % 2 != odd])
+
+
+def odd_subsets(scene: Scene, n_subsets: int, scale: str) -> Subsets:
+    """Subsets of any odd size, in rows of at least three units. They never take all of a row."""
+    count = check_int(n_subsets, "n_subsets", low=2, high=MAX_PASSES)
+    lengths, setup = scene.present.sum(axis=1), scene.setup
+
+    def listed(n: int) -> Mask:
+        table = half_of_subsets(n, count, [setup.seed], odd=True)
+        return np.asarray(table[~table.all(axis=1)])
+
+    def draw() -> Subsets:
+        tables = {n: listed(n) for n in np.unique(lengths[lengths > 2]).tolist()}
+        lists = [(np.flatnonzero(lengths == n), each) for n, each in tables.items() if len(each)]
+        places = scene.once("places", lambda: _shuffled_places(scene))
+        return Subsets.of(scene, places, lists, scale)
+
+    return scene.once(("odd subsets", count, scale), draw)
+
+# %% ../../nbs/attribution/subsets.ipynb #48723343
 def given_subsets(scene: Scene, subsets: Iterable[Sequence[int]], scale: str) -> Subsets:
     """The caller's own subsets of the units, counted through a flattened row."""
     width = scene.present.shape[1]

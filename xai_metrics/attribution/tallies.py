@@ -73,7 +73,7 @@ class RowTally:
         units = "tokens" if isinstance(first, TokenBatch) else "values"
         means = self._sums / np.maximum(self._counts, 1)
         model = {"model": model_signature(means)} if self._counts.any() else {}
-        return {"units": "words" if texts_of(first) else units}, model
+        return {"units": first.unit if texts_of(first) else units}, model
 
     def warnings(self) -> list[str]:
         """What suggests a mistake in the question."""

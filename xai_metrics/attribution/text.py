@@ -115,6 +115,9 @@ class WordBatch(Batch):
     def on_device(self, weight: Any) -> Batch:
         return self
 
+    def as_given(self) -> Any:
+        return list(self.texts)
+
     def pack(self, removed: Arrays | None = None, fills: Arrays | None = None) -> list[str]:
         if not removed:
             return [text if isinstance(text, str) else " ".join(text) for text in self.texts]
@@ -141,6 +144,9 @@ class TokenBatch(Batch):
 
     def on_device(self, weight: Any) -> Batch:
         return self  # ids are small, and each removal gives them another shape
+
+    def as_given(self) -> Any:
+        return list(self.texts) or self.pack()
 
     def predict(
         self, predictor: Predictor, removals: Iterable[Arrays], fills: Arrays

@@ -48,7 +48,8 @@ def own_tokenizer(model: Any) -> Any:
 def with_tokenizer(model: Any, tokenizer: Any) -> tuple[Model, Any]:
     """A model, out of its pipeline if it is in one, and the given tokenizer or else its own."""
     stated = Model(model)
-    if is_instance(stated.model, "transformers.pipelines", "TextClassificationPipeline"):
+    kinds = "TextClassificationPipeline", "TextGenerationPipeline"
+    if is_instance(stated.model, "transformers.pipelines", *kinds):
         tokenizer = stated.model.tokenizer if tokenizer is None else tokenizer
         stated = replace(stated, model=stated.model.model)
     if tokenizer is None and getattr(stated.model, "main_input_name", None) == IDS:

@@ -115,7 +115,7 @@ def _other_fill(run: Run) -> list[str]:
     shapes, choices = [first.parts[key].shape for key in setup.keys], ["sample", "mean"]
     if isinstance(first, TokenBatch | WordBatch):
         has_mask = getattr(setup.reader.encoder.tokenizer, "mask_token_id", None) is not None
-        choices = ["mask", "delete"] if has_mask else []
+        choices = ["mask", "delete"] if has_mask and isinstance(first, TokenBatch) else []
     elif all(smooth_axes(shape, setup.time_axis) for shape in shapes):
         choices = ["blur", "zero"]
     elif any(setup.reference_of(key) is None for key in setup.keys):

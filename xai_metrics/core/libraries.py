@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Access', 'estimator_type', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width', 'inner_models',
-           'pipeline_of', 'categorical_columns', 'declared_categories']
+__all__ = ['Access', 'estimator_type', 'generates', 'check_class_scores', 'access', 'fitted_columns', 'fitted_width',
+           'inner_models', 'pipeline_of', 'categorical_columns', 'declared_categories']
 
 # %% ../../nbs/core/libraries.ipynb #b54497e7
 import inspect
@@ -80,6 +80,11 @@ def estimator_type(model: Any) -> str | None:
     except AttributeError:
         kind = getattr(model, "_estimator_type", None)
     return kind
+
+
+def generates(model: Any) -> bool:
+    """Whether this is a Hugging Face language model, which writes text."""
+    return is_torch_module(model) and hasattr(model, "can_generate") and model.can_generate()
 
 
 def check_class_scores(estimator: Any) -> None:

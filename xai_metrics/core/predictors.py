@@ -13,6 +13,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,13 @@ from numpy.typing import NDArray
 
 from .checks import as_labels, to_numpy, warn
 from .frames import comparable_names
-from .libraries import access, categorical_columns, fitted_columns, fitted_width
+from xai_metrics.core.libraries import (
+    access,
+    categorical_columns,
+    fitted_columns,
+    fitted_width,
+    generates,
+)
 from .models import Model
 from xai_metrics.core.outputs import (
     GUESS,
@@ -161,8 +168,17 @@ class ScoreReader(Caller):
 
     def raw(self, *args: Any, **kwargs: Any) -> Any:
         """The model's rows by columns, as an array or a tensor."""
-        scores, named = self.call(*args, **kwargs)
-        table = _as_rows(scores, (args, kwargs))
+        try:
+            scores, named = self.call(*args, **kwargs)
+            table = _as_rows(scores, (args, kwargs))
+        except ValueError as error:
+            if not generates(self.model):
+                raise
+            raise ValueError(
+                f"model must return rows by classes, but {type(self.model).__name__} generates "
+                "text. Give it attribution.Prompts as inputs (split='words' ranks words), and "
+                "explain them with attribution.explain_sources"
+            ) from error
         if not self.width:
             self.width = table.shape[1]
             if self.kind == "auto":
@@ -353,6 +369,19 @@ class Predictor(ScoreReader):
                 "xm.Model(model, output=..., threshold=...)"
             )
         return labels
+
+    def log_probabilities(
+        self, measure: Callable[[Any, list[Any]], NDArray[Any]], answers: list[Any]
+    ) -> NDArray[Any]:
+        """A generative model's value for each answer, which `measure(model, answers)` finds."""
+        found = as_scores(self.run(partial(measure, self.model), answers), "values")
+        if self.kind == "auto" and found.max() > 1e-6:
+            raise ValueError(
+                f"model must return log-probabilities, but {found.max():g} is above 0; for any "
+                "other score, use xm.Model(model, output='values')"
+            )
+        self.kind, self.width = "values", 1
+        return found
 
     def finish(self, rows: int) -> list[str]:
         """Refuse a guess that the run contradicted. Otherwise, the notes that the result needs."""

@@ -42,7 +42,7 @@ def _with_gains(scores: Scores, control: Scores) -> Scores:
 # %% ../../nbs/eraser/metrics.ipynb #93a84700
 def faithfulness(
     model: Any,  # an `xm.Model`, or anything that one wraps
-    inputs: Any,  # rows in any form: an array, tensor or frame; a tuple or dict of them; texts
+    inputs: Any,  # an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
     attributions: Any,  # in the form of the inputs; or an explainer; or "random"
     *,
     fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
@@ -85,7 +85,7 @@ def faithfulness(
         Model(model, output=output), inputs, methods, read_metrics(metrics),
         target=target, groups=groups, mask=mask, fill=fill, reference=reference, ranking=ranking,
         tokenizer=tokenizer, queries=queries, multilabel=multilabel, batch_size=batch_size,
-        seed=seed,
+        seed=seed, progress=progress,
     ) as run:  # fmt: skip
         results = score_run(run, settings, progress=progress)
     return _with_gains(results["own"], results[CONTROL]) if control else results["own"]

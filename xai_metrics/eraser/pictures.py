@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..attribution.highlights import CHARACTER_INCHES, FONT, word_places
 from ..attribution.maps import check_word_counts, ragged
 from ..attribution.text import is_text, split_words
 from ..core.checks import as_array, check_int, check_shape
@@ -24,23 +25,11 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/eraser/pictures.ipynb #bc6214a9
 _COLUMNS = 90  # characters in a line of words
-_INCHES = 9 * 0.602 / 72  # the width of a character of DejaVu Sans Mono at 9 points
 
 
 def _check_methods(attributions: Any) -> None:
     if not isinstance(attributions, Mapping) or not attributions:
         raise TypeError("attributions must be a dict from each method's name to its attributions")
-
-
-def _layout(words: Sequence[str]) -> list[tuple[int, int]]:
-    """The line and the column at which each word starts."""
-    places, line, column = [], 0, 0
-    for word in words:
-        if column and column + len(word) > _COLUMNS:
-            line, column = line + 1, 0
-        places.append((line, column))
-        column += len(word) + 1
-    return places
 
 # %% ../../nbs/eraser/pictures.ipynb #5a9991b4
 def plot_words(
@@ -64,22 +53,21 @@ def plot_words(
         check_word_counts(rows, [len(words) for words in split])
     figure = plt.figure()
     ax, top, colours = figure.add_axes((0, 0, 1, 1)), 0.0, plt.get_cmap("RdBu_r")
-    font: dict[str, Any] = {"family": "DejaVu Sans Mono", "size": 9, "va": "baseline"}
     for i, words in enumerate(split):
         shown = [word[:_COLUMNS] for word in words[:max_words]] + ["…"] * (len(words) > max_words)
-        places = _layout(shown)
+        places = word_places(shown, _COLUMNS)
         for name, rows in methods.items():
             shades = np.append(rows[i][:max_words] / (np.abs(rows[i]).max(initial=0) or 1), 0)
-            ax.text(-2, top, escape_label(name), ha="right", color="0.3", **font)
+            ax.text(-2, top, escape_label(name), ha="right", color="0.3", **FONT)
             for word, (line, column), shade in zip(shown, places, shades, strict=False):
                 box = {"facecolor": colours(0.5 + 0.3 * shade), "edgecolor": "none", "pad": 1.5}
-                ax.text(column, top + line, escape_label(word), bbox=box, **font)
+                ax.text(column, top + line, escape_label(word), bbox=box, **FONT)
             top += 1.15 + (places[-1][0] if places else 0)
         top += 0.8
     margin = max(len(str(name)) for name in methods) + 3
     ax.set(xlim=(-margin, _COLUMNS + 1), ylim=(top - 1, -1))
     ax.set_axis_off()
-    figure.set_size_inches((margin + _COLUMNS + 1) * _INCHES, 0.22 * top)
+    figure.set_size_inches((margin + _COLUMNS + 1) * CHARACTER_INCHES, 0.22 * top)
     return figure
 
 # %% ../../nbs/eraser/pictures.ipynb #d7505725
