@@ -45,7 +45,7 @@ def test_attribution_of_image_patches(fill):
     assert_same_on_both(Recipe(cnn).build().double(), score)
 
 
-@pytest.mark.parametrize("method", ["gradient", "integrated_gradients", "occlusion"])
+@pytest.mark.parametrize("method", ["gradient", "integrated_gradients", "occlusion", "attention"])
 def test_eraser_of_words(method):
     (bert, tokenizer), texts = tiny_bert(), ["cats sat badly", "dullness is not very fun"]
 

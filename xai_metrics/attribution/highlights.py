@@ -11,7 +11,6 @@ __all__ = ['CHARACTER_INCHES', 'FONT', 'word_places', 'plot_sources']
 # %% ../../nbs/attribution/highlights.ipynb #77bbbb35
 import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,18 +49,21 @@ _LEFT, _RIGHT = 30, 84  # characters in a line of the answer, and of the sources
 def _draw(
     ax: Axes, pieces: Sequence[tuple[str, dict[str, Any]]], left: int, top: float, width: int
 ) -> float:
-    """Let texts flow on, each in its own style. Gives the line after the last."""
+    """Let texts flow on, each in its own style and `shade`. Gives the line after the last."""
     owners, words = [], []
     for i, (text, _) in enumerate(pieces):
-        own = [part for word in text.split() for part in textwrap.wrap(word, width)]
+        # A long word may be drawn a little wider than its columns.
+        own = [part for word in text.split() for part in textwrap.wrap(word, width * 9 // 10)]
         owners += [i] * len(own)
         words += own
     places = word_places(words, width)
-    for (owner, line), run in groupby(range(len(words)), lambda j: (owners[j], places[j][0])):
-        first, *rest = run
-        text = " ".join(words[j] for j in (first, *rest))
-        style = FONT | pieces[owner][1]
-        ax.text(left + places[first][1], top + line, text, parse_math=False, usetex=False, **style)
+    for i, (word, (line, column)) in enumerate(zip(words, places, strict=True)):
+        style = FONT | pieces[owners[i]][1]
+        if shade := style.pop("shade", None):
+            goes_on = i + 1 < len(words) and (owners[i + 1], places[i + 1][0]) == (owners[i], line)
+            length = len(word) + (1 if goes_on else 0.6)
+            ax.barh(top + line - 0.2, length, 0.9, left + column - 0.3, color=shade, snap=True)
+        ax.text(left + column, top + line, word, parse_math=False, usetex=False, **style)
     return top + 1 + (places[-1][0] if places else 0)
 
 
@@ -80,8 +82,7 @@ def _shaded(sources: list[str], scores: NDArray[Any], max_words: int) -> list[tu
     for source, shade in zip(sources, scores / (np.abs(scores).max(initial=0) or 1), strict=True):
         words = source.split()
         shown = " ".join(words[:max_words]) + ("…" if len(words) > max_words else "")
-        colour = mpl.colormaps["RdBu_r"](0.5 + 0.3 * shade)
-        pieces.append((shown, {"bbox": {"facecolor": colour, "edgecolor": "none", "pad": 1.5}}))
+        pieces.append((shown, {"shade": mpl.colormaps["RdBu_r"](0.5 + 0.3 * shade)}))
     return pieces
 
 # %% ../../nbs/attribution/highlights.ipynb #ea59bdad

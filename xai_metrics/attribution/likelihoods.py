@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Tokens', 'model_inputs', 'forward', 'log_probabilities', 'generate', 'mean_attention']
+__all__ = ['Tokens', 'model_inputs', 'forward', 'log_probabilities', 'generate', 'with_plain_attention', 'mean_attention']
 
 # %% ../../nbs/attribution/likelihoods.ipynb #6aab3435
+import copy
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -122,20 +123,25 @@ def generate(model: Any, prompt: list[int], max_new_tokens: int) -> tuple[list[i
     new = made[0, 1 if model.config.is_encoder_decoder else len(prompt) :].tolist()
     return (new[:-1], True) if new[-1] in ends else (new, False)
 
-# %% ../../nbs/attribution/likelihoods.ipynb #0cd754ed
+# %% ../../nbs/attribution/likelihoods.ipynb #dd141481
+def with_plain_attention(model: Any) -> Any:
+    """A copy of the model, in eval mode, that takes no more memory."""
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    plain = copy.deepcopy(model, shared)
+    plain.set_attn_implementation("eager")
+    return plain.eval()
+
+
 def mean_attention(model: Any, inputs: dict[str, Any]) -> NDArray[Any]:
     """What each position of the first row pays to each input token, over layers and heads."""
     import torch
 
-    kernel = model.config._attn_implementation
-    model.set_attn_implementation("eager")
-    try:
-        with torch.no_grad():
-            # Without its head, a language model makes no logits.
-            output = model.base_model(**inputs, output_attentions=True, return_dict=True)
-    finally:
-        model.set_attn_implementation(kernel)
+    with torch.no_grad():  # without its head, a causal model makes no logits
+        output = model.base_model(**inputs, output_attentions=True, return_dict=True)
     layers = output.get("cross_attentions" if model.config.is_encoder_decoder else "attentions")
     if not layers:
-        raise ValueError(f"method='attention' needs attention, and {type(model).__name__} has none")
+        raise ValueError(
+            f"method='attention' needs the model's attention, but {type(model).__name__} gave "
+            "none; if it has any, load it with attn_implementation='eager'"
+        )
     return np.asarray(np.mean([to_numpy(layer[0].float().mean(dim=0)) for layer in layers], axis=0))

@@ -125,6 +125,9 @@ def explain_sources(
     predictor, prompts = open_prompts(model, prompts, check_flag(progress, "progress"))
     if method in ("attention", "gradient") and not generates(predictor.model):
         raise TypeError(f"method={method!r} needs a Hugging Face model, got a function")
+    model = predictor.model
+    if method == "attention":
+        model = likelihoods.with_plain_attention(model)
 
     def explained(prompt: Prompts) -> Floats:
         if not (n := len(prompt.rows[0].sources)):
@@ -137,7 +140,7 @@ def explain_sources(
             return _leave_one_out(without, n)
         if method == "similarity":
             return _similarity(prompt, embed)
-        return _from_inside(predictor.model, prompt, method)
+        return _from_inside(model, prompt, method)
 
     with evaluating(predictor.model), isolated_rng(seed):
         rows = progress_bar(range(len(prompts)), description=method, enabled=progress)

@@ -10,6 +10,7 @@ __all__ = ['explain_words']
 
 # %% ../../nbs/eraser/words.ipynb #5e7d9964
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..attribution.alignment import read_queries
-from ..attribution.likelihoods import mean_attention
+from ..attribution.likelihoods import mean_attention, with_plain_attention
 from ..attribution.text import IDS, TokenBatch, is_text, split_words
 from ..attribution.tokenizers import Encoder, tokenizer_warnings, with_tokenizer
 from ..core.checks import as_array, check_choice, check_flag, check_int, warn
@@ -108,6 +109,8 @@ def explain_words(
         raise ValueError(f"target must have {len(texts)} rows, got {len(columns)}")
     for message in tokenizer_warnings(model, tokenizer):
         warn(message)
+    if method == "attention":
+        predictor = Predictor(replace(stated, model=with_plain_attention(model)))
     scores = [np.zeros(count) for count in counts]
     with evaluating(model), isolated_rng():
         for i in progress_bar(range(len(texts)), description=method, enabled=progress):
