@@ -38,7 +38,7 @@ docs-check: docs
 	$(BIN)/python tools/site/check.py $(ARGS)
 
 bench: .venv/installed-dev  ## Time us beside the peers; FAMILIES picks some
-	for family in $(or $(FAMILIES),attribution eraser retrain roar feeding tda counterfactual feat reading compare); do \
+	for family in $(or $(FAMILIES),attribution prompts eraser retrain roar feeding tda counterfactual feat reading compare); do \
 	    OMP_NUM_THREADS=1 $(BIN)/python benchmarks/bench_$$family.py || exit 1; \
 	done
 

@@ -27,6 +27,8 @@ website:
           - attribution/localization.ipynb
           - attribution/concentration.ipynb
           - attribution/overlap.ipynb
+          - attribution/generative.ipynb
+          - attribution/sources.ipynb
           - attribution/controls.ipynb
           - attribution/trust.ipynb
           - core/scorecards.ipynb

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import RUNS, row, write_results
+from harness import row, write_results
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from xai_metrics import attribution
@@ -40,7 +40,7 @@ def scored(model, prompts, subsets: int) -> float:
     return result.results["a"]["datamodeling_score"].value
 
 
-def speed(subsets: int = SUBSETS, runs: int = RUNS) -> list[dict]:
+def speed(subsets: int = SUBSETS, runs: int = 3) -> list[dict]:
     model, tokenizer = loaded()
     prompts = attribution.Prompts([context(SENTENCES)], [QUESTION], [ANSWER], tokenizer=tokenizer)
     texts, inside = [], []
@@ -67,7 +67,7 @@ def speed(subsets: int = SUBSETS, runs: int = RUNS) -> list[dict]:
         seconds[run, side] = time.process_time() - start
         shares[run, side] = sum(inside) / seconds[run, side]
     ours, loop, tuned = np.median(seconds, axis=0)
-    case = f"distilgpt2, {subsets} subsets of {SENTENCES} sentences, and the whole prompt"
+    case = f"distilgpt2, {subsets} subsets of {SENTENCES} sentences and the whole; median of {runs}"
     return [
         row(
             "Speed of scoring subsets of a context, against a plain loop",
@@ -81,7 +81,7 @@ def speed(subsets: int = SUBSETS, runs: int = RUNS) -> list[dict]:
             "The same, against a loop that also asks for the answer's logits only",
             tuned / ours,
             "x",
-            method=f"{tuned:.2f} CPU seconds with logits_to_keep, which is most of our gain on a CPU",
+            method=f"{tuned:.2f} CPU seconds with logits_to_keep, which is most of our gain",
         ),
         row(
             "Share of that time that is spent in the model",

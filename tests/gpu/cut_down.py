@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from language_models import tiny_lm
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.datasets import load_digits
@@ -35,6 +36,7 @@ SMALL = {
         **{"n_rows": 8, "n_images": 3, "n_texts": 3, "ig_steps": 2, "fractions": [0.25, 0.5]},
         **{"n_subsets": 3, "curve_steps": 2, "n_neighbours": 1, "perceptron_neighbours": 1},
         **{"randomization_steps": 2, "openxai_draws": 2, "tris": ["linear"]},
+        **{"n_questions": 2, "n_sentences": 4, "source_subsets": 4},
     },
     "roar": {
         **{"n_train": 6, "n_test": 6, "epochs": 1, "steps": 1, "batch_size": 6, "workers": 0},
@@ -99,7 +101,7 @@ def narrow_network(shape, classes):
 
 
 def untrained_models(folder):
-    """ERASER's two models, saved as Hugging Face keeps them."""
+    """ERASER's three models, saved as Hugging Face keeps them."""
     image, text = folder / "resnet50.untrained", folder / "bert"
     image.mkdir()
     save_file(resnet50(zero_init_residual=True).state_dict(), image / "model.safetensors")
@@ -107,7 +109,15 @@ def untrained_models(folder):
     tokenizer.model_max_length = 128
     bert.float().save_pretrained(text)
     tokenizer.save_pretrained(text)
-    return {"image_model": str(image), "text_model": str(text)}
+    t5, pairs = tiny_lm("t5")
+    t5.generation_config.suppress_tokens = pairs.all_special_ids  # no answer is empty
+    for part in (t5, pairs):
+        part.save_pretrained(folder / "t5")
+    return {
+        "image_model": str(image),
+        "text_model": str(text),
+        "language_model": str(folder / "t5"),
+    }
 
 
 @pytest.fixture

@@ -152,7 +152,8 @@ def performance_table(path: Path) -> str:
 def performance_page() -> str:
     lines, folder = [PERFORMANCE], ROOT / "benchmarks" / "results"
     shared = {"retrain": "Retraining", "reading": "Reading tables", "compare": "Comparing methods"}
-    for family, name in ({"attribution": "Attribution metrics"} | NAMES | shared).items():
+    first = {"attribution": "Attribution metrics", "prompts": "Generative models"}
+    for family, name in (first | NAMES | shared).items():
         lines += [f"## {name}\n", performance_table(folder / f"{family}.json")]
     lines += ["## On a GPU\n", ON_A_GPU]
     if (folder / "gpu.json").exists():
