@@ -179,6 +179,7 @@ def test_answers_are_generated_once_and_greedily(kind, monkeypatch):
     prompts, calls = Prompts(SOURCES, QUESTIONS, tokenizer=tokenizer, max_new_tokens=3), []
     ids = tokenizer(prompts.text(2), return_tensors="pt")["input_ids"]
     expected = tokenizer.decode(model.generate(ids, do_sample=False, max_new_tokens=3)[0, -3:])
+    model.generation_config.forced_eos_token_id = 2  # as BART's is
     with pytest.warns(UserWarning, match="3 of 3 answers.*max_new_tokens=3"):
         answered = prompts.answered(model)
     assert answered.answers[2] == expected and prompts.answers is None

@@ -49,11 +49,12 @@ def model_inputs(model: Any, rows: Sequence[Tokens]) -> dict[str, Any]:
 
 # %% ../../nbs/attribution/likelihoods.ipynb #3c01cc94
 def _logits_at(model: Any, inputs: dict[str, Any], places: Any) -> Any:
-    """Rows by `places` by the vocabulary."""
+    """Rows by `places` by the vocabulary. Places count from the end, past any tuned prefix."""
     thread, picked = threading.get_ident(), []
 
     def pick(states: Any) -> Any:
-        return states.take_along_dim(places.to(states.device)[..., None], dim=1)
+        own = places.to(states.device) + states.shape[1]
+        return states.take_along_dim(own[..., None], dim=1)
 
     def before_head(_: Any, arguments: Any) -> Any:
         if threading.get_ident() != thread:  # another worker's call of the same model
@@ -71,8 +72,10 @@ def forward(model: Any, rows: Sequence[Tokens]) -> Any:
     import torch
 
     apart, weight = model.config.is_encoder_decoder, first_weight(model)
-    places = [np.arange(-len(row.scored), 0) + len(row.read(apart)) for row in rows]
-    places_there = to_torch(pad_rows(places, 0, np.int64), weight)
+    lengths = np.array([len(row.read(apart)) for row in rows])
+    ends = zip(rows, lengths - lengths.max(), strict=True)
+    places = [np.arange(end - len(row.scored), end) for row, end in ends]
+    places_there = to_torch(pad_rows(places, -1, np.int64), weight)
     logits = _logits_at(model, model_inputs(model, rows), places_there)
     scored = to_torch(pad_rows([row.scored for row in rows], -1, np.int64), logits)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
@@ -118,6 +121,7 @@ def generate(model: Any, prompt: list[int], max_new_tokens: int) -> tuple[list[i
         do_sample=False,
         num_beams=1,
         pad_token_id=ends[0],
+        forced_eos_token_id=None,  # it would make an answer that was cut look finished
         return_dict_in_generate=False,
     )
     new = made[0, 1 if model.config.is_encoder_decoder else len(prompt) :].tolist()

@@ -305,6 +305,11 @@ def _decoder_start(model: Any, tokenizer: Any) -> list[int]:
     return [start, *target[IDS][: target["special_tokens_mask"].index(0)]]
 
 
+def _check_vocabulary(model: Any, ids: list[int]) -> None:
+    if max(ids) >= model.get_input_embeddings().num_embeddings:
+        raise ValueError(f"tokenizer is not the model's, which has no token {max(ids)}")
+
+
 def _check_length(needed: int, limit: int | None, row: Row) -> None:
     if limit is not None and needed > limit:
         raise ValueError(
@@ -323,14 +328,12 @@ def tokenize(model: Any, prompts: Prompts, subsets: Sequence[Subset]) -> list[li
     encoded = _prompt_ids(prompts, [prompts.text(*subset) for subset in subsets])
     answers = {i: answer_tokens(tokenizer, prompts.rows[i]) for i in dict(subsets)}
     start, limit = _decoder_start(model, tokenizer), Encoder(model, tokenizer).limit
-    known = model.get_input_embeddings().num_embeddings
     for (i, _), prompt in zip(subsets, encoded, strict=True):
         answer, span = answers[i]
         tokens = likelihoods.Tokens(prompt, start + answer[: span.start], answer[span])
         read = tokens.read(model.config.is_encoder_decoder)
         _check_length(max(len(prompt), len(read)), limit, prompts.rows[i])
-        if (highest := max(prompt + answer)) >= known:
-            raise ValueError(f"tokenizer is not the model's, which has no token {highest}")
+        _check_vocabulary(model, prompt + answer)
         found.append(tokens)
     return found
 
@@ -358,6 +361,8 @@ def outputs(
     predictor: Predictor, prompts: Prompts, subsets: Sequence[Subset], batch_size: int | None
 ) -> NDArray[np.float64]:
     """The log-probability of each subset's answer."""
+    if prompts.rows[0].answer is None:
+        raise ValueError("answers is needed in the Prompts that a metric makes")
     step = 1024 if generates(predictor.model) else batch_size or 64
     measure = partial(_measure, prompts, batch_size)
     found = [
@@ -373,8 +378,7 @@ def _generated(model: Any, prompts: Prompts, progress: bool) -> Prompts:
     encoded = _prompt_ids(prompts, [prompts.text(i) for i in range(len(prompts))])
     for row, prompt in zip(prompts.rows, encoded, strict=True):
         _check_length(len(prompt), limit, row)
-        if (highest := max(prompt)) >= model.get_input_embeddings().num_embeddings:
-            raise ValueError(f"tokenizer is not the model's, which has no token {highest}")
+        _check_vocabulary(model, prompt)
     with evaluating(model), isolated_rng():
         for i in progress_bar(range(len(prompts)), description="answering", enabled=progress):
             row, room = prompts.rows[i], prompts.max_new_tokens
