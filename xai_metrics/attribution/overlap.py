@@ -17,8 +17,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import kendalltau, rankdata
 
-from .adapters.shap import rows_differ
-from .batches import InputArray
+from .adapters.shap import explain_other_rows, named_values
 from .maps import ragged
 from .text import pad_rows
 from ..core.checks import as_array, check_flag, check_index, check_int, warn
@@ -63,32 +62,9 @@ def _pairwise(a: NDArray[Any], b: NDArray[Any]) -> Floats:
 
 # %% ../../nbs/attribution/overlap.ipynb #b423242e
 def _named(given: Any, name: str) -> Any:
-    if not is_instance(given, "shap", "Explanation"):
-        return pd.Series(given) if isinstance(given, dict) else as_pandas(given)
-    if given.values.ndim > 1 and np.ndim(given.base_values) > 1 and given.base_values.shape[1] > 1:
-        raise ValueError(f"{name} explains several classes: pick one, as in {name}[..., 1]")
-    if given.values.ndim == 1 and given.values.dtype == object:  # texts
-        return list(given.values)
-    if given.values.ndim > 2:
-        return given.values
-    names = given.feature_names
-    names = None if names is None or str(names[0]) == "Feature 0" else names
-    return (
-        pd.DataFrame(given.values, columns=names)
-        if given.values.ndim == 2
-        else pd.Series(given.values, names)
-    )
-
-
-def _other_rows(a: Any, b: Any) -> bool:
-    """Whether two of SHAP's explanations of a table kept different rows."""
-    for each in (a, b):
-        if not is_instance(each, "shap", "Explanation") or each.values.dtype == object:
-            return False
-    if np.ndim(a.data) not in (1, 2) or np.shape(a.data) != np.shape(b.data):
-        return False
-    rows = InputArray.of(pd.DataFrame(np.atleast_2d(b.data), columns=b.feature_names), "b")
-    return rows_differ(np.atleast_2d(a.data), rows, a.feature_names)
+    if is_instance(given, "shap", "Explanation"):
+        return named_values(given, name)
+    return pd.Series(given) if isinstance(given, dict) else as_pandas(given)
 
 
 def _read(a: Any, b: Any) -> tuple[NDArray[Any], NDArray[Any], Mask]:
@@ -130,7 +106,7 @@ def agreement(
 ) -> Scores:
     """Six scores of how closely two explanations agree, each with one sample per row."""
     notes: tuple[str, ...] = ()
-    if _other_rows(a, b):
+    if explain_other_rows(a, b):
         notes = ("The .data of a and b differ. Unless only scaled, they explain other rows.",)
         warn(notes[0])
     a, b, present = _read(a, b)

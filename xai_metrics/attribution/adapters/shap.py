@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['rows_differ', 'read_shap', 'from_shap']
+__all__ = ['rows_differ', 'read_shap', 'from_shap', 'named_values', 'explain_other_rows']
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #8eb9afc5
 import math
@@ -85,6 +85,12 @@ def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any]
     return None
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #4a4323d5
+def _column_names(explanation: Any) -> Any:
+    """None for the names that SHAP makes up."""
+    names = explanation.feature_names
+    return None if names is None or str(names[0]) == "Feature 0" else names
+
+
 def rows_differ(data: Any, part: InputArray, names: Any) -> bool:
     """Whether the rows that SHAP kept differ from the inputs, in the columns that hold numbers."""
     if data is None:
@@ -144,9 +150,7 @@ def read_shap(explanation: Any, request: Request, rows: slice, name: str) -> Exp
         values = values.reshape(*part.shape, *values.shape[2:])  # an estimator saw flat images
     other_rows = rows_differ(None if data is None else data[rows], part, explanation.feature_names)
     if len(part.shape) == 2:
-        names = explanation.feature_names
-        if names is not None and list(names[:1]) == ["Feature 0"]:
-            names = None
+        names = _column_names(explanation)
         encoded = other_rows and _is_encoded(data[rows], request)
         values = fit_columns(values, names, part, request.model, name, encoded=encoded)
         other_rows &= not encoded
@@ -189,3 +193,26 @@ def from_shap(given: Any, name: str) -> Explainer:
         return read_shap(given(x), request, slice(None), name)
 
     return Explainer(explain)
+
+# %% ../../../nbs/attribution/adapters/shap.ipynb #277931b7
+def named_values(explanation: Any, name: str) -> Any:
+    """The values of one output: a frame or a series, an array of images, or a list per text."""
+    values, base = explanation.values, explanation.base_values
+    if values.ndim > 1 and np.ndim(base) > 1 and base.shape[1] > 1:
+        raise ValueError(f"{name} explains several classes: pick one, as in {name}[..., 1]")
+    if values.ndim > 2:
+        return values
+    if values.ndim == 2:
+        return pd.DataFrame(values, columns=_column_names(explanation))
+    return list(values) if values.dtype == object else pd.Series(values, _column_names(explanation))
+
+
+def explain_other_rows(a: Any, b: Any) -> bool:
+    """Whether these are two of SHAP's explanations of a table, which kept different rows."""
+    for each in (a, b):
+        if not is_instance(each, "shap", "Explanation") or each.values.dtype == object:
+            return False
+    if np.ndim(a.data) not in (1, 2) or np.shape(a.data) != np.shape(b.data):
+        return False
+    rows = InputArray.of(pd.DataFrame(np.atleast_2d(b.data), columns=b.feature_names), "b")
+    return rows_differ(np.atleast_2d(a.data), rows, a.feature_names)
