@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .batches import Answer, Arrays, Batch
-from .prompts import Prompts, outputs
+from .prompts import Prompts, Subset, outputs
 from .text import WordBatch
 from ..core.hashing import fingerprint
 from ..core.predictors import Predictor
@@ -54,7 +54,7 @@ class PromptBatch(WordBatch):
         self, predictor: Predictor, removals: Iterable[Arrays], fills: Arrays
     ) -> Iterator[Answer]:
         known = {} if self.known is None else self.known
-        passes, new = [], {}
+        passes, new = [], dict[Hashable, Subset]()
         for removed in removals:
             kept = ~removed[0] if removed else np.ones(self.words.shape, bool)
             subsets = [(i, kept[i, : len(sources)]) for i, sources in enumerate(self.split)]

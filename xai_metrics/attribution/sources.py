@@ -65,7 +65,7 @@ def _gradient(model: Any, tokens: likelihoods.Tokens) -> NDArray[Any]:
     import torch
 
     reader = model.get_encoder() if model.config.is_encoder_decoder else model
-    vectors, thread = [], threading.get_ident()
+    vectors, thread = list[Any](), threading.get_ident()
 
     def watch(_: Any, __: Any, embedded: Any) -> Any:
         if vectors or threading.get_ident() != thread:  # the decoder's call, or another worker's
