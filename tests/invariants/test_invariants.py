@@ -49,6 +49,8 @@ def contents(value):
         return contents([[key, item] for key, item in value.items()])
     if isinstance(value, Result):
         return contents(value.to_frame())
+    if isinstance(value, pd.MultiIndex):
+        return contents(value.to_frame(index=False))
     if isinstance(value, pd.DataFrame):
         return contents([value.index, value.columns, *(column for _, column in value.items())])
     if isinstance(value, list | tuple):

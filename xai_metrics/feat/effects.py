@@ -36,7 +36,7 @@ class Losses:
     binary: bool
     drawn: bool = False
     weights: NDArray[np.float64] | None = None
-    squares: NDArray[np.float64] | None = None
+    squares: NDArray[Any] | None = None
 
     @property
     def row_weights(self) -> NDArray[np.float64]:
@@ -62,7 +62,7 @@ def direct_effect(losses: Losses, group: int, label: int | None = None) -> Effec
     if label is not None:
         shares = 1.0 * (np.arange(len(shares)) == label)
     change, gaps, spare = np.zeros(len(values)), np.zeros(len(shares)), 0.0
-    for other in np.flatnonzero(shares):
+    for other in np.flatnonzero(shares).tolist():
         gap = values - losses.values[other]
         change += shares[other] * gap
         gaps[other] = np.average(gap[own], weights=weights)

@@ -195,7 +195,7 @@ class Outcomes:
         try:
             predicted = self._predict(x if self.encode is None else self.encode(x))
         except Exception as error:
-            fitted, shape = fitted_width(self.owner), getattr(x, "shape", (0,))
+            fitted, shape = fitted_width(self.owner), list(getattr(x, "shape", ()))
             if self.encode is not None or not fitted or len(shape) != 2 or fitted >= shape[1]:
                 raise
             raise ValueError(

@@ -73,9 +73,10 @@ def _cases(checks: pd.DataFrame, limits: tuple[float, float]) -> str:
 def _undecided(
     checks: pd.DataFrame, phrases: Mapping[str, Phrase], rule: Rule, allowed: str
 ) -> str:
-    """Why some checks are inconclusive, starting with those that are nearest to failing."""
+    """Why some checks are inconclusive, starting with those without an interval, then the worst."""
     limits = band(rule.method, rule.threshold)
-    beyond = np.maximum(limits[0] - checks["high"], checks["low"] - limits[1]).fillna(np.inf)
+    beyond = np.maximum(limits[0] - checks["estimate"], checks["estimate"] - limits[1])
+    beyond = beyond.where(checks["low"].notna(), np.inf)
     checks = checks.loc[beyond.sort_values(ascending=False, kind="stable").index]
     first = checks.iloc[0]
     alike = checks[(checks["check"] == first["check"]) & (checks["problem"] == first["problem"])]
@@ -106,14 +107,20 @@ def finding(
     limits = band(rule.method, rule.threshold)
     allowed = f"the allowed {limits[0]:.4g} to {limits[1]:.4g}"
     intervals = f"simultaneous {100 * rule.level:g}% intervals"
+    phrases = {name: phrases[name] for name in checks["check"].unique()}
     verdict = worst(checks["verdict"].tolist())
     deciding = checks[checks["verdict"] == verdict]
     if verdict == "inconclusive":
         text = _undecided(deciding, phrases, rule, allowed)
         return f"Inconclusive: {text} ({intervals})."
     if verdict == "pass":
-        subjects = [_measured(phrases[name], rule) for name in checks["check"].unique()]
-        verb = "lies" if len(subjects) == 1 else "lie"
+        alike: dict[str, list[str]] = {}
+        for subject, baseline in phrases.values():
+            alike.setdefault(baseline, []).append(subject)
+        subjects = [
+            _measured(Phrase(listed(some), baseline), rule) for baseline, some in alike.items()
+        ]
+        verb = "lies" if len(phrases) == 1 else "lie"
         return f"Pass: in {groups}, {' and '.join(subjects)} {verb} within {allowed} ({intervals})."
     parts = [
         f"{_measured(phrases[name], rule)} is {_cases(failed, limits)}"
@@ -140,10 +147,7 @@ def breach_sentence(clauses: Sequence[str]) -> str:
     """The sentence that follows a reason, if there is a hidden breach."""
     if not clauses:
         return ""
-    return (
-        f" But the observed rates breach the four-fifths rule: {'; '.join(clauses)}, which "
-        'against="best" would test.'
-    )
+    return f" But the observed rates breach the four-fifths rule: {'; '.join(clauses)}."
 
 # %% ../../nbs/feat/reasons.ipynb #228c161f
 def plot_checks(checks: pd.DataFrame, rule: Rule, label: str, ax: Axes | None) -> Axes:

@@ -103,9 +103,9 @@ class GroupVerdict(Judged, Result):
     def _plot(self, words: str, ax: Axes | None) -> Axes:
         whom = {"best": "the best", "pooled": "the pool"}.get(self._against, self._against)
         link = "to" if self.method == "ratio" else "from"
-        return plot_checks(
-            self.checks, self._rule, f"{words}, {FORMS[self.method]} {link} {whom}", ax
-        )
+        names = {name: metric.words for name, metric in GROUP_METRICS.items()}
+        checks = self.checks.replace({"check": names})
+        return plot_checks(checks, self._rule, f"{words}, {FORMS[self.method]} {link} {whom}", ax)
 
 # %% ../../nbs/feat/verdict.ipynb #051e7e3f
 _WITHOUT_FLIPS = {  # by how the attribute reaches the model
