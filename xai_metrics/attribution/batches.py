@@ -80,6 +80,11 @@ class InputArray:
         """The column names, if the input is a frame."""
         return pd.Index(self.original.columns) if hasattr(self.original, "columns") else None
 
+    def to_upload(self) -> Any:
+        """The rows for another device. Floats need no copy on the host first."""
+        floats = isinstance(self.data, np.ndarray) and self.data.dtype.kind == "f"
+        return self.data if floats else self.filled()
+
     def filled(self, removed: Any = None, fill: Any = None) -> Any:
         """A copy for the model, in the input's own type, with `fill` where `removed`."""
         if removed is not None and callable(fill):  # it depends on what is removed
@@ -159,7 +164,7 @@ class Batch:
         """The batch beside a module's `weight`, if that is not on the CPU."""
         if weight is None or weight.device.type == "cpu":
             return self
-        moved = {key: to_torch(part.filled(), weight) for key, part in self.parts.items()}
+        moved = {key: to_torch(part.to_upload(), weight) for key, part in self.parts.items()}
         parts = {k: InputArray(v, v) if is_tensor(v) else self.parts[k] for k, v in moved.items()}
         return replace(self, parts=parts)
 

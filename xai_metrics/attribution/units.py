@@ -44,7 +44,15 @@ def patch_groups(
     down, across = np.indices((height, width), dtype=np.int64) // size
     return np.asarray(down * math.ceil(width / size) + across)
 
+# %% ../../nbs/attribution/units.ipynb #2fcc58df
+def _one_if_alike(rows: NDArray[Any]) -> NDArray[Any]:
+    """The first row of an array that is one row broadcast; otherwise the array."""
+    return rows[:1] if rows.strides[0] == 0 else rows
+
 # %% ../../nbs/attribution/units.ipynb #12748281
+_POOLED_AT_ONCE = 2**17  # values, which then stay in the processor's cache
+
+
 @dataclass(frozen=True)
 class Units:
     """The units of one input in one batch."""
@@ -63,15 +71,19 @@ class Units:
     ) -> Units:
         """Find the units, leaving out whatever `mask` protects."""
         rows, size = shape[0], math.prod(shape[1:])
-        allowed = None if mask is None else np.broadcast_to(mask, shape).reshape(rows, size)
         if groups is None:
+            allowed = None if mask is None else np.broadcast_to(mask, shape).reshape(rows, size)
             return cls(shape, size, None, allowed)
         count = max(int(groups.max()) + 1, 1)
-        index = np.broadcast_to(groups, shape).reshape(rows, size)
-        index = np.where(index >= 0 if allowed is None else allowed & (index >= 0), index, count)
-        present = np.zeros((rows, count + 1), dtype=bool)
+        labels = _one_if_alike(np.broadcast_to(groups, shape))
+        inside = labels >= 0
+        if mask is not None:
+            inside = inside & _one_if_alike(np.broadcast_to(mask, shape))
+        index = np.where(inside, labels, count).reshape(-1, size)
+        present = np.zeros((len(index), count + 1), dtype=bool)
         np.put_along_axis(present, index, True, axis=1)
-        return cls(shape, count, index, present[:, :count])
+        present = np.repeat(present[:, :count], rows // len(index), axis=0)
+        return cls(shape, count, np.broadcast_to(index, (rows, size)), present)
 
     @property
     def allowed(self) -> NDArray[np.bool_] | None:
@@ -83,9 +95,16 @@ class Units:
         rows = self.shape[0]
         if self.index is None:
             return attributions.reshape(rows, self.count)
-        slots = self.index + (self.count + 1) * np.arange(rows)[:, None]
-        sums = np.bincount(slots.ravel(), attributions.ravel(), rows * (self.count + 1))
-        return sums.reshape(rows, -1)[:, :-1]
+        sums = np.empty((rows, self.count + 1))
+        step = max(1, _POOLED_AT_ONCE // self.index.shape[1])
+        for start in range(0, rows, step):
+            part = slice(start, start + step)
+            index = self.index[part]
+            slots = index + (self.count + 1) * np.arange(len(index))[:, None]
+            sums[part].flat = np.bincount(
+                slots.ravel(), attributions[part].ravel(), sums[part].size
+            )
+        return sums[:, :-1]
 
     def share(self, scores: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `pool`: each unit's score in equal shares over its positions."""
@@ -94,13 +113,16 @@ class Units:
         shares = np.pad(scores / np.maximum(self.pool(np.ones(self.shape)), 1), ((0, 0), (0, 1)))
         return np.take_along_axis(shares, self.index, axis=1).reshape(self.shape)
 
-    def spread(self, ranks: NDArray[np.int32]) -> NDArray[np.int32]:
+    def spread(self, ranks: NDArray[Any]) -> NDArray[Any]:
         """Give each position its unit's rank, and -1 if it has no unit."""
         if self.index is not None:
             padded = np.pad(ranks, ((0, 0), (0, 1)), constant_values=-1)
-            ranks = np.take_along_axis(padded, self.index, axis=1)
+            if len(index := _one_if_alike(self.index)) == 1:
+                ranks = padded.take(index[0], axis=1)
+            else:
+                ranks = np.take_along_axis(padded, index, axis=1)
         elif self.present is not None:
-            ranks = np.where(self.present, ranks, np.int32(-1))
+            ranks = np.where(self.present, ranks, -1)
         return np.ascontiguousarray(ranks).reshape(self.shape)
 
 # %% ../../nbs/attribution/units.ipynb #38d13bda
@@ -154,7 +176,7 @@ class Ranking:
         blocks = np.split(joint, np.cumsum([unit.count for unit in units.values()])[:-1], axis=1)
         small = np.min_scalar_type(-width - 1)  # every cut reads the ranks, so keep them narrow
         pairs = zip(units.items(), blocks, strict=True)
-        ranks = {key: unit.spread(block).astype(small, copy=False) for (key, unit), block in pairs}
+        ranks = {key: unit.spread(block.astype(small)) for (key, unit), block in pairs}
         return cls(ranks, np.full(rows, width) if present is None else present.sum(axis=1))
 
     @cached_property
