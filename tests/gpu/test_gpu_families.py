@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from captum.attr import IntegratedGradients
+from captum.attr import InputXGradient, IntegratedGradients
 from small_models import mlp, tiny_bert
 
 import xai_metrics as xm
@@ -41,6 +41,17 @@ def test_attribution_of_image_patches(fill):
 
     def score(model):
         return attribution.evaluate(model, IMAGES, methods, **options).to_frame()
+
+    assert_same_on_both(Recipe(cnn).build().double(), score)
+
+
+def test_every_default_metric_of_images():
+    options = {"groups": eraser.patch_groups((3, 8, 8), 4), "regions": IMAGES[:, 0] > 0}
+
+    def score(model):
+        found = attribution.evaluate(model, IMAGES, {"own": InputXGradient}, **options)
+        assert {"parameter_randomization", "max_sensitivity"} <= set(found.results["own"])
+        return found.to_frame()
 
     assert_same_on_both(Recipe(cnn).build().double(), score)
 

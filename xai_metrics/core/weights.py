@@ -18,10 +18,15 @@ from .state import isolated_rng
 def with_random_weights(network: Any, seed: int) -> Any:
     """A copy of a torch module in which no parameter keeps what it has learned."""
     network = copy.deepcopy(network)
+    devices = [(tensor, tensor.device) for tensor in network.parameters()]
+    for parameter, _ in devices:
+        parameter.data = parameter.data.cpu()
     with isolated_rng(seed):
         for parameter in network.parameters():
             parameter.data.normal_(std=0.02)
         for module in network.modules():
             for rule in ("reset_parameters", "_reset_parameters"):
                 getattr(module, rule, lambda: None)()
+    for parameter, device in devices:
+        parameter.data = parameter.data.to(device)
     return network
