@@ -62,7 +62,9 @@ website:
         contents:
           - results/eraser.qmd
           - results/roar.qmd
+          - results/roar-gpu.qmd
           - results/tda.qmd
+          - results/tda-gpu.qmd
           - results/counterfactual.qmd
           - results/feat.qmd
       - results/coverage.qmd

@@ -111,16 +111,20 @@ def literal(text: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*_{}[]<>#$@|~^" else c for c in text)
 
 
-def results_page(family: str) -> str:
-    results = xm.load(ROOT / "results" / f"{family}.json")
+def results_page(name: str) -> str:
+    """The page of results/FAMILY.json, or of a cut-down run in results/FAMILY-gpu.json."""
+    family, _, cut_down = name.partition("-")
+    results = xm.load(ROOT / "results" / f"{name}.json")
     run = results.record["settings"]
     larger = PROFILES[PROFILES.index(run["profile"]) + 1 :]
     same = profile_parameters(family, run["profile"])
     missing = [f"`{p}`" for p in larger if profile_parameters(family, p) != same]
+    if cut_down:
+        missing.insert(0, f"`{run['profile']}`, which the command below cuts down,")
     device = run.get("device", "CPU")
     gpu = "no GPU" if device == "CPU" else device
     lines = [
-        f'---\ntitle: "{NAMES[family]}: results"\n---\n',
+        f'---\ntitle: "{NAMES[family]}: results{" on a GPU" if cut_down else ""}"\n---\n',
         f"These are the saved results of the `{run['profile']}` profile, which took "
         f"{run['seconds'] / 60:.1f} minutes on a machine ({run['hardware']}, {gpu}) "
         "that was also doing other work.",
@@ -189,4 +193,5 @@ def coverage_page() -> str:
 
 def pages() -> dict[str, str]:
     measured = {"performance": performance_page(), "coverage": coverage_page()}
-    return {family: results_page(family) for family in NAMES} | measured
+    saved = sorted(path.stem for path in (ROOT / "results").glob("*.json"))
+    return {name: results_page(name) for name in saved} | measured
