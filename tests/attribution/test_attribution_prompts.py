@@ -21,6 +21,7 @@ from language_models import (
 )
 from scipy.stats import spearmanr
 from small_models import tiny_bert
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import xai_metrics as xm
 from xai_metrics import attribution, eraser
@@ -154,7 +155,7 @@ def test_a_span_scores_its_tokens_given_those_before(kind):
 
 def test_a_chat_template_gets_its_special_tokens_once():
     model, tokenizer = lm("gemma2")
-    system = {"role": "system", "content": "Be {brief}."}
+    system = {"role": "system", "content": "Be {brief, please}."}
     template = [system, {"role": "user", "content": "{context}\n{question}"}]
     asked = [system, {"role": "user", "content": f"{SOURCES[1][0]}\n{QUESTIONS[1]}"}]
     ids = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_dict=True)
@@ -284,8 +285,8 @@ def test_the_datamodeling_score_is_scipys_spearman_over_the_subsets_that_were_sc
     assert result.results["a"]["datamodeling_score"].value == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("n", [3, 6, 9])
-def test_the_surrogate_is_never_scored_on_a_subset_that_it_has_seen(n):
+@pytest.mark.parametrize("n", [7, 9])
+def test_the_surrogate_of_a_long_row_is_never_scored_on_a_subset_that_it_has_seen(n):
     prompts, fitted, scored = words(list("abcdefghi"[:n])), Reader(a=3, c=1), Reader(a=3, c=1)
     found = explain_sources(fitted, prompts)
     assert found[0] == pytest.approx([3, 0, 1, *[0] * (n - 3)], abs=0.06)
@@ -462,3 +463,83 @@ def test_a_model_that_is_not_the_prompts_is_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             prompts_of(own).log_probabilities(wrong)
+
+
+@pytest.mark.parametrize("n", [3, 4, 5, 6])
+@pytest.mark.parametrize("needs", [all, any])
+def test_the_surrogate_of_a_short_row_gives_an_idle_source_nothing(n, needs):
+    def model(prompts, answers):
+        return [-1 if needs(w in p for w in "abcde"[: n - 1]) else -5 for p in prompts]
+
+    (found,) = explain_sources(model, words([*"abcde"[: n - 1], "z"]))
+    assert found == pytest.approx([*[4 / 2 ** (n - 2)] * (n - 1), 0], abs=0.05)
+
+
+def test_fewer_subsets_than_sources_give_a_warning():
+    with pytest.warns(UserWarning, match="n_subsets=4 is no more than a row's 6 sources"):
+        explain_sources(Reader(a=1), words(list("abcdef")), n_subsets=4)
+
+
+@pytest.mark.parametrize(
+    ("end", "answer", "advice"),
+    [
+        ("A:", "Oslo", "a leading space"),
+        ("A: ", "Oslo", "end the template without a space"),
+        ("A:\n", " Oslo", "without a leading space"),
+    ],
+)
+def test_spacing_that_the_model_would_not_write_gives_a_warning(end, answer, advice):
+    model, tokenizer = lm("gpt2")
+    template = "{context} {question} " + end
+    prompts = Prompts(SOURCES[:1], ["Where?"], [answer], tokenizer=tokenizer, template=template)
+    with pytest.warns(UserWarning, match=advice):
+        result = evaluate(model, prompts, {"a": SCORES[:1]}, metrics="top_k_drop")
+    assert sum(advice in line for line in result.summary()) == 1
+    prompts.log_probabilities(lm("t5")[0])  # its decoder starts afresh
+
+
+@pytest.mark.parametrize(("end", "answer"), [("A:\n", "Oslo"), ('A: "', "Oslo"), ("A:", "東京")])
+def test_an_answer_that_needs_no_space_gives_no_warning(end, answer):
+    model, tokenizer = lm("gpt2")
+    prompts = Prompts(["Hi."], [""], [answer], tokenizer=tokenizer, template="{context}" + end)
+    assert prompts.log_probabilities(model) < 0
+
+
+def test_a_tokenizer_that_adds_the_space_or_lacks_the_word():
+    vocabulary = {"<unk>": 0, "▁": 1, "▁A:": 2, "▁Oslo": 3}
+    pieces = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    pieces.normalizer = normalizers.Prepend("▁")
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=pieces, unk_token="<unk>")
+    model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=4, n_embd=4, n_layer=1, n_head=1))
+    asked = partial(Prompts, ["A:"], [""], tokenizer=tokenizer, template="{context}")
+    asked(["Oslo"]).log_probabilities(model)
+    for answer, message in [(" Oslo", "without a leading space"), ("Rome", "unknown token")]:
+        with pytest.warns(UserWarning, match=message):
+            asked([answer]).log_probabilities(model)
+
+
+@pytest.mark.parametrize("size", [319, 400])
+def test_a_tokenizer_of_another_size_gives_a_warning(size):
+    model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=size, n_embd=4, n_layer=1, n_head=1))
+    prompts = Prompts(["a"], ["?"], [" a"], tokenizer=lm("gpt2")[1])
+    with pytest.warns(UserWarning, match="another model's tokenizer"):
+        result = evaluate(model, prompts, {"a": [[1]]}, metrics="top_k_drop")
+    assert sum("another model's" in line for line in result.summary()) == 1
+
+
+@pytest.mark.parametrize("field", ["{answer}", "{{question}}", '{{"city": 1}}'])
+def test_a_field_that_is_not_filled_gives_a_warning(field):
+    with pytest.warns(UserWarning, match="braces the model will read"):
+        prompts_of(None, template="{context} {question} " + field)
+
+
+def test_an_answer_continues_a_last_message_of_the_assistant():
+    asked = {"role": "user", "content": "{context} {question}"}
+    prompts = prompts_of(lm("gpt2")[1], template=[asked, {"role": "assistant", "content": "So:"}])
+    assert prompts.text(1) == "<s>[user] Bo lives in Rome. And Bo?</s>[assistant] So:"
+
+
+def test_numbers_of_sources_are_no_marks():
+    with pytest.raises(ValueError, match="True or False"):
+        words("a b c").text(0, keep=[2, 0, 1])

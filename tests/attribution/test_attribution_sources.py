@@ -82,7 +82,7 @@ def test_the_surrogate_of_a_row_depends_on_the_seed_alone():
 
 def test_similarity_is_to_the_span():
     model, tokenizer = lm("gpt2")
-    answers, found = ["It snows, and the car is blue."], []
+    answers, found = [" It snows, and the car is blue."], []
     for span in ("snows", "blue"):
         prompts = Prompts(SOURCES[2:], ["?"], answers, tokenizer=tokenizer, spans=[span])
         found.append(explain_sources(model, prompts, method="similarity")[0].argmax())
@@ -211,3 +211,20 @@ def test_the_picture_draws_users_text_as_it_is():
     assert red[0] > red[2] and blue[2] > blue[0]
     with pytest.raises(ValueError, match="3 sources, got 2"):
         plot_sources(prompts, {"a": [[1, 2], []]})
+
+
+def test_the_picture_says_how_large_its_darkest_colour_is():
+    prompts = Prompts([["a", "b"]], ["?"], ["!"], tokenizer=None)
+    figure = plot_sources(prompts, {"m": [[0.001, -0.002]]})
+    assert "m (darkest: 0.002)" in " ".join(each.get_text() for each in figure.axes[0].texts)
+
+
+def test_captums_results_in_the_wrong_order_or_place_are_refused_for_that():
+    prompts = Prompts([["a", "b"]], ["?"], ["c"], tokenizer=None)
+    result = attr.LLMAttributionResult(
+        input_tokens=["b", "a"], output_tokens=["c"], seq_attr=[1, 2]
+    )
+    with pytest.raises(ValueError, match="in the order of the prompts"):
+        plot_sources(prompts, {"Captum": [result]})
+    with pytest.raises(TypeError, match="as they are"):
+        pool_tokens([result], prompts)

@@ -120,7 +120,8 @@ def plot_sources(
             ax.axhline(top - 1.2, color="0.8", linewidth=0.6)
         below_answer = _draw_answer(ax, row, top)
         for name, rows in methods.items():
-            top = _draw(ax, [(str(name), {"color": "0.3", "style": "italic"})], left, top, _RIGHT)
+            label = f"{name} (darkest: {np.abs(rows[i]).max(initial=0):.3g})"
+            top = _draw(ax, [(label, {"color": "0.3", "style": "italic"})], left, top, _RIGHT)
             top = _draw(ax, _shaded(row.sources, rows[i], max_words), left, top, _RIGHT) + 0.2
         top = max(top, below_answer) + 0.8
     ax.set(xlim=(-1, left + _RIGHT + 1), ylim=(top - 1, -1))

@@ -21,6 +21,7 @@ from .prompts import Prompts, encode, render, token_offsets
 from .text import is_text, split_words
 from .tokenizers import Encoder
 from ..core.checks import check_choice, warn
+from ..core.state import is_instance
 
 # %% ../../nbs/attribution/pooling.ipynb #749befd8
 def token_sources(prompts: Prompts, row: int) -> NDArray[np.int64]:
@@ -83,6 +84,12 @@ def pool_tokens(
     Padded rows must be as long as the longest row of tokens, and padded on the tokenizer's side.
     """
     check_choice(how, "how", ("sum", "mean", "max"))
+    listed = attributions if isinstance(attributions, list | tuple) else [attributions]
+    if any(is_instance(each, "captum.attr", "LLMAttributionResult") for each in listed):
+        raise TypeError(
+            "attributions must be numbers; evaluate and plot_sources take the results of "
+            "LLMAttribution as they are, and pool them"
+        )
     if isinstance(inputs, Prompts):
         if queries is not None or tokenizer not in (None, inputs.tokenizer):
             raise ValueError("tokenizer and queries go with texts; Prompts have their own")
@@ -100,7 +107,7 @@ def pool_tokens(
         if len(row) not in (len(own), longest):
             raise ValueError(
                 f"attributions[{i}] must have one number for each of the row's {len(own)} tokens, "
-                f"special ones included, got {len(row)}"
+                f"special ones included and an answer's not, got {len(row)}"
             )
         start = len(row) - len(own) if tokenizer.padding_side == "left" else 0
         found.append(pooled(row[start : start + len(own)], own, len(units[i]), how))

@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Subset', 'Row', 'Prompts', 'render', 'encode', 'token_offsets', 'answer_tokens', 'tokenize', 'outputs',
-           'open_prompts']
+__all__ = ['Subset', 'Row', 'Prompts', 'render', 'encode', 'token_offsets', 'answer_tokens', 'tokenize', 'prompt_warnings',
+           'outputs', 'open_prompts']
 
 # %% ../../nbs/attribution/prompts.ipynb #8934fbcc
 import copy
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +25,7 @@ from numpy.typing import NDArray
 from . import likelihoods
 from .sentences import split_text
 from .text import IDS
-from .tokenizers import Encoder, with_tokenizer
+from .tokenizers import Encoder, tokenizer_warnings, with_tokenizer
 from ..core.checks import check_choice, check_int, to_numpy, warn
 from ..core.libraries import generates
 from ..core.outputs import as_scores
@@ -122,6 +123,12 @@ def _read_template(template: Any, tokenizer: Any, asked: bool) -> str | list[dic
         raise ValueError(
             f"template must hold {{question}}, or the questions be empty: {template!r}"
         )
+    fields = re.findall(r"\{\{[^{}]*\}\}|\{[A-Za-z_]\w*\}", whole)
+    if unfilled := [field for field in fields if field not in ("{context}", "{question}")]:
+        warn(
+            f"template holds {unfilled[0]}, whose braces the model will read as they are. Only "
+            "{context} and {question} are replaced, and the answer follows the template."
+        )
     return template if isinstance(template, str) else [dict(message) for message in template]
 
 
@@ -135,7 +142,8 @@ class Prompts:
 
     The sources that are kept, joined, are the context; the question and the template are never
     touched. The output is log p(answer | prompt) in nats. The answer is tokenised on its own,
-    with no special token, so give it its leading space if the model would write one.
+    with no special token, so give it its leading space if the model would write one; spacing that
+    looks wrong gives a warning.
 
     The model is a causal or encoder-decoder Hugging Face model, or a function of two lists of
     strings, `(prompts, answers)`, that returns a log-probability for each pair.
@@ -150,7 +158,7 @@ class Prompts:
         tokenizer: Any,  # the model's; None will do for a function
         template: Any = "{context}\n\n{question}",  # or a list of chat messages with those fields
         separator: str = " ",  # between sources; by default a split text keeps its own spacing
-        split: str = "sentences",  # or "words"
+        split: str = "sentences",  # or "words"; a row that is a list is not split
         spans: Sequence[Any] | None = None,  # per row, what is scored: a substring, or (start, end)
         max_new_tokens: int = 64,  # of a generated answer
     ) -> None:
@@ -179,6 +187,7 @@ class Prompts:
             _read_template(template, tokenizer, any(questions)),
         )
         self.max_new_tokens = check_int(max_new_tokens, "max_new_tokens")
+        self._answers_given = answers is not None
 
     @property
     def sources(self) -> list[list[str]]:
@@ -211,8 +220,11 @@ class Prompts:
     ) -> str:
         """One row's prompt, as the model reads it."""
         own = self.rows[row]
-        if keep is not None and np.shape(keep) != (len(own.sources),):
-            raise ValueError(f"keep must have a mark for each of {len(own.sources)} sources")
+        if keep is not None and (np.shape(keep) != (len(own.sources),) or set(keep) - {0, 1}):
+            raise ValueError(
+                f"keep must have a mark for each of {len(own.sources)} sources, True or False; "
+                f"got {keep!r}"
+            )
         return render(self, own, own.context(keep))
 
     def answered(self, model: Any, *, progress: bool = True) -> Prompts:
@@ -253,6 +265,8 @@ def render(prompts: Prompts, row: Row, context: str) -> str:
         return fill(prompts.template)
     messages = [message | {"content": fill(message["content"])} for message in prompts.template]
     chat = prompts.tokenizer.apply_chat_template
+    if messages[-1].get("role") == "assistant":
+        return str(chat(messages, tokenize=False, continue_final_message=True))
     return str(chat(messages, tokenize=False, add_generation_prompt=True))
 
 # %% ../../nbs/attribution/prompts.ipynb #aca1799d
@@ -335,6 +349,57 @@ def tokenize(model: Any, prompts: Prompts, subsets: Sequence[Subset]) -> list[li
         _check_length(max(len(prompt), len(read)), limit, prompts.rows[i])
         _check_vocabulary(model, prompt + answer)
         found.append(tokens)
+    return found
+
+# %% ../../nbs/attribution/prompts.ipynb #dc3b1e30
+def _spacing_fault(prompts: Prompts, row: Row, tokens: likelihoods.Tokens) -> str | None:
+    """What is wrong with the space before a causal model's answer, if anything."""
+    decode = partial(prompts.tokenizer.decode, clean_up_tokenization_spaces=False)
+    end, answer = decode(tokens.prompt[-4:]), str(row.answer)
+    start = decode(tokens.prompt[-4:] + tokens.lead + tokens.scored)[len(end) :]
+    if end.endswith(" ") and isinstance(prompts.template, str):
+        return "end the template without a space"
+    if re.match(r" \S", answer) and (end.endswith("\n") or start.startswith("  ")):
+        return "give the answers without a leading space"
+    starts_word = start[:1].isalnum() and unicodedata.east_asian_width(start[0]) != "W"
+    if starts_word and re.search(r"[\w:?.!,]\Z", end):
+        return "give the answers a leading space"
+    return None
+
+
+def _answer_warnings(model: Any, prompts: Prompts, rows: list[likelihoods.Tokens]) -> list[str]:
+    tokenizer, found = prompts.tokenizer, dict[str, str]()
+    for row, tokens in zip(prompts.rows, rows, strict=True):
+        unknown = tokenizer.unk_token_id
+        if unknown in tokens.scored and tokenizer.unk_token not in str(row.answer):
+            found.setdefault(
+                "unknown",
+                f"The tokenizer cannot write answers[{row.number}], {row.answer!r}, so its "
+                "unknown token is scored instead.",
+            )
+        if not model.config.is_encoder_decoder and (fault := _spacing_fault(prompts, row, tokens)):
+            found.setdefault(
+                fault,
+                f"The model would hardly write answers[{row.number}], {row.answer!r}, with that "
+                f"spacing after its prompt, so other tokens than its own are scored: {fault}.",
+            )
+    return list(found.values())
+
+# %% ../../nbs/attribution/prompts.ipynb #e0b76ec8
+def prompt_warnings(model: Any, prompts: Prompts) -> list[str]:
+    """Why the scores may mislead. A row that the model cannot read is refused."""
+    if not generates(model):
+        return []
+    rows = [tokenize(model, prompts, [(row, None)])[0] for row in range(len(prompts))]
+    found = tokenizer_warnings(model, prompts.tokenizer)
+    known, size = prompts.tokenizer.vocab_size, model.get_input_embeddings().num_embeddings
+    if known > size:
+        found.append(
+            f"The tokenizer knows {known} tokens and the model only {size}, so it may be another "
+            "model's tokenizer."
+        )
+    if prompts._answers_given:
+        found += _answer_warnings(model, prompts, rows)
     return found
 
 # %% ../../nbs/attribution/prompts.ipynb #e5369c6f
@@ -432,7 +497,6 @@ def open_prompts(model: Any, prompts: Prompts, progress: bool = True) -> tuple[P
     _check_model(stated.model, prompts)
     if prompts.answers is None:
         prompts = _generated(stated.model, prompts, progress)
-    if generates(stated.model):
-        for row in range(len(prompts)):
-            tokenize(stated.model, prompts, [(row, None)])
+    for message in prompt_warnings(stated.model, prompts):
+        warn(message)
     return Predictor(stated), prompts

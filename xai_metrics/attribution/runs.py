@@ -23,7 +23,7 @@ from .methods import Method, is_random
 from .metrics import Metric
 from .needs import choose_metrics
 from .prompt_batches import check_prompt_options
-from .prompts import Prompts, open_prompts
+from .prompts import Prompts, open_prompts, prompt_warnings
 from .scenes import Scene, Setup
 from .sheets import Sheet, fill_sheet
 from .streams import Reader
@@ -77,6 +77,7 @@ def _set_up(
             if inputs.answers is None:
                 notes.append("The answers were generated; Prompts.answered(model) gives them.")
             predictor, inputs = open_prompts(model, inputs, progress)
+            notes += prompt_warnings(predictor.model, inputs)
             if predictor.kind == "auto":
                 notes.append("The output is the answer's log-probability, so a fall is in nats.")
     elif model is not None:

@@ -21,7 +21,7 @@ from . import likelihoods
 from .pooling import pooled, token_sources
 from .prompts import Prompts, open_prompts, outputs, tokenize
 from .subsets import MAX_PASSES, half_of_subsets
-from ..core.checks import as_array, check_choice, check_flag, check_int, check_seed
+from ..core.checks import as_array, check_choice, check_flag, check_int, check_seed, warn
 from ..core.hashing import fingerprint
 from ..core.libraries import generates
 from ..core.predictors import Predictor
@@ -44,7 +44,7 @@ def _leave_one_out(without: Callable[[Mask], Floats], n: int) -> Floats:
 def _surrogate(without: Callable[[Mask], Floats], n: int, count: int, seeds: list[int]) -> Floats:
     from sklearn.linear_model import Lasso
 
-    if n < 3:  # half of the subsets could not tell two sources apart
+    if n < 5 or 2**n <= count:  # half of so few would credit a source with the others' joint effect
         removed = np.array(list(np.ndindex((2,) * n)), bool)
     else:
         removed = half_of_subsets(n, count, seeds, odd=False)
@@ -113,7 +113,12 @@ def explain_sources(
     target: None = None,  # `evaluate` passes it, so that a partial of this is an explainer
     progress: bool = True,
 ) -> list[NDArray[np.float64]]:
-    """One attribution for each source of each row. A larger one is more support for the answer."""
+    """One attribution for each source of each row. A larger one is more support for the answer.
+
+    "leave_one_out" is the fall in the answer's log-probability without a source, and "surrogate"
+    its weight in a lasso on `n_subsets` subsets; both are in nats. "attention" and "gradient" need
+    a Hugging Face model. "similarity" compares a source's text with the answer's.
+    """
     methods = "surrogate", "leave_one_out", "attention", "gradient", "similarity"
     check_choice(method, "method", methods)
     n_subsets, seed = check_int(n_subsets, "n_subsets", low=2, high=MAX_PASSES), check_seed(seed)
@@ -125,6 +130,11 @@ def explain_sources(
     predictor, prompts = open_prompts(model, prompts, check_flag(progress, "progress"))
     if method in ("attention", "gradient") and not generates(predictor.model):
         raise TypeError(f"method={method!r} needs a Hugging Face model, got a function")
+    if method == "surrogate" and n_subsets <= (most := max(map(len, prompts.sources))) and most > 4:
+        warn(
+            f"n_subsets={n_subsets} is no more than a row's {most} sources, so the surrogate can "
+            "find only a few that matter, and may credit the wrong ones. Give more subsets."
+        )
     model = predictor.model
     if method == "attention":
         model = likelihoods.with_plain_attention(model)

@@ -82,6 +82,8 @@ def _of_sources(result: Any, prompts: Prompts, name: str) -> NDArray[Any]:
         if np.array_equal(np.compress(in_ours, ours), np.compress(in_theirs, given)):
             return pooled(values[in_theirs], token_sources(prompts, 0)[in_ours], len(sources))
     if len(places := _places(sources, given)) < len(sources):
+        if {source.strip() for source in sources} <= {value.strip() for value in given}:
+            raise ValueError(f"{name} must have the row's sources in the order of the prompts")
         raise ValueError(
             f"{name} must explain the row's sources, or the tokens of its whole prompt; it lacks "
             f"the source {sources[len(places)]!r}"
