@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from .adapters.captum_llm import llm_results, read_llm_results
 from .maps import check_word_counts, ragged
 from .prompt_batches import PromptBatch
-from .prompts import Prompts, Row
+from .prompt_rows import Row
+from .prompts import Prompts
 from .requests import Request
 from ..core.checks import check_int
 

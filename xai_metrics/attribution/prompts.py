@@ -6,24 +6,31 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Subset', 'Row', 'Prompts', 'render', 'encode', 'token_offsets', 'answer_tokens', 'tokenize', 'prompt_warnings',
-           'outputs', 'open_prompts']
+__all__ = ['Subset', 'Prompts', 'render', 'encode', 'token_offsets', 'answer_tokens', 'tokenize', 'prompt_warnings', 'outputs',
+           'open_prompts']
 
 # %% ../../nbs/attribution/prompts.ipynb #8934fbcc
 import copy
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import likelihoods
-from .sentences import split_text
+from xai_metrics.attribution.prompt_rows import (
+    Row,
+    as_rows,
+    as_string,
+    fill_template,
+    read_sources,
+    read_span,
+    read_template,
+)
 from .text import IDS
 from .tokenizers import Encoder, tokenizer_warnings, with_tokenizer
 from ..core.checks import check_choice, check_int, to_numpy, warn
@@ -32,109 +39,6 @@ from ..core.outputs import as_scores
 from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.state import evaluating, isolated_rng
-
-# %% ../../nbs/attribution/prompts.ipynb #aac2c911
-@dataclass(frozen=True)
-class Row:
-    """One prompt's parts."""
-
-    number: int  # among the rows that the user gave
-    sources: list[str]
-    gaps: list[str]  # before each source, and after the last
-    question: str
-    answer: str | None
-    span: tuple[int, int] | None  # the characters of the answer that are scored; None is all
-
-    def context(self, keep: Any = None) -> str:
-        """The sources that are marked in `keep`, joined; by default all."""
-        kept = [i for i in range(len(self.sources)) if keep is None or keep[i]]
-        if not kept:
-            return ""
-        rest = "".join(self.gaps[i] + self.sources[i] for i in kept[1:])
-        return self.gaps[0] + self.sources[kept[0]] + rest + self.gaps[-1]
-
-# %% ../../nbs/attribution/prompts.ipynb #483a017d
-def _listed(given: Any, name: str, n: int | None = None) -> list[Any]:
-    has_rows = hasattr(given, "__iter__") and not hasattr(given, "columns")
-    if not has_rows or isinstance(given, str | bytes | Mapping | set):
-        raise TypeError(f"{name} must be a list with one entry per row, got {type(given).__name__}")
-    entries = list(given)
-    if n not in (None, len(entries)):
-        raise ValueError(
-            f"{name} must have {n} rows, as sources has, got {len(entries)}; the sources of a "
-            "single row go in a list of their own, [[first, second]]"
-        )
-    return entries
-
-
-def _string(given: Any, name: str) -> str:
-    if not isinstance(given, str):
-        raise TypeError(f"{name} must be a string, got {given!r}")
-    return str(given)
-
-
-def _read_sources(given: Any, name: str, split: str, separator: str) -> tuple[list[str], list[str]]:
-    if isinstance(given, str):
-        sources, gaps = split_text(given, split)
-        if separator == " ":
-            return sources, gaps
-    elif isinstance(given, Mapping | set) or not hasattr(given, "__iter__"):
-        raise TypeError(f"{name} must be a text or a list of strings, got {given!r}")
-    else:
-        sources = [_string(source, f"{name}[{i}]") for i, source in enumerate(given)]
-    return sources, ["", *[separator] * (len(sources) - 1), ""]
-
-# %% ../../nbs/attribution/prompts.ipynb #7bcc00ac
-def _read_span(span: Any, answer: str | None, name: str) -> tuple[int, int] | None:
-    if span is None:
-        return None
-    if answer is None:
-        raise ValueError("spans needs answers: generate them first, with Prompts.answered(model)")
-    if isinstance(span, str):
-        start = answer.find(span)
-        if start < 0 or start != answer.rfind(span):
-            raise ValueError(
-                f"{name} must occur exactly once in its answer, got {span!r}; or give (start, end)"
-            )
-        span = start, start + len(span)
-    if np.shape(span) != (2,) or not all(isinstance(edge, Integral) for edge in span):
-        raise TypeError(f"{name} must be a part of the answer, or (start, end); got {span!r}")
-    start, end = map(int, span)
-    part = answer[start:end]
-    if not 0 <= start < end <= len(answer) or not part.strip():
-        raise ValueError(
-            f"{name} must hold some text of its answer's {len(answer)} characters, got {span!r}"
-        )
-    return end - len(part.lstrip()), start + len(part.rstrip())
-
-# %% ../../nbs/attribution/prompts.ipynb #9aeab670
-def _read_template(template: Any, tokenizer: Any, asked: bool) -> str | list[dict[str, str]]:
-    if isinstance(template, str):
-        whole = template
-    elif isinstance(template, list | tuple) and all(isinstance(m, Mapping) for m in template):
-        whole = "".join(_string(m.get("content"), "a content of template") for m in template)
-        if not getattr(tokenizer, "chat_template", None):
-            raise ValueError("template holds messages, but tokenizer has no chat template")
-    else:
-        raise TypeError(f"template must be a string or a list of chat messages, got {template!r}")
-    if whole.count("{context}") != 1:
-        raise ValueError(f"template must hold {{context}} exactly once, got {template!r}")
-    if asked and "{question}" not in whole:
-        raise ValueError(
-            f"template must hold {{question}}, or the questions be empty: {template!r}"
-        )
-    fields = re.findall(r"\{\{[^{}]*\}\}|\{[A-Za-z_]\w*\}", whole)
-    if unfilled := [field for field in fields if field not in ("{context}", "{question}")]:
-        warn(
-            f"template holds {unfilled[0]}, whose braces the model will read as they are. Only "
-            "{context} and {question} are replaced, and the answer follows the template."
-        )
-    return template if isinstance(template, str) else [dict(message) for message in template]
-
-
-def _filled(template: str, context: str, question: str) -> str:
-    fields = {"{context}": context, "{question}": question}
-    return re.sub(r"\{context\}|\{question\}", lambda field: fields[field[0]], template)
 
 # %% ../../nbs/attribution/prompts.ipynb #8a733a9c
 class Prompts:
@@ -163,20 +67,20 @@ class Prompts:
         max_new_tokens: int = 64,  # of a generated answer
     ) -> None:
         check_choice(split, "split", ("sentences", "words"))
-        _string(separator, "separator")
-        if not (n := len(sources := _listed(sources, "sources"))):
+        as_string(separator, "separator")
+        if not (n := len(sources := as_rows(sources, "sources"))):
             raise ValueError("sources must not be empty")
-        questions = _listed(questions, "questions", n)
-        given = [None] * n if answers is None else _listed(answers, "answers", n)
-        spans = [None] * n if spans is None else _listed(spans, "spans", n)
+        questions = as_rows(questions, "questions", n)
+        given = [None] * n if answers is None else as_rows(answers, "answers", n)
+        spans = [None] * n if spans is None else as_rows(spans, "spans", n)
         self.rows = []
         for i, answer in enumerate(given):
-            if answers is not None and not _string(answer, f"answers[{i}]"):
+            if answers is not None and not as_string(answer, f"answers[{i}]"):
                 raise ValueError(f"answers[{i}] must not be empty")
-            parts = _read_sources(sources[i], f"sources[{i}]", split, separator)
-            question = _string(questions[i], f"questions[{i}]")
+            parts = read_sources(sources[i], f"sources[{i}]", split, separator)
+            question = as_string(questions[i], f"questions[{i}]")
             self.rows.append(
-                Row(i, *parts, question, answer, _read_span(spans[i], answer, f"spans[{i}]"))
+                Row(i, *parts, question, answer, read_span(spans[i], answer, f"spans[{i}]"))
             )
         if tokenizer is not None and not callable(tokenizer):
             raise TypeError(
@@ -184,7 +88,7 @@ class Prompts:
             )
         self.tokenizer, self.template = (
             tokenizer,
-            _read_template(template, tokenizer, any(questions)),
+            read_template(template, tokenizer, any(questions)),
         )
         self.max_new_tokens = check_int(max_new_tokens, "max_new_tokens")
         self._answers_given = answers is not None
@@ -260,7 +164,7 @@ def _with_rows(prompts: Prompts, rows: list[Row]) -> Prompts:
 
 def render(prompts: Prompts, row: Row, context: str) -> str:
     """A row's prompt with this context."""
-    fill = partial(_filled, context=context, question=row.question)
+    fill = partial(fill_template, context=context, question=row.question)
     if isinstance(prompts.template, str):
         return fill(prompts.template)
     messages = [message | {"content": fill(message["content"])} for message in prompts.template]
