@@ -218,7 +218,7 @@ def test_checkpoints_that_cannot_be_right_are_refused(tmp_path):
         ([model.state_dict(), model.state_dict(), model], ValueError, "share their tensors"),
         ([tmp_path / "absent.pt", model], FileNotFoundError, "absent.pt"),
         ([tmp_path / "pickled.pt", model], ValueError, "load it yourself"),
-        ([tmp_path / "empty.pt", model], ValueError, "empty.pt, which holds no weights"),
+        ([tmp_path / "empty.pt", model], ValueError, "empty.pt, which does not load.*cut off"),
         ([nn.Linear(3, 3).state_dict(), model], ValueError, "size mismatch"),
     ]:
         with pytest.raises(error, match=message):

@@ -166,7 +166,10 @@ class DictRows:
         if isinstance(self.source, Mapping):
             return {name: _cell(column, row) for name, column in self.source.items()}
         if not isinstance(found := self.source[row], Mapping):
-            raise TypeError(f"every row must be a dict, but row {row} is a {type(found).__name__}")
+            hint = ": use .with_format(None)" if is_hub_dataset(self.source) else ""
+            raise TypeError(
+                f"every row must be a dict, but row {row} is a {type(found).__name__}{hint}"
+            )
         return found
 
     def label(self, row: int, fields: Mapping[str, Any]) -> Any:

@@ -14,6 +14,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -201,6 +202,12 @@ class Keys:
         self._seeds: dict[int, dict[str, Any]] = {}  # of each estimator's boosters
         self._known: dict[tuple[int, str], tuple[Any, str]] = {}
 
+    @cached_property
+    def _corrections(self) -> Callable[[Job], list[str]]:
+        from xai_metrics.retrain.corrections import Corrections  # needs torch
+
+        return Corrections()
+
     def _once(self, value: Any, role: str) -> str:
         if (id(value), role) not in self._known:
             try:
@@ -226,6 +233,8 @@ class Keys:
                 self._seeds[id(learner)] = booster_seeds(learner)
             # The first release left these as they were, so its entries are of another seed.
             own += [name for name, seed in self._seeds[id(learner)].items() if seed != job.seed]
+        if isinstance(learner, Recipe):
+            own += self._corrections(job)
         return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
 

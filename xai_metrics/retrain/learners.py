@@ -17,8 +17,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
+from ..core.frames import take
 from ..core.rows import RowReader
-from ..core.state import is_torch_module, isolated_rng, seed_later_gpus
+from ..core.state import is_instance, is_torch_module, isolated_rng, seed_later_gpus
 from .interrupts import interrupt_on_exit
 from xai_metrics.retrain.jobs import (
     Failure,
@@ -29,9 +32,34 @@ from xai_metrics.retrain.jobs import (
     unfitted_copy,
     unwrapped,
 )
-from .outputs import as_rows, compute_output
+from .outputs import ClassColumns, as_rows, compute_output
 from .recipe import Recipe
 from .store import Entry, ResumePoint, storable
+
+# %% ../../nbs/retrain/learners.ipynb #f44a22ca
+def _lacking_classes(model: Any, job: Job, y: Any) -> list[int]:
+    """The classes that XGBoost needs, and the job's rows lack."""
+    if not is_instance(model, "xgboost", "XGBClassifier") or np.size(y) != len(y):
+        return []
+    every, seen = ClassColumns(job).classes
+    if every.tolist() != list(range(len(every))):
+        return []
+    has_gap = seen[-1] >= len(seen)
+    needs_three = str(model.objective).startswith("multi:") and len(seen) < 3
+    return np.setdiff1d(every, seen).tolist() if has_gap or needs_three else []
+
+
+def _fit_estimator(model: Any, job: Job, x: Any, y: Any) -> None:
+    last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
+    if not (lacking := _lacking_classes(last, job, y)):
+        model.fit(x, y)
+        return
+    if last is not model and len(model) > 1:
+        transforms = model[:-1]
+        x = transforms.fit_transform(x, y)
+        model.steps[:-1] = transforms.steps  # with a `memory`, copies were fitted
+    places = np.arange(len(y) + len(lacking))
+    last.fit(take(x, places % len(y)), np.append(y, lacking), sample_weight=1.0 * (places < len(y)))
 
 # %% ../../nbs/retrain/learners.ipynb #113bf1f6
 def _captured(function: Any) -> list[Any]:
@@ -56,7 +84,7 @@ def train_model(job: Job) -> Any:
         states = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
         model.set_params(**dict.fromkeys([*states, *booster_seeds(model)], job.seed))
         x, y = reader.whole(job.train_rows(), job.seed)
-        model.fit(as_rows(x), y)
+        _fit_estimator(model, job, as_rows(x), y)
         return model
     before = [bare_model(old) for old in _captured(learner)]
     fits = {id(old): dict(vars(old)) for old in before if is_estimator(old)}

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Loss', 'apply_loss']
+__all__ = ['Loss', 'apply_loss', 'reshapes_targets']
 
 # %% ../../nbs/retrain/losses.ipynb #35065b3e
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from ..core.checks import warn
 
 # %% ../../nbs/retrain/losses.ipynb #6ba8d59e
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -27,10 +29,27 @@ _ELEMENTWISE = (
 )
 
 
+def _would_cross(a: Tensor, b: Tensor) -> bool:
+    """Whether values that match one to one would be broadcast, each against the others."""
+    return a.squeeze().shape == b.squeeze().shape and any(
+        m != n for m, n in zip(reversed(a.shape), reversed(b.shape), strict=False)
+    )
+
+
 class _RowByRow(TorchFunctionMode):
+    def __init__(self, outputs: Tensor, targets: Tensor) -> None:
+        super().__init__()
+        self.given, self.reshaped = {id(outputs), id(targets)}, False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ELEMENTWISE and args[0].squeeze().shape == args[1].squeeze().shape:
+            self.reshaped |= _would_cross(*args[:2])
             args = args[0], args[1].reshape(args[0].shape), *args[2:]
+        elif func is Tensor.sub and set(map(id, args)) == self.given and _would_cross(*args):
+            warn(
+                "loss subtracts every target from every output, since only one of them is a "
+                "column, so the model learns their mean: use targets.view_as(outputs) in the loss"
+            )
         return func(*args, **kwargs or {})
 
 
@@ -38,5 +57,14 @@ def apply_loss(loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
     """`loss(outputs, targets)`, where an axis of length 1 may be on one side only."""
     if outputs.ndim == targets.ndim:
         return loss(outputs, targets)
-    with _RowByRow():
+    with _RowByRow(outputs, targets):
         return loss(outputs, targets)
+
+
+def reshapes_targets(loss: Loss, outputs: Tensor, targets: Tensor) -> bool:
+    """Whether `apply_loss` computes something else than `loss` alone."""
+    if outputs.ndim == targets.ndim:
+        return False
+    with (mode := _RowByRow(outputs, targets)):
+        loss(outputs, targets)
+    return mode.reshaped

@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Checkpoint', 'read_checkpoints']
+__all__ = ['Checkpoint', 'check_sum', 'read_checkpoints']
 
 # %% ../../nbs/tda/checkpoints.ipynb #863933ba
 import os
+import pickle
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +19,7 @@ from typing import Any
 
 import torch
 
-from ..core.checks import check_number
+from ..core.checks import check_number, warn
 from ..core.models import Model
 from ..core.state import is_tensor, is_torch_module, isolated_rng
 from ..retrain.jobs import bare_model
@@ -35,9 +37,40 @@ def _state_in(saved: Any) -> Any:
     return saved
 
 
+def _plain(name: Any) -> str:
+    return re.sub(r"^(module\.|_orig_mod\.)+", "", str(name))
+
+
+def _load_state(module: Any, saved: Any) -> None:
+    state, own = _state_in(saved), {_plain(name): name for name in module.state_dict()}
+    if own.keys().isdisjoint(map(_plain, state)):
+        raise ValueError(
+            f"it has the keys {list(state)[:5]}, where {list(own)[:2]} are expected. If the "
+            "weights are under one of them, load it yourself and list that part"
+        )
+    if state.keys() != set(own.values()):
+        state = {own.get(_plain(name), name): value for name, value in state.items()}
+    module.load_state_dict(state)
+
+
+def _read(path: Path) -> Any:
+    try:
+        return torch.load(path, "cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError(
+            "it holds more than tensors and plain values, such as a NumPy number or a whole "
+            "module, or is no file of torch.save. If you trust it, load it yourself and list "
+            "torch.load(file, weights_only=False)"
+        ) from error
+    except PermissionError:
+        raise
+    except (EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"it is cut off or damaged ({error!r})") from error
+
+
 def _load_into(module: Any, saved: Any) -> None:
     if isinstance(saved, Mapping):
-        module.load_state_dict(_state_in(saved))
+        _load_state(module, saved)
     elif (path := Path(saved).expanduser()).is_dir():
         if not hasattr(module, "from_pretrained"):
             raise ValueError("a folder needs a Hugging Face model; name the file of the weights")
@@ -51,7 +84,7 @@ def _load_into(module: Any, saved: Any) -> None:
 
         load_model(module, path)
     else:
-        module.load_state_dict(_state_in(torch.load(path, "cpu", weights_only=True)))
+        _load_state(module, _read(path))
 
 # %% ../../nbs/tda/checkpoints.ipynb #1aede848
 @dataclass(frozen=True, eq=False)
@@ -72,22 +105,44 @@ class Checkpoint:
         except Exception as error:
             name = "a state dict" if isinstance(self.given, Mapping) else str(self.given)
             raise ValueError(
-                f"model lists {name}, which holds no weights of a {type(module).__name__}. Save "
-                f"model.state_dict(), or load it yourself and list the module. The reason: {error}"
+                f"model lists {name}, which does not load into a {type(module).__name__}: {error}"
             ) from error
         return Model(module, output=self.like.output) if isinstance(self.like, Model) else module
 
 # %% ../../nbs/tda/checkpoints.ipynb #1502e3f0
+def _places(state: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(t.data_ptr() for t in state.values() if is_tensor(t) and not t.is_sparse)
+
+
 def _check_saved(saved: list[Any]) -> None:
     for path in saved:
         if not isinstance(path, Mapping) and not Path(path).expanduser().exists():
             raise FileNotFoundError(f"model lists the checkpoint {str(path)!r}, which is not there")
-    states = [_state_in(each) for each in saved if isinstance(each, Mapping)]
-    places = [tuple(t.data_ptr() for t in state.values() if is_tensor(t)) for state in states]
+    places = [_places(_state_in(each)) for each in saved if isinstance(each, Mapping)]
     if len(set(places)) < len(places):
         raise ValueError(
             "model lists state dicts that share their tensors, so all hold the last weights: "
             "keep copy.deepcopy(model.state_dict()) at each checkpoint"
+        )
+
+# %% ../../nbs/tda/checkpoints.ipynb #cce2efc2
+def check_sum(models: Any) -> None:
+    """Warn of a list whose sum over checkpoints is not what it seems."""
+    listed = models if isinstance(models, list | tuple) else []
+    rated = [item[0] for item in listed if isinstance(item, list | tuple) and item[1]]
+    bare = [item for item in listed if not isinstance(item, list | tuple)]
+    if rated and bare:
+        warn(
+            "model gives only some checkpoints a learning rate, and the others count with 1: "
+            "list each as (checkpoint, rate), or as (model, 0) to lend the architecture alone"
+        )
+    held = map(bare_model, rated + bare)
+    states = [each.state_dict() if is_torch_module(each) else _state_in(each) for each in held]
+    places = [_places(state) for state in states if isinstance(state, Mapping)]
+    if len(set(places)) < len(places):
+        warn(
+            "model lists the same live weights more than once, so those checkpoints are all the "
+            "last one: keep copy.deepcopy(model) at each checkpoint"
         )
 
 # %% ../../nbs/tda/checkpoints.ipynb #3f7d25e9
@@ -105,4 +160,7 @@ def read_checkpoints(models: Any) -> list[Checkpoint]:
         )
     _check_saved(saved)
     name = "a checkpoint's learning rate"
-    return [Checkpoint(given, check_number(rate, name, low=0), like) for given, rate in pairs]
+    found = [Checkpoint(given, check_number(rate, name, low=0), like) for given, rate in pairs]
+    if saved and not (lender := next(each for each in found if each.given is like)).rate:
+        found.remove(lender)
+    return found

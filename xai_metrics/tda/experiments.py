@@ -118,7 +118,7 @@ def randomized(model: Any, seed: int) -> Any:
 
 # %% ../../nbs/tda/experiments.ipynb #da3249d9
 def _own_checkpoints(model: Any) -> list[tuple[Any, float]]:
-    from xai_metrics.tda.checkpoints import read_checkpoints
+    from xai_metrics.tda.checkpoints import check_sum, read_checkpoints
 
     if not (listed := getattr(bare_model(model), "checkpoints", None)):
         raise ValueError(
@@ -126,7 +126,9 @@ def _own_checkpoints(model: Any) -> list[tuple[Any, float]]:
             "model.checkpoints = [(weights, learning rate), ...] on the module that it returns"
         )
     delattr(bare_model(model), "checkpoints")  # or every copy would hold them all
-    return [(each.model(), each.rate) for each in read_checkpoints([(model, 0), *listed])[1:]]
+    found = read_checkpoints([(model, 0), *listed])[-len(listed) :]
+    check_sum(listed)
+    return [(each.model(), each.rate) for each in found]
 
 
 def _spread(count: int, total: int) -> list[int]:

@@ -24,7 +24,7 @@ from ..core.ranks import Floats
 from ..core.rows import check_columns, count_rows
 from ..retrain import seeds
 from ..retrain.losses import Loss
-from .checkpoints import read_checkpoints
+from .checkpoints import check_sum, read_checkpoints
 from xai_metrics.tda.curvature import (
     Whitening,
     exact_whitening,
@@ -139,7 +139,9 @@ class _Kernel:
         return _unchanged
 
     def _fill(self, scores: Floats, models: Any, train: Any, test: Any) -> Floats:
-        for checkpoint in read_checkpoints(models):
+        listed = read_checkpoints(models)
+        check_sum(models)
+        for checkpoint in listed:
             if not (rate := checkpoint.rate):
                 continue
             passes = self._passes(checkpoint.model(), train)

@@ -134,7 +134,8 @@ class Gradients(Factored):
         self, model: Any, train: Any, batch_size: int, device: str, loss: Loss | None = None
     ) -> None:
         super().__init__(model, train, device, loss)
-        self.batch_size, self.can_map = batch_size, True
+        self.batch_size = batch_size
+        self.can_map = not any(isinstance(layer, nn.RNNBase) for layer in self.model.modules())
         self.budget = fit_to_memory(self.device, self.dtype.itemsize, default=VALUES, share=0.05)
         covered = {id(p) for layer in self.layers for p in layer.parameters()}
         self.rest = {n: p for n, p in self.trainable.items() if id(p) not in covered}

@@ -79,10 +79,15 @@ def full_job(
     scored = hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")
     unscored = job.output == "logits" and is_estimator(learner) and not scored
     if unscored or is_fractional(to_numpy(read_labels(test, "test"))):
-        remedy = "neg_mean_squared_error" if output in UTILITIES else "prediction"
+        remedy = spelling.format(repr("neg_mean_squared_error"))
+        if output not in UTILITIES:
+            remedy = (
+                f"{spelling.format(repr('neg_squared_error'))} to judge attributions of the loss, "
+                f"or {spelling.format(repr('prediction'))} for those of the prediction"
+            )
         raise ValueError(
             f"output={output!r} needs a classifier{' with scores' if unscored else ''}; "
-            f"for a regressor pass {spelling.format(repr(remedy))}"
+            f"for a regressor pass {remedy}"
         )
     labels_of(test, "test")
     if job.output == "logits" and is_estimator(learner):

@@ -53,6 +53,8 @@ def _sequences(tokens: Any, masks: Any, name: str) -> list[tuple[Array, Mask]]:
         raise ValueError(f"{name}_mask must have {len(tokens)} sequences, got {len(masks)}")
     sequences = []
     for i, given in enumerate(tokens):
+        if hasattr(given, "keys") and "input_ids" in given:
+            raise TypeError(f"{name}_tokens must hold token numbers: pass each row's 'input_ids'")
         ids = as_array(given, f"{name}_tokens[{i}]", ndim=1)
         if ids.dtype.kind not in "iu" or ids.min() < 0:
             raise ValueError(f"{name}_tokens[{i}] must hold token numbers from 0 up, got {ids[:5]}")

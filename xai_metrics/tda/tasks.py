@@ -67,7 +67,9 @@ def _classes(cache: ModelCache) -> Array:
     if is_regressor or cache.train[1].ndim > 1 or is_fractional(classes):
         raise ValueError(
             "this task needs a classifier, and train one of two or more classes for each row; a "
-            "regressor takes only tasks=[tda.Datamodeling(output='prediction')], or another output"
+            "regressor takes only tasks=[tda.Datamodeling(output='neg_squared_error')] to judge "
+            "attributions of the loss, or tasks=[tda.Datamodeling(output='prediction')] for those "
+            "of the prediction"
         )
     if len(classes) < 2:
         raise ValueError(f"train must have two or more classes for this task, got {classes}")

@@ -106,7 +106,15 @@ class RowLoss:
 
     def __call__(self, outputs: Tensor, y: Tensor) -> Tensor:
         rows = zip(outputs.split(1), y.split(1), strict=True)
-        losses = [apply_loss(self.loss, *row) for row in rows]
+        try:
+            losses = [apply_loss(self.loss, *row) for row in rows]
+        except Exception as error:
+            error.add_note(
+                f"loss got two tensors: the model's scores, of shape {tuple(outputs[:1].shape)}, "
+                f"and a row's label, of shape {tuple(y[:1].shape)}. A language model needs its "
+                "tokens as 'labels', and cross_entropy(logits[:, :-1].mT, labels[:, 1:])"
+            )
+            raise
         if not isinstance(losses[0], Tensor) or losses[0].numel() != 1:
             found = getattr(losses[0], "shape", type(losses[0]).__name__)
             raise ValueError(f"loss must return a tensor of one number for one row, got {found}")

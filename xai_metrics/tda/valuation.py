@@ -19,7 +19,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..core.checks import as_array, check_fractions, check_int, check_shape, to_numpy
+from xai_metrics.core.checks import (
+    as_array,
+    check_fractions,
+    check_index,
+    check_int,
+    check_shape,
+    to_numpy,
+    warn,
+)
 from ..core.comparison import Comparison, compare
 from ..core.hashing import fingerprint
 from ..core.libraries import estimator_type
@@ -39,7 +47,7 @@ _CONTROL = "random"
 _ENDS = {"best_removed": -1, "worst_removed": 1}  # the sign under which the first to go sort first
 
 
-def _checked_values(values: Any, n: int) -> dict[str, Floats]:
+def _checked_values(values: Any, train: Any, n: int) -> dict[str, Floats]:
     """Each method's values, and the control's."""
     named = values if isinstance(values, Mapping) else {"values": values}
     if not named or not all(isinstance(name, str) and name != _CONTROL for name in named):
@@ -50,6 +58,7 @@ def _checked_values(values: Any, n: int) -> dict[str, Floats]:
     checked = {}
     for name, given in named.items():
         label = f"values[{name!r}]" if named is values else "values"
+        check_index(train[0] if is_pair(train) else None, given, label)
         array = as_array(given, label, dtype=float)
         checked[name] = array[0] if array.shape == (1, n) else array
         why = "one per row of train; average a matrix of attributions with .mean(axis=0)"
@@ -114,6 +123,13 @@ def _outputs(jobs: list[Job], output: Output, **running: Any) -> list[Any]:
     classes = class_labels(first.train) if needs_classes else None
     known = [_only_class(job, classes, output) for job in jobs]
     needed = [job for job, answer in zip(jobs, known, strict=True) if answer is None]
+    if classes is not None and is_classifier and first.output == "logits":
+        lost = (job for job in jobs if not np.isin(classes, classes[job.rows]).all())
+        if job := next(lost, None):
+            warn(
+                f"{job} removes a whole class, whose test rows then get a probability of about 0 "
+                f"and decide the mean {output}: remove fewer rows, or pass output='accuracy'"
+            )
     outcomes = iter(run(needed, **running))
     return [next(outcomes).output if answer is None else answer for answer in known]
 
@@ -187,7 +203,7 @@ def removal_curves(
         raise ValueError("output must be a utility, such as 'neg_mean_squared_error'")
     job = full_job(learner, train, test, _Jackknife(output) if callable(output) else output, seed)
     n = count_rows(train, "train")
-    methods, counts = _checked_values(values, n), _counts(fractions, n)
+    methods, counts = _checked_values(values, train, n), _counts(fractions, n)
     starts = seeds(seed, check_int(repeats, "repeats", low=2))
     jobs, places = _removal_jobs(job, methods, counts, starts)
     found = _outputs(jobs, output, store=store, executor=executor, progress=progress)
