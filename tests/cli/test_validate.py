@@ -186,6 +186,24 @@ def test_an_error_leaves_no_earlier_verdict(here, capsys, parameters, message):
     assert first_table() == {"overall": "error"} and not list(Path("runs").rglob("*.json"))
 
 
+def test_an_empty_column_is_named(here, capsys):
+    example.loans(200).assign(notes=np.nan).to_csv("loans.csv", index=False)
+    assert validate("fairness", ignore="term") == 1
+    assert re.search(r"\['notes'\] are empty.*-p ignore term,notes", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("positive", "warned"), [(0, True), (1, False)])
+def test_a_rare_good_outcome_is_questioned(here, positive, warned):
+    validate("fairness", positive=positive)
+    assert any("If it is the bad outcome" in note for note in results()["Overall"].notes) == warned
+
+
+@pytest.mark.parametrize(("explainer", "code"), [("explainer", 0), ("scrambled", 4)])
+def test_agreement_among_few_columns_must_be_far_above_chance(here, explainer, code):
+    example.loans(2000).iloc[:, 5:].to_csv("loans.csv", index=False)
+    assert validate("agreement", explainer=f"own.py:{explainer}", min_agreement=0.5) == code
+
+
 def test_a_wrong_call_runs_nothing(here, capsys):
     assert validate(min_rato=0.9) == 2 and "Did you mean min_ratio?" in capsys.readouterr().err
     assert main(["validate", "-p", "attr", "sex", "-p", "attr", "race"]) == 2

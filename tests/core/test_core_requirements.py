@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import xai_metrics as xm
+from xai_metrics import counterfactual
+from xai_metrics.core.requirements import in_words
 
 NAN = np.nan
 
@@ -163,16 +165,45 @@ def test_rounding_is_no_difference():
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
-        (["a", "b"], "each of the score's 200 rows"),
-        ("sex", "each of the score's 200 rows"),
-        ([["a", "b"] * 100] * 2, "frame or a dict"),
-        ({}, "at least one column"),
+        (["a", "b"], "one value per row: 200, got 2"),
+        ("sex", "a value for each row"),
+        ([["a", "b"] * 100] * 2, "one value per row: 200, got 2"),
+        ({}, "one or more different columns"),
         (["a"] * 200, "from 2 to 100 groups, got 1"),
         (np.linspace(18, 80, 200), "into bands"),
+        (np.arange(200) % 50 + 20, "looks continuous"),
         ([1, "1"] * 100, "read alike"),
-        ({"a": pd.Series([0, 1] * 100), "b": pd.Series([0, 1] * 100)[::-1]}, "another order"),
+        ({"a": pd.Series([0, 1] * 100), "b": pd.Series([0, 1] * 100)[::-1]}, "different indexes"),
     ],
 )
 def test_groups_that_do_not_fit_are_refused(groups, message):
     with pytest.raises(ValueError, match=message):
         xm.by_group(share(100, 100), groups)
+
+
+def test_groups_in_another_order_than_the_factuals_are_refused(tmp_path):
+    rows = pd.DataFrame({"income": np.arange(8.0)}, index=[9, 3, 5, 1, 8, 2, 7, 4])
+    sex = pd.Series(list("FFFFMMMM"), rows.index)
+    arguments = (lambda x: x["income"] > 10), rows, rows.assign(income=11.0)
+    l1 = counterfactual.evaluate(*arguments, reference=rows, scaling=None)["l1"]
+    survival = counterfactual.robustness(*arguments, reference=rows, n_draws=2)["survives_noise"]
+    assert xm.by_group(l1, sex).to_frame()["value"].to_dict() == {"F": 9.5, "M": 5.5}
+    for score in (l1, survival, xm.load(l1.save(tmp_path / "l1.json"))):
+        for groups in (sex.sort_index(), sex.sort_index().to_frame(), {"sex": sex[::-1]}):
+            with pytest.raises(ValueError, match="another order"):
+                xm.by_group(score, groups)
+
+
+@pytest.mark.parametrize(
+    ("hits", "misses", "words"),
+    [(170, 30, "85% (95% interval 79.4 to 89.3%)"), (8001, 1999, "80.01% "), (9999, 1, "99.99% ")],
+)
+def test_a_percentage_is_not_rounded_to_its_limit_or_to_all(hits, misses, words):
+    reason = in_words("The share won", share(hits, misses), "%", at_least=0.8).reason
+    assert reason.startswith(f"The share won is {words}") and "at least 80%" in reason
+
+
+def test_a_shortened_line_of_a_report_says_where_it_goes_on(tmp_path):
+    sections = {"Long": "This sentence fills some room. " * 20, "Short": "It fits."}
+    table = xm.report(sections, tmp_path / "r.html").read_text("utf-8").partition("</table>")[0]
+    assert table.count("More below.") == 1 and "…" not in table

@@ -247,6 +247,7 @@ REVERSED = pd.Series([1, 1, 0, 1], index=[3, 2, 1, 0])
     ("changes", "message"),
     [
         ({"groups": REVERSED}, "groups and predictions have different indexes"),
+        ({"groups": {"sex": REVERSED}}, "and predictions have different indexes"),
         ({"weights": REVERSED}, "weights and predictions have different indexes"),
         (
             {"predictions": [1, 0, 1, 1], "groups": REVERSED, "y": pd.Series([1] * 4)},
@@ -293,3 +294,9 @@ def test_save_load_and_report(tmp_path):
     assert loaded.reason == result.reason and "weighted" in loaded.reason
     page = xm.report({"Fairness": loaded}, tmp_path / "report.html").read_text()
     assert "&lt;script&gt;x" in page and "<script>x" not in page
+
+
+def test_the_reason_says_that_1_was_counted():
+    declined, groups = np.array([1, 0, 1, 1]), list("aabb")
+    assert disparity(declined, groups).reason.endswith("; positive is 1.")
+    assert "positive is" not in disparity(declined == 0, groups).reason

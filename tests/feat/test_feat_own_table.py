@@ -37,7 +37,7 @@ def test_own_table_and_model(tmp_path):
     results = xm.load(tmp_path / "out" / "feat" / "results.json")
     found = results["repaid, pr, bank:lender"]
     rich = (table["Income"] > 3000).groupby(table["Sex"]).mean()
-    assert found.verdict == "fail"
+    assert found.verdict == results._headline().verdict == "fail"
     np.testing.assert_allclose(found.to_frame()["flip_share"], rich)
     np.testing.assert_allclose(found.to_frame()["observed"], [rich["männlich"], 0])
     assert any("cp1252" in line for line in results.summary())
@@ -52,3 +52,5 @@ def test_an_identifier_is_refused_until_it_is_ignored(tmp_path, capsys):
     assert main(command) == 1
     assert "add -p ignore loan_id" in capsys.readouterr().err
     assert main([*command, "-p", "ignore", "loan_id"]) == 0
+    page = (tmp_path / "report.html").read_text(encoding="utf-8").partition("</table>")[0]
+    assert "Fails are expected" in page and 'class="verdict' not in page

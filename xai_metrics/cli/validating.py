@@ -43,7 +43,8 @@ def _print_verdicts(results: Collection) -> None:
     for title, part in results.items():
         if (line := part._headline()).verdict:
             print(f"{title}: {line.verdict.upper()}")
-            for text in (line.finding, *(f"Warning: {warning}" for warning in line.warnings)):
+            warnings = (f"Warning: {text.removeprefix('Caution: ')}" for text in line.warnings)
+            for text in (line.finding, *warnings):
                 print(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  "))
 
 # %% ../../nbs/cli/validating.ipynb #6acc7865

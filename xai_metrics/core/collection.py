@@ -11,7 +11,7 @@ __all__ = ['Table', 'Picture', 'Text', 'Conclusion', 'Collection']
 # %% ../../nbs/core/collection.ipynb #525b8f28
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from io import BytesIO
 from pathlib import Path
@@ -194,7 +194,14 @@ class Collection(Result, Mapping[str, Any], kind="core.Collection"):
         return [f"{title}: {line}" for title, result in self.items() for line in result.summary()]
 
     def _headline(self) -> Headline:
-        return combined({title: result._headline() for title, result in self.items()})
+        return self._combined({title: result._headline() for title, result in self.items()})
+
+    def _combined(self, lines: Mapping[str, Headline]) -> Headline:
+        """The members' worst verdict; or the record's "finding", where fails are the point."""
+        line = combined(lines)
+        if finding := self.record.get("finding"):
+            return replace(line, finding=finding, verdict="")
+        return line
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The first result that is more than a table. Index the collection for the others."""

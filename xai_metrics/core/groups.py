@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = ['ByGroup', 'by_group']
 
 # %% ../../nbs/core/groups.ipynb #72c8aa6b
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -18,9 +17,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .checks import check_index, to_numpy
+from .beside import check_order, read_columns
 from .differences import unpaired, unpaired_shares
-from .frames import as_pandas
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result
@@ -38,6 +36,7 @@ if TYPE_CHECKING:
 
 _MISSING = "(missing)"
 _MOST_GROUPS = 100
+_MOST_NUMBERS = 20  # a numeric column with more values is a measurement
 _MOST_NAMED = 6  # pairs in a reason, the clearest first
 _CHANCE, _UNTESTED = "within chance", "cannot be tested"
 
@@ -89,31 +88,15 @@ def _labels(index: pd.Index) -> list[str]:
     return [" & ".join(map(word, index.names, key)) for key in keys]
 
 # %% ../../nbs/core/groups.ipynb #1c8007ee
-def _columns(groups: Any, n: int) -> list[tuple[Any, pd.Series]]:
-    groups = as_pandas(groups)
-    if isinstance(groups, pd.DataFrame | Mapping):
-        given = [(name, as_pandas(column)) for name, column in groups.items()]
-    else:
-        given = [(getattr(groups, "name", None) or "group", groups)]
-    if not given:
-        raise ValueError("groups must have at least one column, got none")
-    columns = []
-    for name, column in given:
-        column = to_numpy(column) if hasattr(column, "detach") else column
-        if (shape := np.asarray(column, dtype=object).shape) != (n,):
-            raise ValueError(
-                f"groups must have a label for each of the score's {n} rows, undefined ones "
-                f"included, got shape {shape}. Give several columns as a frame or a dict."
-            )
-        check_index(given[0][1], column, f"groups[{name!r}]")
-        columns.append((name, pd.Series(column)))
-    return columns
-
-
 def _split(groups: Any, n: int) -> tuple[NDArray[np.intp], pd.Index]:
     """Each row's group, as a position in the groups that occur."""
     names, codes, levels = [], [], []
-    for name, column in _columns(groups, n):
+    for name, column in read_columns(groups, "groups", n).items():
+        if column.dtype.kind in "iuf" and column.nunique() > _MOST_NUMBERS:
+            raise ValueError(
+                f"groups {name!r} looks continuous, with {column.nunique()} values. Cut it into "
+                "bands, as pd.qcut(age, 4) does, or give it a categorical dtype if it holds codes."
+            )
         found, distinct = pd.factorize(column, sort=True)
         values = distinct.tolist() + ([_MISSING] if (found < 0).any() else [])
         if len(set(map(str, values))) < len(values):
@@ -216,6 +199,7 @@ def by_group(
             f"score must have a value per row, but {score.name} is one number for all of them: "
             "compute it on each group's rows"
         )
+    check_order(groups, "groups", score.details)
     position, index = _split(groups, score.n)
     labels, samples = _labels(index), np.asarray(score.samples)
     if len(set(labels)) < len(labels):

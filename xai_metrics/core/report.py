@@ -18,7 +18,7 @@ from typing import Any
 
 from .collection import Collection
 from .files import PathLike, write_atomic
-from .headlines import Headline, combined
+from .headlines import Headline
 from .markup import record_html
 from .result import Result, make_record
 
@@ -85,6 +85,9 @@ _PARTS = """
 {% macro facts(about) %}{% for name, value in about.items() %}
 {{- " · " if not loop.first }}<b>{{ name }}:</b> {{ value }}{% endfor %}{% endmacro %}
 
+{% macro clipped(text, room, anchor) %}{{ text | shorten(room) }}
+{%- if text | length > room %} <a href="#{{ anchor }}">More below.</a>{% endif %}{% endmacro %}
+
 {% macro overview(sections) %}
 {% set controlled = sections | selectattr("line.control") | list %}
 {% set warned = sections | selectattr("line.warnings") | list %}
@@ -96,10 +99,10 @@ _PARTS = """
 <span class="about">{{ section.about.Data }}</span></th>
 <td>{% if line.verdict %}<span class="verdict {{ line.verdict }}">{{ line.verdict }}</span>
 {% endif %}{% set room = 200 if line.verdict in ("", "pass") else 420 %}
-<span class="found">{{ line.finding | shorten(room) }}</span></td>
+<span class="found">{{ clipped(line.finding, room, section.anchor) }}</span></td>
 {% if controlled %}<td>{{ line.control }}</td>{% endif %}
 {% if warned %}<td>{% if line.warnings %}
-<span class="warned">⚠ {{ line.warnings[0] | shorten(170) }}
+<span class="warned">⚠ {{ clipped(line.warnings[0], 170, section.anchor) }}
 {% if line.warnings[1:] %}<a href="#{{ section.anchor }}">{{ line.warnings[1:] | length }} more</a>
 {% endif %}</span>{% endif %}</td>{% endif %}</tr>
 {% endfor %}</tbody></table>
@@ -158,7 +161,7 @@ def _sections(results: Mapping[str, Result], parent: str) -> list[_Section]:
         anchor, about = f"{parent}-{number}", result.record.get("about", {})
         if isinstance(result, Collection):
             members = _sections(result, anchor)
-            line = combined({member.title: member.line for member in members})
+            line = result._combined({member.title: member.line for member in members})
             body = record_html(result.record)
         else:
             members, line, body = [], result._headline(), result._section_html(title, 2)
@@ -170,7 +173,7 @@ def _shorten(text: str, width: int) -> str:
     """As many whole sentences as fit, or else as many words."""
     end = text.rfind(". ", 0, width)
     if len(text) > width and end > width // 3:
-        return text[: end + 1] + " …"
+        return text[: end + 1]
     return textwrap.shorten(text, width, placeholder=" …")
 
 # %% ../../nbs/core/report.ipynb #71498fb7

@@ -99,24 +99,32 @@ def _number(value: float, limits: tuple[float, float]) -> str:
     return text
 
 
-def _wanted(limits: tuple[float, float]) -> str:
-    least, most = limits
-    if math.isinf(most):
-        return f"at least {least:.12g}"
-    return f"at most {most:.12g}" if math.isinf(least) else f"{least:.12g} to {most:.12g}"
+def _hundredths(value: float, limits: tuple[float, float]) -> str:
+    """To one decimal, or as many as tell it from a limit, from none and from all."""
+    marks, digits = (*limits, 0, 1), 3
+    while value not in marks and round(value, digits) in marks and digits < 12:
+        digits += 1
+    return f"{100 * round(value, digits):z.12g}"
+
+
+def _wanted(limits: tuple[float, float], unit: str) -> str:
+    least, most = (f"{limit * (100 if unit else 1):z.12g}{unit}" for limit in limits)
+    if math.isinf(limits[1]):
+        return f"at least {least}"
+    return f"at most {most}" if math.isinf(limits[0]) else f"{least} to {most}"
 
 
 def _judge(
-    score: Score, low: float, high: float, limits: tuple[float, float]
+    score: Score, low: float, high: float, limits: tuple[float, float], name: str, unit: str
 ) -> tuple[Outcome, str]:
     """The verdict, and why."""
-    wanted = f"the requirement of {_wanted(limits)}"
+    wanted, number = f"the requirement of {_wanted(limits, unit)}", _hundredths if unit else _number
     if math.isnan(score.value):
-        return "inconclusive", f"{score.name} is undefined, so {wanted} was not tested."
-    found = f"{score.name} is {_number(score.value, limits)}"
+        return "inconclusive", f"{name} is undefined, so {wanted} was not tested."
+    found = f"{name} is {number(score.value, limits)}{unit}"
     if math.isnan(low):
         return "inconclusive", f"{found}, but it has no interval, so {wanted} was not tested."
-    found += f" (95% interval {_number(low, limits)} to {_number(high, limits)})"
+    found += f" (95% interval {number(low, limits)} to {number(high, limits)}{unit})"
     least, most = limits
     if least <= low and high <= most:
         if not score.n_undefined:
@@ -159,9 +167,21 @@ def require(
     The result has a `verdict` ("pass", "fail" or "inconclusive"), a `reason` in words and the
     score's warnings as `notes`. It is true only on a pass, so it can be asserted.
     """
-    limits = _checked_limits(check_score(score), at_least, at_most)
+    return in_words(check_score(score).name, score, at_least=at_least, at_most=at_most)
+
+# %% ../../nbs/core/requirements.ipynb #e9b9540c
+def in_words(
+    words: str,  # what the reason calls the score
+    score: Score,
+    unit: str = "",  # "%" or " points", to give the numbers in hundredths
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Requirement:
+    """`require`, for a reader who does not know the score's name."""
+    limits = _checked_limits(score, at_least, at_most)
     low, high = score.interval()
-    verdict, reason = _judge(score, low, high, limits)
+    verdict, reason = _judge(score, low, high, limits, words, unit)
     least, most = (limit if math.isfinite(limit) else None for limit in limits)
     notes = tuple(score.summary())
     return Requirement(score, least, most, low, high, verdict, reason, notes, record=score.record)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.beside import index_marks
 from ..core.checks import check_int
 from ..core.scores import Score, Scores
 from .columns import Bools, Floats, Ints, Names
@@ -199,7 +200,7 @@ def evaluate(
             rows=identity,
             bounds=(0, 1) if name in _SHARES else (0, np.inf),
             record=record,
-            details={"n_covered": int(np.isfinite(values).sum())},
+            details={"n_covered": int(np.isfinite(values).sum()), **index_marks(factuals)},
             notes=notes + coverage_note(name, values) + own_notes.get(name, ()),
         )
         for name, values in samples.items()

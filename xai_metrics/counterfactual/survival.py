@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.beside import index_marks
 from ..core.checks import LIMITS, check_flag, check_int, check_number, check_seed
 from ..core.models import Model
 from ..core.progress import progress_bar
@@ -167,8 +168,10 @@ def robustness(
     }
     own = _retraining_fields(others, kept)
     own["notes"] = notes + own["notes"]
+    marks = index_marks(factuals)
+    own["details"] = own.get("details", {}) | marks
     scores = [
-        Score.of("survives_noise", noisy, notes=notes + untested, **shared),
+        Score.of("survives_noise", noisy, notes=notes + untested, details=marks, **shared),
         Score.of("survives_retraining", retrained, **own, **shared),
     ]
     return Scores.of(scores, record=record)

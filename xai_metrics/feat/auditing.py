@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.beside import check_same_rows
 from ..core.checks import check_choice, check_flag, check_int, check_number, check_seed
 from ..core.models import Model
 from ..core.result import described, make_record
-from .beside import check_same_rows, read_weights
+from .beside import read_weights
 from .contrasts import Rule
 from .findings import Analysis, Predicted
 from .groups import Bins, Intersections, bins_by_column, group_columns

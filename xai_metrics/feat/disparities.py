@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..core.beside import check_same_rows, read_columns
 from ..core.checks import as_labels, check_choice, check_number, warn
 from ..core.frames import as_pandas
 from ..core.result import described, make_record
-from .beside import check_same_rows, read_columns, read_weights
+from .beside import read_weights
 from .contrasts import Rule
 from .decisions import StoredPredictions, doubts
 from .groups import Bins, Intersections, bins_by_column, group_columns, plain_value
@@ -68,7 +69,7 @@ class Disparity(GroupVerdict, kind="feat.Disparity"):
         text = self._finding(self.checks, phrases)
         if (cutoff := self._setting("cutoff")) is not None:
             text = f"{text[:-1]}; a score above {cutoff:g} is a positive decision."
-        elif (positive := self._setting("positive")) not in (None, "1", "1.0", "True"):
+        elif (positive := self._setting("positive")) not in (None, "True"):
             text = f"{text[:-1]}; positive is {positive}."
         if self._against == "best":
             return text
@@ -203,6 +204,9 @@ def disparity(
     for rows in measured:
         notes += size_notes(rows.metric, rows.codes, rows.weights, cells.names)
     against = reference if isinstance(reference, str) else cells.names[reference]
+    counted = not set(metrics) <= {*ERRORS, "auc", "calibration"}
+    if counted and positive is None and cutoff is None and stored.predictions.dtype.kind != "b":
+        positive = 1  # the reason says so, since 1 often means declined
     record = make_record(
         metric=metrics,
         **vars(rule),

@@ -20,11 +20,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..core.beside import read_columns
 from ..core.frames import as_pandas, comparable_names, in_form_of, take
 from ..core.libraries import fitted_columns, fitted_width
 from ..core.progress import progress_bar
 from ..core.state import is_torch_module, isolated_rng
-from .beside import read_columns
 from .groups import Bins, Grouping, as_frame, group_rows
 from .predictions import Outcomes, aligned, row_count
 

@@ -20,9 +20,10 @@ from ..core.checks import check_choice, check_int, check_number
 from ..core.collection import Collection, Conclusion, Table
 from ..core.groups import by_group
 from ..core.hashing import fingerprint
+from ..core.requirements import in_words
 from ..core.result import Result
 from ..core.scores import Score, Scores
-from .subjects import Subject, in_words
+from .subjects import Subject
 
 # %% ../../nbs/validation/decisions.ipynb #30a67e55
 _RATES = ("pr", "tpr", "fpr", "fnr", "equalized_odds", "precision")  # those that need no scores
@@ -80,11 +81,15 @@ def recourse(
         model, rows, advice, noise=noise, n_draws=200, seed=subject.seed, progress=False, **rules
     )
     success = "The share of the declined for whom a way to approval was found"
-    survival = f"The share of that advice that survives {100 * noise:g}% noise"
+    survival = (
+        f"The share of those ways that still work with {100 * noise:g}% error in following them"
+    )
     return Collection(
         {
-            "A way to approval": in_words(success, scores["success_rate"], at_least=min_success),
-            "Under noise": in_words(survival, robust["survives_noise"], at_least=min_survival),
+            "A way to approval": in_words(
+                success, scores["success_rate"], "%", at_least=min_success
+            ),
+            "Under noise": in_words(survival, robust["survives_noise"], "%", at_least=min_survival),
             "Size of the changes": Scores.of([scores["l0"], scores["l1"]]),
             **_costs_by_group(scores["l1"], sample.groups.loc[rows.index]),
         }
@@ -118,9 +123,14 @@ def change(
     return Collection(
         {
             "Decisions": in_words(
-                "The share of decisions that change", changed, at_most=max_changed
+                "The share of decisions that differ from the previous model's",
+                changed,
+                "%",
+                at_most=max_changed,
             ),
-            "Accuracy": in_words("The change in accuracy", accuracy, at_least=-max_accuracy_drop),
+            "Accuracy": in_words(
+                "The change in accuracy", accuracy, " points", at_least=-max_accuracy_drop
+            ),
             "Who changes": Table(swaps, (f"Test rows. The previous model is {old.name}.",)),
         }
     )

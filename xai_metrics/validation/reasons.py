@@ -31,10 +31,11 @@ from ..core.comparison import Comparison
 from ..core.libraries import pipeline_of
 from ..core.models import Model
 from ..core.predictors import Predictor
+from ..core.requirements import in_words
 from ..core.result import Result
 from ..core.scores import Score
 from ..data.user_model import call_user
-from .subjects import Subject, in_words
+from .subjects import Subject
 
 # %% ../../nbs/validation/reasons.ipynb #d1c5b61d
 def _support(predictor: Predictor, rows: pd.DataFrame, target: Any) -> NDArray[Any]:
@@ -124,12 +125,15 @@ def faithfulness(reasons: Reasons, *, min_flip_rate: float, min_flip_gain: float
     own, control = (scores["flip_rate"] for scores in found.results.values())
     gains = np.asarray(own.samples) - np.asarray(control.samples)
     gain = Score.of("flip_rate_gain", gains, higher_is_better=True, rows=own.rows, bounds=(-1, 1))
-    reversal = f"The share of declines reversed by mending the top {reasons.k} reasons"
+    reversal = (
+        f"With their top {reasons.k} reasons set to a typical approved row's values, "
+        "the share of declines that become approvals"
+    )
     return Collection(
         {
-            "Declines reversed": in_words(reversal, own, at_least=min_flip_rate),
+            "Declines reversed": in_words(reversal, own, "%", at_least=min_flip_rate),
             "Lead over random reasons": in_words(
-                "The lead over random reasons", gain, at_least=min_flip_gain
+                "The lead over columns picked at random", gain, " points", at_least=min_flip_gain
             ),
             "Beside the control": found,
         }
@@ -144,9 +148,9 @@ def stability(reasons: Reasons, *, radius: float, max_sensitivity: float) -> Res
     if not (train.select_dtypes("number").nunique() > 2).any():
         return Conclusion("No column holds a measurement to add noise to.", "not tested")
     found = reasons.scored(partial(average_sensitivity, radius=radius, n_draws=10), train)
-    words = "The relative change of the attributions under small noise"
+    words = "When a row's numbers move slightly, the change in the weights of its reasons"
     score = found.results["reason codes"]["average_sensitivity"]
-    return in_words(words, score, at_most=max_sensitivity)
+    return in_words(words, score, "%", at_most=max_sensitivity)
 
 # %% ../../nbs/validation/reasons.ipynb #871d4b45
 def second_opinion(reasons: Reasons, second: str, *, min_agreement: float) -> Result:
@@ -163,8 +167,9 @@ def second_opinion(reasons: Reasons, second: str, *, min_agreement: float) -> Re
     own, other = (each - each.min(axis=1, keepdims=True) for each in maps)
     score = agreement(own, other, k=reasons.k)["feature_agreement"]
     words = f"The share of the top {reasons.k} reasons that {second} also gives"
-    found = in_words(words, score, at_least=min_agreement)
-    if (chance := reasons.k / own.shape[1]) >= min_agreement and found:
-        reason = f"{found.reason} But random reasons would agree as often as {chance:.2g}"
+    found = in_words(words, score, "%", at_least=min_agreement)
+    chance = reasons.k / own.shape[1]
+    if found and chance >= min_agreement and found.low < (1 + chance) / 2:
+        reason = f"{found.reason} But random reasons would share {chance:.0%}"
         return Conclusion(f"{reason}: raise min_agreement, or lower n_reasons.", "inconclusive")
     return found

@@ -41,6 +41,11 @@ def _cautions(subject: Subject) -> tuple[str, ...]:
             "The model approves rows with the good outcome no more often than the others. "
             "Check that its labels are those of target."
         )
+    if good.mean() < 0.5:
+        found.append(
+            f"Only {good.mean():.0%} of rows have {sample.columns.target} = {sample.good}, which "
+            "counts as good. If it is the bad outcome, these verdicts are void: change positive."
+        )
     if seen := [name for name in sample.groups if name in sample.x]:
         found.append(f"The model is given protected columns: {', '.join(seen)}.")
     return (*found, *sample.notes, *subject.notes)

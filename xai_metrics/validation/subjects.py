@@ -6,10 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Subject', 'in_words']
+__all__ = ['Subject']
 
 # %% ../../nbs/validation/subjects.ipynb #6553209d
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ from numpy.typing import NDArray
 from ..core.frames import comparable_names
 from ..core.libraries import fitted_columns
 from ..core.predictors import Predictor
-from ..core.requirements import Requirement, require
-from ..core.scores import Score
 from ..data.user_model import call_user
 from .tables import Sample
 
@@ -68,7 +66,10 @@ class Subject:
         predictor = Predictor(model)
         taken = _taken_columns(predictor.model, sample.x, option)
         if option == "model" and (extra := [name for name in sample.x if name not in taken]):
-            raise ValueError(f"model was not fitted on the columns {extra}: add them to -p ignore")
+            ignored = ",".join([*sample.columns.ignore, *extra])
+            raise ValueError(
+                f"model was not fitted on the columns {extra}: use -p ignore {ignored}"
+            )
         approved, in_training = (
             _approvals(predictor.labels(rows[taken]), sample, option)
             for rows in (sample.x, sample.x_train)
@@ -93,9 +94,3 @@ class Subject:
         if self.approved.all():
             return "The model declines none of the test rows."
         return "" if self.approved_in_training.any() else "The model approves none of the rows."
-
-# %% ../../nbs/validation/subjects.ipynb #197beb22
-def in_words(words: str, score: Score, **limit: float) -> Requirement:
-    """`require`, with `words` in place of the score's name in the reason."""
-    requirement = require(score, **limit)
-    return replace(requirement, reason=words + requirement.reason.removeprefix(score.name))

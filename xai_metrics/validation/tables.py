@@ -133,6 +133,11 @@ def split(
         train, test = train_test_split(
             table.index, test_size=test_share, random_state=seed, stratify=y == good
         )
+    if empty := [name for name in x if x.loc[train, name].isna().all()]:
+        raise ValueError(
+            f"the columns {empty} are empty in all the rows for the model's function: fill them, "
+            f"or use -p ignore {','.join([*columns.ignore, *empty])}"
+        )
     return Sample(
         x_train=x.loc[train],
         y_train=y.loc[train],
