@@ -177,7 +177,7 @@ def test_rounding_is_no_difference():
     ],
 )
 def test_groups_that_do_not_fit_are_refused(groups, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(TypeError if isinstance(groups, str) else ValueError, match=message):
         xm.by_group(share(100, 100), groups)
 
 
