@@ -9,7 +9,6 @@ import os
 import resource
 import runpy
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -140,23 +139,25 @@ def verifyml_rows():
 
 
 def bootstrap_race(rows=100_000):
-    """The positive rate alone is fairlearn's quickest case. It takes a minute, so it runs once."""
+    """The positive rate alone is fairlearn's quickest case."""
     from fairlearn.metrics import MetricFrame, selection_rate
 
     x, y, model, encoder = problem("sex_race", "pr", int(rows))
     decisions, groups = model.predict(encoder.transform(x)), x["sex_race"]
-    start = time.process_time()
-    MetricFrame(
-        metrics=selection_rate,
-        y_true=y,
-        y_pred=decisions,
-        sensitive_features=groups,
-        n_boot=200,
-        ci_quantiles=[0.025, 0.975],
-        random_state=0,
-    ).ratio_ci()
+
+    def theirs():
+        MetricFrame(
+            metrics=selection_rate,
+            y_true=y,
+            y_pred=decisions,
+            sensitive_features=groups,
+            n_boot=200,
+            ci_quantiles=[0.025, 0.975],
+            random_state=0,
+        ).ratio_ci()
+
     return {
-        "theirs": time.process_time() - start,
+        "theirs": median_seconds(theirs),
         "ours": median_seconds(lambda: feat.disparity(decisions, groups).reason),
     }
 

@@ -4379,6 +4379,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'xai_metrics.tda.matrix.blocks': ('tda/matrix.html#blocks', 'xai_metrics/tda/matrix.py'),
                                         'xai_metrics.tda.matrix.check_layout': ( 'tda/matrix.html#check_layout',
                                                                                  'xai_metrics/tda/matrix.py'),
+                                        'xai_metrics.tda.matrix.check_unsorted': ( 'tda/matrix.html#check_unsorted',
+                                                                                   'xai_metrics/tda/matrix.py'),
                                         'xai_metrics.tda.matrix.working_type': ( 'tda/matrix.html#working_type',
                                                                                  'xai_metrics/tda/matrix.py')},
             'xai_metrics.tda.measures': { 'xai_metrics.tda.measures._squared_errors': ( 'tda/measures.html#_squared_errors',

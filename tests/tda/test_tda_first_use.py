@@ -40,6 +40,16 @@ def test_values_in_another_order_than_the_frame_are_refused():
         tda.removal_curves(LogisticRegression(), (pd.DataFrame(X), Y), (X, Y), values)
 
 
+def test_sorted_values_are_refused_where_no_frame_gives_the_order():
+    values = pd.Series(X[:, 0])
+    subsets = np.random.default_rng(0).random((8, len(X))) < 0.5
+    assert tda.lds(values, subsets, subsets @ X[:, 0]).value == pytest.approx(1)
+    with pytest.raises(ValueError, match="attributions is sorted by value"):
+        tda.lds(values.sort_values(ascending=False), subsets, subsets @ X[:, 0])
+    with pytest.raises(ValueError, match="values is sorted by value"):
+        tda.removal_curves(LogisticRegression(), DATA, DATA, values.sort_values())
+
+
 def test_a_log_loss_without_a_class_warns():
     options = {"fractions": [1 / 3], "repeats": 2, "output": "neg_log_loss"}
     with pytest.warns(UserWarning, match="removes a whole class"):

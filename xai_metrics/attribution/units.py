@@ -101,9 +101,8 @@ class Units:
             part = slice(start, start + step)
             index = self.index[part]
             slots = index + (self.count + 1) * np.arange(len(index))[:, None]
-            sums[part].flat = np.bincount(
-                slots.ravel(), attributions[part].ravel(), sums[part].size
-            )
+            found = np.bincount(slots.ravel(), attributions[part].ravel(), sums[part].size)
+            sums[part] = found.reshape(len(index), -1)
         return sums[:, :-1]
 
     def share(self, scores: NDArray[Any]) -> NDArray[Any]:

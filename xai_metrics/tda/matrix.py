@@ -14,6 +14,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..core.checks import as_array, check_finite, check_int
@@ -34,6 +35,17 @@ def as_matrix(value: Matrix, name: str = "attributions") -> Array:
     if isinstance(value, np.memmap) and value.ndim == 2 and value.dtype.kind in "biuf":
         return value if value.size else as_array(value, name)
     return as_array(value, name, ndim=2, finite=False)
+
+
+def check_unsorted(values: object, name: str) -> None:
+    """Values match training rows by position. Refuse a Series that was sorted for reading."""
+    if not isinstance(values, pd.Series) or values.index.is_monotonic_increasing:
+        return
+    if values.is_monotonic_increasing != values.is_monotonic_decreasing:
+        raise ValueError(
+            f"{name} is sorted by value, but must be in the order of the training rows: use "
+            ".sort_index() or .loc[train.index], or .to_numpy() if this is their order"
+        )
 
 
 def check_layout(
