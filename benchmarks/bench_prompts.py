@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import row, write_results
+from harness import RUNS, row, write_results
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from xai_metrics import attribution
@@ -40,7 +40,7 @@ def scored(model, prompts, subsets: int) -> float:
     return result.results["a"]["datamodeling_score"].value
 
 
-def speed(subsets: int = SUBSETS, runs: int = 3) -> list[dict]:
+def speed(subsets: int = SUBSETS, runs: int = RUNS) -> list[dict]:
     model, tokenizer = loaded()
     prompts = attribution.Prompts([context(SENTENCES)], [QUESTION], [ANSWER], tokenizer=tokenizer)
     texts, inside = [], []
@@ -93,9 +93,10 @@ def speed(subsets: int = SUBSETS, runs: int = 3) -> list[dict]:
     ]
 
 
-def peak_mib(sentences: int, side: str) -> float:
+def peak_mib(sentences: int, side: str, vocabularies: int = 1) -> float:
     """Peak MiB of torch's tensors, beyond the weights, while one prompt is scored."""
     model, tokenizer = loaded()
+    model.resize_token_embeddings(vocabularies * len(tokenizer), mean_resizing=False)
     prompts = attribution.Prompts([context(sentences)], [QUESTION], [ANSWER], tokenizer=tokenizer)
     with torch.profiler.profile(profile_memory=True) as profile:
         if side == "ours":
@@ -117,7 +118,17 @@ def memory() -> list[dict]:
         f"{ours[1]:.0f} MiB, which is the layers' own work; the loop's, {loop[0]:.0f} to "
         f"{loop[1]:.0f} MiB"
     )
-    return [row(name, 100 * (ours[1] - ours[0]) / logits, "%", at_most=50, method=method)]
+    wider = [peak_mib(n, "ours", vocabularies=2) for n in sizes]
+    return [
+        row(name, 100 * (ours[1] - ours[0]) / logits, "%", at_most=50, method=method),
+        row(
+            "That growth with twice the vocabulary, as a ratio",
+            (wider[1] - wider[0]) / (ours[1] - ours[0]),
+            "x",
+            at_most=1.05,
+            method=f"{wider[0]:.0f} to {wider[1]:.0f} MiB for the same two prompts",
+        ),
+    ]
 
 
 if __name__ == "__main__":

@@ -428,5 +428,5 @@ def test_a_lead_in_every_row_is_significant_whatever_its_tail():
     }
     result = xm.compare(scores)
     assert result.pairs["p_value"][0] == pytest.approx(stats.binomtest(30, 30).pvalue)
-    assert result.pairs["caution"][0] == "rows that are all alike"
+    assert result.pairs["caution"][0] == "rows that all score the same"
     assert any("rests on the signs" in line for line in result.summary())

@@ -50,6 +50,14 @@ def test_sorted_values_are_refused_where_no_frame_gives_the_order():
         tda.removal_curves(LogisticRegression(), DATA, DATA, values.sort_values())
 
 
+def test_sorted_suspicions_warn_unless_the_mask_is_sorted_with_them(recwarn):
+    table = pd.DataFrame({"score": X[:, 0], "wrong": X[:, 0] > 0}).sort_values("score")
+    assert tda.mislabeling_detection(table["score"], table["wrong"], area="roc").value == 1
+    assert not recwarn
+    with pytest.warns(UserWarning, match="self_influence is sorted by value"):
+        tda.mislabeling_detection(table["score"], X[:, 0] > 0)
+
+
 def test_a_log_loss_without_a_class_warns():
     options = {"fractions": [1 / 3], "repeats": 2, "output": "neg_log_loss"}
     with pytest.warns(UserWarning, match="removes a whole class"):

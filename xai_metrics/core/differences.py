@@ -90,7 +90,7 @@ def paired(a: Score, b: Score, of_a: _Effects, of_b: _Effects, level: float) -> 
     caution = too_few(counts)
     if by_rows_alone and "rows" in sources and both is not None:
         if _all_alike(a) != _all_alike(b):  # its rare misses may lie outside these rows
-            caution = caution or "rows that are all alike"
+            caution = caution or "rows that all score the same"
         low, high = narrowed((low, high), difference, n, (-span, span), level)
         p_value = min(p_value, bounded_p_value(difference, n, span))
     found = {"difference": difference, "low": low, "high": high, "n": n, "p_value": p_value}

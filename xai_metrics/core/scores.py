@@ -168,7 +168,7 @@ class Score(Result, kind="core.Score"):
             if of_rows and self.resampler is None:
                 low, high = narrowed((low, high), self.value, len(defined), estimate.bounds, level)
             if estimate.alike and not caution and np.isinf(estimate.bounds).any():
-                caution = "rows that are all alike"
+                caution = "rows that all score the same"
         return {"low": low, "high": high, "caution": caution}
 
     def interval(self, level: float = 0.95, seed: int = 0) -> tuple[float, float]:

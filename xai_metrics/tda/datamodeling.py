@@ -24,7 +24,7 @@ from ..core.result import make_record
 from ..core.scores import Score
 from ..core.stats import mean_effects
 from .filters import kept_rows, row_score, training_mask
-from .matrix import Matrix, as_matrix, check_layout, check_unsorted
+from .matrix import Matrix, as_matrix, check_layout, sorting_fault
 from .sums import ranked_sums
 from .uncertainty import Effects
 
@@ -100,7 +100,8 @@ def _as_rows(attributions: Matrix) -> Array:
     """The matrix, of one row if there is one value per training row."""
     if isinstance(attributions, str | os.PathLike | np.memmap) or is_sparse(attributions):
         return as_matrix(attributions)
-    check_unsorted(attributions, "attributions")
+    if fault := sorting_fault(attributions, "attributions"):
+        raise ValueError(fault)
     return np.atleast_2d(as_array(attributions, "attributions", ndim=(1, 2), finite=False))
 
 

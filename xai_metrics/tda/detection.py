@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..core.checks import as_array, check_choice
+from ..core.checks import as_array, check_choice, warn
 from ..core.hashing import fingerprint
 from ..core.ranks import Array, Floats, Mask, average_precision
 from ..core.result import make_record
 from ..core.scores import Resampler, Score
 from ..core.stats import mean_effects
 from .filters import kept_rows, row_score, training_mask
-from .matrix import Matrix, as_matrix, blocks, check_layout
+from .matrix import Matrix, as_matrix, blocks, check_layout, sorting_fault
 
 # %% ../../nbs/tda/detection.ipynb #05b8e916
 def _area(wrong: Array, clean: Array, area: str) -> float:
@@ -96,6 +96,11 @@ def mislabeling_detection(
 ) -> Score:
     """How early a ranking by self-influence finds wrong labels. `.curve` holds the curve."""
     check_choice(area, "area", ("curve", "roc"))
+    sorted_alike = isinstance(mislabeled, pd.Series) and mislabeled.index.equals(
+        getattr(self_influence, "index", None)
+    )
+    if not sorted_alike and (fault := sorting_fault(self_influence, "self_influence")):
+        warn(fault)
     values = as_array(self_influence, "self_influence", ndim=1)
     mask, n = _both_kinds(mislabeled, "mislabeled"), len(values)
     if len(mask) != n:

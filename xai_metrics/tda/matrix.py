@@ -37,15 +37,16 @@ def as_matrix(value: Matrix, name: str = "attributions") -> Array:
     return as_array(value, name, ndim=2, finite=False)
 
 
-def check_unsorted(values: object, name: str) -> None:
-    """Values match training rows by position. Refuse a Series that was sorted for reading."""
+def sorting_fault(values: object, name: str) -> str:
+    """Values match training rows by position. What is wrong with a Series sorted for reading."""
     if not isinstance(values, pd.Series) or values.index.is_monotonic_increasing:
-        return
-    if values.is_monotonic_increasing != values.is_monotonic_decreasing:
-        raise ValueError(
-            f"{name} is sorted by value, but must be in the order of the training rows: use "
-            ".sort_index() or .loc[train.index], or .to_numpy() if this is their order"
-        )
+        return ""
+    if values.is_monotonic_increasing == values.is_monotonic_decreasing:
+        return ""
+    return (
+        f"{name} is sorted by value, but must be in the order of the training rows: use "
+        ".sort_index() or .loc[train.index], or .to_numpy() if this is their order"
+    )
 
 
 def check_layout(

@@ -38,7 +38,7 @@ from ..core.scores import Score, Scores
 from ..core.stats import ENOUGH, mean_effects
 from ..retrain import Job, run, seeds
 from ..retrain.jobs import unwrapped
-from .matrix import check_unsorted
+from .matrix import sorting_fault
 from .measures import Output, class_labels, full_job, row_outputs
 from .refitting import Store
 from .uncertainty import Effects
@@ -60,7 +60,8 @@ def _checked_values(values: Any, train: Any, n: int) -> dict[str, Floats]:
     for name, given in named.items():
         label = f"values[{name!r}]" if named is values else "values"
         check_index(train[0] if is_pair(train) else None, given, label)
-        check_unsorted(given, label)
+        if fault := sorting_fault(given, label):
+            raise ValueError(fault)
         array = as_array(given, label, dtype=float)
         checked[name] = array[0] if array.shape == (1, n) else array
         why = "one per row of train; average a matrix of attributions with .mean(axis=0)"

@@ -41,10 +41,10 @@ def _cautions(subject: Subject) -> tuple[str, ...]:
             "The model approves rows with the good outcome no more often than the others. "
             "Check that its labels are those of target."
         )
-    if good.mean() < 0.5:
+    if good.mean() < 0.5:  # a hint only: the overall verdict always names the good outcome
         found.append(
             f"Only {good.mean():.0%} of rows have {sample.columns.target} = {sample.good}, which "
-            "counts as good. If it is the bad outcome, these verdicts are void: change positive."
+            "counts as good. Check that: if it is the bad outcome, change positive."
         )
     if seen := [name for name in sample.groups if name in sample.x]:
         found.append(f"The model is given protected columns: {', '.join(seen)}.")
@@ -86,8 +86,9 @@ def sign_off(
     skipped = Conclusion("Skipped on request.", "not tested")
     found = {name: skipped if name in skip else run() for name, run in parts.items()}
     whole = overall({name: part._headline().verdict for name, part in found.items()}, skip)
+    good = f"The good outcome is {subject.sample.columns.target} = {subject.sample.good}."
     sections = {
-        "Overall": Conclusion(whole.reason, whole.verdict, _cautions(subject)),
+        "Overall": Conclusion(f"{whole.reason} {good}", whole.verdict, _cautions(subject)),
         **({"Purpose": purpose} if purpose.strip() else {}),
         **{name.capitalize(): part for name, part in found.items()},
         "What was tested": _facts(subject),
