@@ -173,7 +173,11 @@ def performance_page() -> str:
         lines += [f"## {name}\n", performance_table(folder / f"{family}.json")]
     lines += ["## On a GPU\n", ON_A_GPU]
     if (folder / "gpu.json").exists():
-        lines.append(performance_table(folder / "gpu.json"))
+        lines.append(table := performance_table(folder / "gpu.json"))
+        if "ResNet-50 training" not in table:
+            lines.append(
+                "**Not measured:** the training of ROAR's ResNet-50 beside the bare model.\n"
+            )
     else:
         lines.append("**Nothing has been measured on a GPU.**\n")
     return "\n".join(lines)
