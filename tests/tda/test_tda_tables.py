@@ -87,7 +87,7 @@ def test_knn_shapley_compares_rows_where_the_model_sees_them():
 @pytest.mark.parametrize(
     ("learner", "x", "leaves"),
     [
-        (RandomForestClassifier(5, max_depth=2), X, lambda m, x: m.apply(x)),
+        (RandomForestClassifier(5, max_depth=2, random_state=0), X, lambda m, x: m.apply(x)),
         (
             lightgbm.LGBMClassifier(n_estimators=5, min_child_samples=5, verbose=-1, n_jobs=1),
             FRAME,
@@ -111,6 +111,7 @@ def test_trees_give_their_leaves_and_their_loss(learner, x, leaves):
     one_hot = OneHotEncoder(sparse_output=False).fit_transform(leaves(model, x))
     expected = tda.KNNShapley()(None, *split(one_hot, CLEAR))
     losses = -np.log(model.predict_proba(train[0])[np.arange(40), train[1]])
+    losses = losses.clip(min=np.finfo(float).tiny)  # the floor that keeps a sure row's logit finite
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     for given in (model, make_pipeline(model), getattr(model, "booster_", booster)):
         np.testing.assert_allclose(tda.KNNShapley(features="leaves")(given, train, test), expected)

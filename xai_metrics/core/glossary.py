@@ -25,6 +25,8 @@ deletion_area_gain: By how much the deletion area is better than a random rankin
 insertion_area_gain: By how much the insertion area is better than a random ranking's.
 flip_rate: The share of decisions that are reversed when the top features are removed.
 top_k_drop: How far the prediction falls without its few top features or sources.
+top_1_drop: How far the prediction falls without its top feature or source.
+top_3_drop: How far the prediction falls without its top three features or sources.
 datamodeling_score: How well summed attributions rank the falls without random sets of features.
 flip_rate_gain: The flip rate, less that of features picked at random.
 faithfulness_correlation: How well a set's attributions predict the fall without that set.

@@ -19,7 +19,7 @@ import torch
 from ..core.collation import call_module, module_inputs
 from ..core.ranks import Mask
 from ..core.rows import RowReader, count_rows
-from ..core.state import isolated_rng
+from ..core.state import is_instance, isolated_rng
 from ..core.tensors import find_scores, first_weight, to_torch
 from .losses import reshapes_targets
 
@@ -43,6 +43,8 @@ def _broadcast_targets(recipe: Any, reader: RowReader) -> bool:
 # %% ../../nbs/retrain/corrections.ipynb #33bda9d0
 def _seen_padding(recipe: Any, reader: RowReader) -> Mask | None:
     """Which rows need their mask; None if the model is given none."""
+    if is_instance(reader.data, "xai_metrics.data.image_sets", "ImageSet", "Photographs"):
+        return None  # and no file is decoded to find that out
     x, _ = _first_rows(RowReader(reader.data))
     if x.ndim != 2 or x.dtype.kind not in "iu":
         return None

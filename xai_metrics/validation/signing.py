@@ -44,7 +44,7 @@ def _cautions(subject: Subject) -> tuple[str, ...]:
     if good.mean() < 0.5:  # a hint only: the overall verdict always names the good outcome
         found.append(
             f"Only {good.mean():.0%} of rows have {sample.columns.target} = {sample.good}, which "
-            "counts as good. Check that: if it is the bad outcome, change positive."
+            "counts as good. If it is the bad outcome, change positive and run again."
         )
     if seen := [name for name in sample.groups if name in sample.x]:
         found.append(f"The model is given protected columns: {', '.join(seen)}.")
