@@ -75,6 +75,14 @@ def best_method(contests: Sequence[Contest]) -> str:
     return f"Best: {leaders[0]}, first in {count} ({clear} by more than chance)."
 
 # %% ../../nbs/core/headlines.ipynb #72805847
+_NOISE_PASSES = {
+    "parameter_randomization",
+    "random_logit",
+    "model_randomization",
+    "top_k_cardinality",
+}
+
+
 def against_control(contests: Sequence[Contest]) -> str:
     """Whether the best method beats the control. Of several best, the worst finding counts."""
     leaders, found = _leaders(contests), []
@@ -83,6 +91,8 @@ def against_control(contests: Sequence[Contest]) -> str:
             found.append((contest, min(own, key=(WORSE, UNTESTED, CHANCE, BETTER).index)))
     if not found:
         return ""
+    telling = [(c, f) for c, f in found if c.control != "random" or c.metric not in _NOISE_PASSES]
+    found = telling or found
     control = _some(contest.control for contest, _ in found)
     if len(found) == 1:
         phrases = {BETTER: "Beats", WORSE: "Worse than", CHANCE: "Within chance of"}
