@@ -56,7 +56,7 @@ def rows_of(values: Any, batch: Batch, name: str) -> Any:
         raise ValueError(f"{name} has {length} rows, but inputs has more")
     return values[batch.rows]
 
-
+# %% ../../nbs/attribution/alignment.ipynb #ae910cbe
 @dataclass(frozen=True)
 class RowOption:
     """An array for every row alike, or one for each row."""
@@ -96,7 +96,7 @@ def read_groups(value: Any, part: InputArray) -> RowOption:
     codes = pd.factorize(flat.where(flat >= 0) if numeric else flat, sort=numeric)[0]
     return RowOption.of(codes.astype(np.int64).reshape(labels.shape), part, "groups")
 
-
+# %% ../../nbs/attribution/alignment.ipynb #fefb9d9b
 def read_mask(value: Any, part: InputArray) -> RowOption:
     """A mask as booleans."""
     return RowOption.of(as_mask(by_name(value, part.columns, "mask"), "mask"), part, "mask")

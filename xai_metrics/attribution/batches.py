@@ -44,10 +44,15 @@ def fill_where(values: Any, removed: Any, fill: Any) -> Any:
 # %% ../../nbs/attribution/batches.ipynb #3298933b
 @dataclass(frozen=True)
 class InputArray:
-    """One input of a model."""
+    """One input of a model.
 
-    data: Any  # rows first: an array, a sparse matrix, or a tensor that is not on the CPU
-    original: Any  # what the user gave
+    Attributes:
+        data: rows first: an array, a sparse matrix, or a tensor that is not on the CPU
+        original: what the user gave
+    """
+
+    data: Any
+    original: Any
 
     @classmethod
     def of(cls, value: Any, name: str) -> InputArray:
@@ -116,13 +121,19 @@ Arrays = Mapping[Hashable, Any]
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of a model's inputs."""
+    """Consecutive rows of a model's inputs.
 
-    unit: ClassVar[str] = "words"  # what the features of a text are called
+    Attributes:
+        unit: what the features of a text are called
+        start: the first row's index in the dataset
+        constants: keyword inputs that have no rows
+    """
+
+    unit: ClassVar[str] = "words"
     parts: dict[Hashable, InputArray]
     layout: Literal["single", "tuple", "dict"]
-    start: int = 0  # the first row's index in the dataset
-    constants: dict[str, Any] = field(default_factory=dict)  # keyword inputs that have no rows
+    start: int = 0
+    constants: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inputs: Any, start: int = 0) -> Batch:

@@ -32,14 +32,19 @@ from ..core.state import derive_seed, is_tensor
 
 # %% ../../nbs/attribution/cases.ipynb #48e9c5a1
 class Curve(NamedTuple):
-    """What lies behind a batch's scores: a value at each point, for each row."""
+    """What lies behind a batch's scores: a value at each point, for each row.
 
-    axis: str  # what the points are, such as "fraction"
+    Attributes:
+        axis: what the points are, such as "fraction"
+        values: points by rows
+    """
+
+    axis: str
     label: str
     points: Sequence[float]
-    values: NDArray[np.float64]  # points by rows
+    values: NDArray[np.float64]
 
-
+# %% ../../nbs/attribution/cases.ipynb #5f9feb7c
 class Removals:
     """One method's ranking of a scene, and the model's outputs along it."""
 
@@ -167,11 +172,16 @@ class Case:
 
     def output(
         self,
-        inputs: Any = None,  # altered rows, as many as `self.inputs`; by default those
+        inputs: Any = None,
         *,
-        scale: str = "output",  # the model's own, such as a logit; or "probability"
+        scale: str = "output",
     ) -> Any:
-        """The model's output for each row's target."""
+        """The model's output for each row's target.
+
+        Args:
+            inputs: altered rows, as many as `self.inputs`; by default those
+            scale: the model's own, such as a logit; or "probability"
+        """
         check_choice(scale, "scale", ("output", "probability"))
         scene = self._scene
         table = (
@@ -184,12 +194,17 @@ class Case:
 
     def output_without(
         self,
-        fractions: Sequence[float],  # shares of each row's units, from the top of its ranking
+        fractions: Sequence[float],
         *,
-        keep: bool = False,  # keep those units, and remove the others
+        keep: bool = False,
         scale: str = "output",
     ) -> Any:
-        """The same after the top units are filled, as rows by fractions."""
+        """The same after the top units are filled, as rows by fractions.
+
+        Args:
+            fractions: shares of each row's units, from the top of its ranking
+            keep: keep those units, and remove the others
+        """
         check_choice(scale, "scale", ("output", "probability"))
         cuts = [Cut(fraction, check_flag(keep, "keep")) for fraction in check_fractions(fractions)]
         return self._converted(self._removals.outputs(cuts, scale).T)

@@ -39,7 +39,7 @@ def sparseness(case: Case) -> Floats:
 
     return by_length(formula, case._scene.present, case._removals.scores)
 
-
+# %% ../../nbs/attribution/concentration.ipynb #13c77fac
 @metric(higher_is_better=False, bounds=(0, np.inf))
 @_TRIVIAL
 def complexity(case: Case) -> Floats:

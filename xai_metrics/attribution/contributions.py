@@ -47,7 +47,7 @@ def _under_noise(case: Case, near: Neighbours, scale: str) -> tuple[Floats, Floa
             fallen.append(scene.followed(scene.outputs(scale)) - scene.followed(after))
     return np.column_stack(promised), scene.once(key, lambda: np.column_stack(fallen))
 
-
+# %% ../../nbs/attribution/contributions.ipynb #3af2a6b5
 def _noise_if_asked(question: needs.Question) -> str | None:
     asked = question.options["radius"] is not None or question.options["noise"] is not None
     return movable_rows(question) if asked else None
@@ -63,17 +63,29 @@ def _noise_if_asked(question: needs.Question) -> str | None:
 def infidelity(
     case: Case,
     *,
-    fraction: float = 0.2,  # of a row's features in a subset, rounded up
-    k: int | None = None,  # a number of features, in place of `fraction`
-    n_subsets: int = 100,  # at most 10,000; all are taken if there are no more than this
-    subsets: Sequence[Sequence[int]] | None = None,  # your own, as numbers of features
-    radius: float | None = None,  # use noise of this size, in standard deviations, and no subsets
-    n_draws: int = 100,  # of that noise
-    noise: Any = None,  # your own, as draws by the shape of a row
-    rescale: bool = False,  # fit each row's scale first
-    scale: str = "output",  # the model's own, or "probability"
+    fraction: float = 0.2,
+    k: int | None = None,
+    n_subsets: int = 100,
+    subsets: Sequence[Sequence[int]] | None = None,
+    radius: float | None = None,
+    n_draws: int = 100,
+    noise: Any = None,
+    rescale: bool = False,
+    scale: str = "output",
 ) -> Floats:
-    """The mean squared gap between the change that the attributions promise and the real one."""
+    """The mean squared gap between the change that the attributions promise and the real one.
+
+    Args:
+        fraction: of a row's features in a subset, rounded up
+        k: a number of features, in place of `fraction`
+        n_subsets: at most 10,000; all are taken if there are no more than this
+        subsets: your own, as numbers of features
+        radius: use noise of this size, in standard deviations, and no subsets
+        n_draws: of that noise
+        noise: your own, as draws by the shape of a row
+        rescale: fit each row's scale first
+        scale: the model's own, or "probability"
+    """
     check_flag(rescale, "rescale")
     _note_scale(case, scale)
 
@@ -105,10 +117,15 @@ def infidelity(
 def completeness(
     case: Case,
     *,
-    relative: bool = False,  # as a share of the size of the fall
-    scale: str = "output",  # the model's own, or "probability"
+    relative: bool = False,
+    scale: str = "output",
 ) -> Floats:
-    """The size of the gap between the attributions' sum and the fall without all features."""
+    """The size of the gap between the attributions' sum and the fall without all features.
+
+    Args:
+        relative: as a share of the size of the fall
+        scale: the model's own, or "probability"
+    """
     _note_scale(case, scale)
     scene = case._scene
 

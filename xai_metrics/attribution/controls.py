@@ -39,7 +39,7 @@ def edge_map(values: NDArray[Any], axes: tuple[int, ...]) -> NDArray[np.float64]
     channels = tuple(set(range(1, values.ndim)) - set(axes))
     return np.broadcast_to(np.sqrt(squares).sum(axis=channels, keepdims=True), values.shape)
 
-
+# %% ../../nbs/attribution/controls.ipynb #90c402ec
 def centre_map(values: NDArray[Any], axes: tuple[int, ...]) -> NDArray[np.float64]:
     """A blob in the middle of `axes`, in the shape of `values`."""
     places, shape = np.indices(values.shape, sparse=True), values.shape
@@ -49,10 +49,14 @@ def centre_map(values: NDArray[Any], axes: tuple[int, ...]) -> NDArray[np.float6
 # %% ../../nbs/attribution/controls.ipynb #cd4ec4e8
 def smooth_noise(
     maps: NDArray[Any],
-    noise: NDArray[np.float64],  # white, and of length 1 along the channels
+    noise: NDArray[np.float64],
     axes: tuple[int, ...],
 ) -> NDArray[Any]:
-    """Each map's values in a random layout that is as smooth as its own."""
+    """Each map's values in a random layout that is as smooth as its own.
+
+    Args:
+        noise: white, and of length 1 along the channels
+    """
     turns = np.exp(1j * np.angle(np.fft.rfftn(noise, axes=axes)))
     centred = maps - maps.mean(axis=axes, keepdims=True)
     sides = [maps.shape[axis] for axis in axes]
@@ -99,7 +103,7 @@ class Control(Method):
         maps = scene.units[key].share(maps) if per_unit else maps
         return {key: (smooth_noise(maps.astype(np.float64), noise, axes), False)}
 
-
+# %% ../../nbs/attribution/controls.ipynb #2d521479
 def read_controls(controls: Sequence[str], methods: Mapping[str, Method]) -> dict[str, Control]:
     """The controls that were asked for, by name."""
     found = {}

@@ -44,21 +44,21 @@ _SINGLES = Traits((needs.scores, few_units(MAX_PASSES)), by_default=(few_units(5
 def _signed(case: Case, values: NDArray[Any]) -> NDArray[Any]:
     return np.abs(values) if case._scene.setup.ranking == "absolute" else values
 
-
+# %% ../../nbs/attribution/correlations.ipynb #99eb85d5
 def _unless_constant(case: Case, samples: Floats) -> Floats:
     """Sums of equal numbers differ by their count or by rounding, which is no merit."""
     scores = _signed(case, case._removals.scores)
     spread = by_length(lambda own: own.max(axis=1) - own.min(axis=1), case._scene.present, scores)
     return np.where(spread > 0, samples, np.nan)
 
-
+# %% ../../nbs/attribution/correlations.ipynb #416515e1
 def _noted(case: Case, samples: Floats) -> Floats:
     """Negative correlations count towards the warning about signs, if nothing else does."""
     if case._removals.confirmed is None:
         case._removals.confirmed = samples
     return samples
 
-
+# %% ../../nbs/attribution/correlations.ipynb #2f674614
 def _correlated(case: Case, subsets: Subsets, correlation: str) -> Floats:
     check_choice(correlation, "correlation", ("pearson", "spearman"))
 
@@ -77,14 +77,23 @@ def _correlated(case: Case, subsets: Subsets, correlation: str) -> Floats:
 def faithfulness_correlation(
     case: Case,
     *,
-    fraction: float = 0.2,  # of a row's features in a subset, rounded up
-    k: int | None = None,  # a number of features, in place of `fraction`
-    n_subsets: int = 100,  # at most 10,000; all are taken if there are no more than this
-    subsets: Sequence[Sequence[int]] | None = None,  # your own, as numbers of features
-    correlation: str = "pearson",  # or "spearman"
-    scale: str = "output",  # the model's own, or "probability"
+    fraction: float = 0.2,
+    k: int | None = None,
+    n_subsets: int = 100,
+    subsets: Sequence[Sequence[int]] | None = None,
+    correlation: str = "pearson",
+    scale: str = "output",
 ) -> Floats:
-    """The correlation, over subsets, of their summed attributions and the fall without them."""
+    """The correlation, over subsets, of their summed attributions and the fall without them.
+
+    Args:
+        fraction: of a row's features in a subset, rounded up
+        k: a number of features, in place of `fraction`
+        n_subsets: at most 10,000; all are taken if there are no more than this
+        subsets: your own, as numbers of features
+        correlation: or "spearman"
+        scale: the model's own, or "probability"
+    """
     if subsets is not None:
         return _correlated(case, given_subsets(case._scene, subsets, scale), correlation)
     return _correlated(
@@ -97,14 +106,23 @@ def faithfulness_correlation(
 def sensitivity_n(
     case: Case,
     *,
-    fractions: Sequence[float] = (0.05, 0.2, 0.5, 0.8),  # of a row's features in a subset
-    sizes: Sequence[int] | None = None,  # numbers of features, in place of `fractions`
-    n_subsets: int = 100,  # of each size
-    subsets: Sequence[Sequence[int]] | None = None,  # your own; each length is a size
-    correlation: str = "pearson",  # or "spearman"
-    scale: str = "output",  # the model's own, or "probability"
+    fractions: Sequence[float] = (0.05, 0.2, 0.5, 0.8),
+    sizes: Sequence[int] | None = None,
+    n_subsets: int = 100,
+    subsets: Sequence[Sequence[int]] | None = None,
+    correlation: str = "pearson",
+    scale: str = "output",
 ) -> Floats:
-    """The faithfulness correlation at several sizes of subset, averaged."""
+    """The faithfulness correlation at several sizes of subset, averaged.
+
+    Args:
+        fractions: of a row's features in a subset
+        sizes: numbers of features, in place of `fractions`
+        n_subsets: of each size
+        subsets: your own; each length is a size
+        correlation: or "spearman"
+        scale: the model's own, or "probability"
+    """
     scene, points = case._scene, list[Any]()
     if subsets is not None:
         points = sorted({len(each) for each in subsets})
@@ -127,10 +145,15 @@ def sensitivity_n(
 def datamodeling_score(
     case: Case,
     *,
-    n_subsets: int = 100,  # at most 10,000; all are taken if there are no more than this
-    scale: str = "output",  # the model's own, or "probability"
+    n_subsets: int = 100,
+    scale: str = "output",
 ) -> Floats:
-    """The rank correlation of summed attributions and falls, over subsets of all sizes."""
+    """The rank correlation of summed attributions and falls, over subsets of all sizes.
+
+    Args:
+        n_subsets: at most 10,000; all are taken if there are no more than this
+        scale: the model's own, or "probability"
+    """
     return _correlated(case, odd_subsets(case._scene, n_subsets, scale), "spearman")
 
 # %% ../../nbs/attribution/correlations.ipynb #4a7b4c6c
@@ -139,11 +162,17 @@ def datamodeling_score(
 def faithfulness_estimate(
     case: Case,
     *,
-    step: int = 1,  # features that are removed together
-    correlation: str = "pearson",  # or "spearman"
-    scale: str = "output",  # the model's own, or "probability"
+    step: int = 1,
+    correlation: str = "pearson",
+    scale: str = "output",
 ) -> Floats:
-    """The correlation of each feature's attribution with the fall without it."""
+    """The correlation of each feature's attribution with the fall without it.
+
+    Args:
+        step: features that are removed together
+        correlation: or "spearman"
+        scale: the model's own, or "probability"
+    """
     check_choice(correlation, "correlation", ("pearson", "spearman"))
     scene, scores = case._scene, _signed(case, case._removals.scores)
     formula = partial(correlate, correlation=correlation)
@@ -172,10 +201,15 @@ def _fills_of(scene: Scene, fill: Any) -> dict[Hashable, Any]:
 def monotonicity_correlation(
     case: Case,
     *,
-    fills: Any = None,  # baselines to average over, each a number or a row; default the run's
-    scale: str = "output",  # the model's own, or "probability"
+    fills: Any = None,
+    scale: str = "output",
 ) -> Floats:
-    """The rank correlation of each attribution's size with the squared change without it."""
+    """The rank correlation of each attribution's size with the squared change without it.
+
+    Args:
+        fills: baselines to average over, each a number or a row; default the run's
+        scale: the model's own, or "probability"
+    """
     scene = case._scene
 
     def over_fills() -> Floats:

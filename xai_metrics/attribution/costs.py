@@ -32,7 +32,7 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
 
-
+# %% ../../nbs/attribution/costs.ipynb #c30fd308
 def _replay_explainer(method: Method, scene: Scene, counts: Counter[str], label: str) -> float:
     """Time one explanation, and from then on count them."""
     maps, seconds = _timed(lambda: method.of_scene(scene))
@@ -45,7 +45,7 @@ def _replay_explainer(method: Method, scene: Scene, counts: Counter[str], label:
     vars(method)["attributions"] = replay
     return seconds
 
-
+# %% ../../nbs/attribution/costs.ipynb #d858412f
 def _replay_model(scene: Scene, counts: Counter[str]) -> float:
     """Time one pass, and from then on count them."""
     predictor, n = scene.request.predictor, len(scene.batch)
@@ -71,7 +71,7 @@ def _replay_model(scene: Scene, counts: Counter[str]) -> float:
     )
     return seconds
 
-
+# %% ../../nbs/attribution/costs.ipynb #ac0552cd
 def _rehearse(run: Run) -> pd.DataFrame:
     """The calls for each row, and their seconds for each row."""
     scene, counts, seconds = run.first, Counter[str](), {}
@@ -94,11 +94,14 @@ def plan(
     model: Any,
     inputs: Any,
     explanations: Mapping[str, Any],
-    **options: Any,  # any of `evaluate`; a store or an executor is not counted on
+    **options: Any,
 ) -> Table:
     """What `evaluate` would cost with the same arguments. Only the first batch is touched.
 
     The table has the calls `per_row` of each kind of work, and about how many `seconds` they take.
+
+    Args:
+        options: any of `evaluate`; a store or an executor is not counted on
     """
     options = with_defaults(options)
     methods = read_methods(explanations, options.pop("controls"))

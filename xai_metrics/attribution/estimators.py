@@ -70,17 +70,23 @@ _ENSEMBLES = {"": "none", "SG-": "smoothgrad", "SG-SQ-": "smoothgrad_squared", "
 
 # %% ../../nbs/attribution/estimators.ipynb #80d7bc2a
 def sobel(
-    model: Any,  # not used
-    x: ArrayLike,  # images with their channels first or last, or (images, height, width) if grey
-    target: ArrayLike | None = None,  # not used
+    model: Any,
+    x: ArrayLike,
+    target: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    """The Sobel filter as an explainer."""
+    """The Sobel filter as an explainer.
+
+    Args:
+        model: not used
+        x: images with their channels first or last, or (images, height, width) if grey
+        target: not used
+    """
     images = as_array(x, "x (the Sobel control needs images)", ndim=(3, 4), dtype=np.float64)
     if has_channels_last(images.shape[1:]):
         return np.moveaxis(_edges(np.moveaxis(images, 3, 1)), 1, 3)
     return _edges(images)
 
-
+# %% ../../nbs/attribution/estimators.ipynb #6ceb589f
 def _edges(images: NDArray[np.float64]) -> NDArray[np.float64]:
     edges = ndimage.correlate1d(images.reshape(len(images), -1, *images.shape[-2:]), [-1, 0, 1], 2)
     for axis in (3, 1):
@@ -89,13 +95,20 @@ def _edges(images: NDArray[np.float64]) -> NDArray[np.float64]:
 
 # %% ../../nbs/attribution/estimators.ipynb #ef26a6ea
 def paper_explainers(
-    names: Iterable[str] | None = None,  # names from the table, or "Sobel"; default all thirteen
+    names: Iterable[str] | None = None,
     *,
-    samples: int = 15,  # noisy copies in an ensemble
-    noise: float = 0.15,  # their standard deviation, as a share of each input's range
-    steps: int = 25,  # of integrated gradients
+    samples: int = 15,
+    noise: float = 0.15,
+    steps: int = 25,
 ) -> dict[str, Callable[..., Any]]:
-    """The estimators of Hooker et al. and their Sobel control, by name."""
+    """The estimators of Hooker et al. and their Sobel control, by name.
+
+    Args:
+        names: names from the table, or "Sobel"; default all thirteen
+        samples: noisy copies in an ensemble
+        noise: their standard deviation, as a share of each input's range
+        steps: of integrated gradients
+    """
     known = {
         prefix + name: (base, ensemble)
         for prefix, ensemble in _ENSEMBLES.items()
@@ -121,7 +134,7 @@ def check_explainable(model: Any, name: str, explainer: Any) -> None:
     if explainer.base == "guided_backprop" and not has_relu:
         raise ValueError(f"{name} acts on torch.nn.ReLU modules, and the model has none")
 
-
+# %% ../../nbs/attribution/estimators.ipynb #8e84014f
 def _base(logits: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator) -> torch.Tensor:
     from captum.attr import GuidedBackprop, IntegratedGradients, Saliency
 
@@ -158,7 +171,7 @@ def _noise(flat: torch.Tensor, samples: int, request: Request) -> Iterator[torch
         draws = np.stack([rng.standard_normal(flat.shape[1], np.float32) for rng in generators])
         yield torch.from_numpy(draws).to(flat)
 
-
+# %% ../../nbs/attribution/estimators.ipynb #d2dfa66b
 def _ensembles(
     model: Any, x: torch.Tensor, target: torch.Tensor, how: Estimator, request: Request
 ) -> dict[str, torch.Tensor]:
@@ -191,7 +204,7 @@ def estimate(how: Estimator, name: str, request: Request) -> torch.Tensor:
     maps: torch.Tensor = request.shared[shared][how.ensemble]
     return maps**power
 
-
+# %% ../../nbs/attribution/estimators.ipynb #09dc0744
 def noise_key(explainer: Any, device: str) -> list[str]:
     """What an explainer's noise on this device adds to the key of a stored result."""
     is_noisy = isinstance(explainer, Estimator) and explainer.ensemble != "none"

@@ -49,7 +49,7 @@ def read_methods(explanations: Mapping[str, Any], controls: Sequence[str]) -> di
         raise ValueError("explanations must hold at least one method besides the random control")
     return {**methods, **read_controls(controls, methods), CONTROL: control}
 
-
+# %% ../../nbs/attribution/evaluation.ipynb #bf9f48aa
 def open_evaluation(
     model: Any, inputs: Any, methods: Mapping[str, Method], metrics: Any, **options: Any
 ) -> AbstractContextManager[Run]:
@@ -63,7 +63,7 @@ def open_evaluation(
     options |= {"mean_for_tables": True, "reseed": True, "has_inputs": inputs is not None}
     return open_run(model, rows, methods, chosen, **options)
 
-
+# %% ../../nbs/attribution/evaluation.ipynb #dde59269
 def _blank_inputs(methods: Mapping[str, Method]) -> Any:
     """Without inputs, rows of zeros that have the attributions' shape."""
     shapes = {getattr(m.given, "shape", None) for m in methods.values() if m.explainer}
@@ -73,32 +73,54 @@ def _blank_inputs(methods: Mapping[str, Method]) -> Any:
 
 # %% ../../nbs/attribution/evaluation.ipynb #c0552a1e
 def evaluate(
-    model: Any,  # an `xm.Model` or anything that one wraps; None if no metric needs it
-    inputs: Any,  # an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
-    explanations: Mapping[str, Any],  # by name: attributions or an explainer; "random" is added
+    model: Any,
+    inputs: Any,
+    explanations: Mapping[str, Any],
     *,
-    metrics: Any = None,  # names, functions or partials; by default all that the arguments allow
-    target: Any = None,  # a class, or one per row; None follows the model's decision
-    groups: Any = None,  # a label per position; positions with one label go together
-    mask: Any = None,  # True where a position may be removed or moved; or a function of a batch
-    fill: Any = "auto",  # a table's mean, deletion for text, else zero; or a name or a baseline
-    reference: Any = None,  # the rows behind the mean and the size of noise; default `inputs`
-    regions: Any = None,  # where the evidence truly lies: masks, boxes, column names or words
-    controls: Sequence[str] = (),  # for images and series: "edges", "centre", "smooth noise"
-    time_axis: int | None = None,  # says that the inputs are series, and which axis is time
-    ranking: str = "signed",  # "absolute"; or "binary" if plain attributions explain class 1
-    tokenizer: Any = None,  # for text; by default the one stored with the model
-    queries: Sequence[str] | None = None,  # a first segment for each text, never removed
-    multilabel: bool = False,  # read each output on its own, and follow the most probable
-    batch_size: int | None = None,  # the most rows in one call of the model
-    store: Any = None,  # a folder that keeps finished batches, from which a run resumes
-    executor: Any = None,  # a process pool or a Dask cluster, which is sent ranges of rows
-    seed: int = 0,  # for ties, subsets, noise, the controls and explainers that sample
+    metrics: Any = None,
+    target: Any = None,
+    groups: Any = None,
+    mask: Any = None,
+    fill: Any = "auto",
+    reference: Any = None,
+    regions: Any = None,
+    controls: Sequence[str] = (),
+    time_axis: int | None = None,
+    ranking: str = "signed",
+    tokenizer: Any = None,
+    queries: Sequence[str] | None = None,
+    multilabel: bool = False,
+    batch_size: int | None = None,
+    store: Any = None,
+    executor: Any = None,
+    seed: int = 0,
     progress: bool = True,
 ) -> Comparison:
     """Score each explanation and a random control by each metric, and test the differences.
 
     `.results[name][metric]` of the comparison is a `Score`, with one sample per row.
+
+    Args:
+        model: an `xm.Model` or anything that one wraps; None if no metric needs it
+        inputs: an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
+        explanations: by name: attributions or an explainer; "random" is added
+        metrics: names, functions or partials; by default all that the arguments allow
+        target: a class, or one per row; None follows the model's decision
+        groups: a label per position; positions with one label go together
+        mask: True where a position may be removed or moved; or a function of a batch
+        fill: a table's mean, deletion for text, else zero; or a name or a baseline
+        reference: the rows behind the mean and the size of noise; default `inputs`
+        regions: where the evidence truly lies: masks, boxes, column names or words
+        controls: for images and series: "edges", "centre", "smooth noise"
+        time_axis: says that the inputs are series, and which axis is time
+        ranking: "absolute"; or "binary" if plain attributions explain class 1
+        tokenizer: for text; by default the one stored with the model
+        queries: a first segment for each text, never removed
+        multilabel: read each output on its own, and follow the most probable
+        batch_size: the most rows in one call of the model
+        store: a folder that keeps finished batches, from which a run resumes
+        executor: a process pool or a Dask cluster, which is sent ranges of rows
+        seed: for ties, subsets, noise, the controls and explainers that sample
     """
     methods = read_methods(explanations, controls)
     with open_evaluation(

@@ -58,7 +58,7 @@ def _takes(function: Any, *args: Any, **kwargs: Any) -> bool:
         return False
     return True
 
-
+# %% ../../nbs/attribution/explainers.ipynb #5581c7d8
 def _call_with_model(function: Any, request: Request, by_keyword: bool = False) -> Explained:
     target = None
     if request.wanted is not None or request.given is not None:
@@ -68,7 +68,7 @@ def _call_with_model(function: Any, request: Request, by_keyword: bool = False) 
     function = partial(function, request.model, request.inputs())
     return Explained(function(target=target) if by_keyword else function(target), "unknown")
 
-
+# %% ../../nbs/attribution/explainers.ipynb #875c9505
 def _call_without_model(function: Any, request: Request) -> Explained:
     batch, weight = request.batch, request.predictor.weight
     target = request.target.copy() if request.called.width > 1 else None
@@ -81,7 +81,7 @@ def _call_without_model(function: Any, request: Request) -> Explained:
         inputs.requires_grad_(inputs.is_floating_point())
     return Explained(function(inputs, target=target), "output")
 
-
+# %% ../../nbs/attribution/explainers.ipynb #e3406bc3
 def _from_function(function: Any, name: str, prefer_model: bool) -> Explainer:
     with_model, without = _takes(function, 0, 0, 0), _takes(function, 0, target=0)
     if with_model and without:
@@ -123,17 +123,21 @@ def as_explainer(given: Any, name: str, *, prefer_model: bool = True) -> Explain
 
 # %% ../../nbs/attribution/explainers.ipynb #6c91d9af
 class Values(NamedTuple):
-    """One input's attributions: an array, ragged rows, or the object of a library."""
+    """One input's attributions: an array, ragged rows, or the object of a library.
+
+    Attributes:
+        names: of the columns
+    """
 
     data: Any
-    names: Any = None  # of the columns
+    names: Any = None
     is_global: bool = False
 
-
+# %% ../../nbs/attribution/explainers.ipynb #c1febdcb
 def _is_lime(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and hasattr(value[0], "local_exp")
 
-
+# %% ../../nbs/attribution/explainers.ipynb #4c7a236a
 def _as_vector(value: Any) -> Any:
     """A global importance that is a dict, a mean of SHAP's, or scikit-learn's, as a series."""
     if is_instance(value, "shap", "Explanation") and len(value.shape) == 1:
@@ -142,7 +146,7 @@ def _as_vector(value: Any) -> Any:
         return value["importances_mean"] if "importances_mean" in value else pd.Series(value)
     return value
 
-
+# %% ../../nbs/attribution/explainers.ipynb #78e93d86
 def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None) -> Values:
     part, value = batch.parts[key], _as_vector(as_pandas(value))
     if results := llm_results(value):
@@ -169,7 +173,7 @@ def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None)
         return Values(array, value.index if isinstance(value, pd.Series) else None, is_global=True)
     return Values(array, getattr(value, "columns", None))
 
-
+# %% ../../nbs/attribution/explainers.ipynb #1808b82e
 def read_values(given: Any, batch: Batch, name: str, total: int | None) -> dict[Hashable, Values]:
     """The attributions of each input that has any, for `total` rows if that is known."""
     if not (split := per_input(given, batch, name)):
@@ -181,7 +185,7 @@ def read_values(given: Any, batch: Batch, name: str, total: int | None) -> dict[
     check_length(read, name, total)
     return read
 
-
+# %% ../../nbs/attribution/explainers.ipynb #0557dbf3
 _GLOBAL = "; one vector for all rows must have a single axis"
 
 
@@ -229,13 +233,17 @@ def attributions_of(
     request: Request,
     name: str,
     *,
-    stored: Mapping[Hashable, Values] | None = None,  # from `read_values`, for the whole dataset
-    as_returned: bool = False,  # leave a function's plain array in its own shape
+    stored: Mapping[Hashable, Values] | None = None,
+    as_returned: bool = False,
 ) -> tuple[dict[Hashable, Any], set[str]]:
     """Each input's attributions for the targets of a request, and remarks on their sign.
 
     These are "negated" if some rows were, "as given" if nothing said which class they explain, and
     "negative" if such attributions had negative numbers.
+
+    Args:
+        stored: from `read_values`, for the whole dataset
+        as_returned: leave a function's plain array in its own shape
     """
     explains, batch, read = "unknown", request.batch, stored
     if read is None:
@@ -283,7 +291,7 @@ def _numbers(x: Any, model: Any, explainers: Mapping[str, Any]) -> Any:
         return x
     return as_array(as_pandas(x), "x", dtype=float, finite=False)
 
-
+# %% ../../nbs/attribution/explainers.ipynb #129f47f4
 def _request(predictor: Predictor | None, x: Any, target: Any, rows: Any, seed: int) -> Request:
     batch = Batch({0: InputArray.of(x, "x")}, "single")
     n = len(batch)
@@ -296,7 +304,7 @@ def _request(predictor: Predictor | None, x: Any, target: Any, rows: Any, seed: 
         target = np.broadcast_to(target, n).astype(np.int64)
     return Request(predictor, batch, target, seed, rows)
 
-
+# %% ../../nbs/attribution/explainers.ipynb #38a84be2
 def _settle_target(request: Request) -> None:
     """Gradients need only the class, so outputs from 0 to 1 that may be logits are read as such."""
     if (predictor := request.called).kind == "unclear":
@@ -306,15 +314,23 @@ def _settle_target(request: Request) -> None:
 
 # %% ../../nbs/attribution/explainers.ipynb #846702fd
 def explain(
-    model: Any,  # an `xm.Model`, or anything that one wraps; None if no explainer needs it
-    x: ArrayLike,  # one batch
-    explainers: Mapping[str, Any],  # by name: functions (model, x, target), or a library's own
+    model: Any,
+    x: ArrayLike,
+    explainers: Mapping[str, Any],
     *,
-    target: ArrayLike | None = None,  # class positions; default the predicted class
-    rows: ArrayLike | None = None,  # each row's number in its dataset; default 0, 1, ...
+    target: ArrayLike | None = None,
+    rows: ArrayLike | None = None,
     seed: int = 0,
 ) -> dict[str, NDArray[Any]]:
-    """Each explainer's attributions for one batch, as support for each row's target."""
+    """Each explainer's attributions for one batch, as support for each row's target.
+
+    Args:
+        model: an `xm.Model`, or anything that one wraps; None if no explainer needs it
+        x: one batch
+        explainers: by name: functions (model, x, target), or a library's own
+        target: class positions; default the predicted class
+        rows: each row's number in its dataset; default 0, 1, ...
+    """
     by_user = not isinstance(model, Predictor)  # ROAR keeps one predictor for a whole run
     predictor = Predictor(model) if by_user and model is not None else model
     x = _numbers(x, predictor and predictor.model, explainers)

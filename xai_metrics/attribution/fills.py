@@ -49,7 +49,7 @@ class Fill:
             fill = own + np.asarray(fill * noise)
         return _in_type_of(batch.parts[key], fill)
 
-
+# %% ../../nbs/attribution/fills.ipynb #43395f2d
 def _in_type_of(part: InputArray, fill: NDArray[Any]) -> NDArray[Any]:
     own = part.values
     if own.dtype.kind in "fO":
@@ -79,7 +79,7 @@ class SampledFill:
         drawn = self.reference.data[(lots * self.reference.shape[0]).astype(np.int64)]
         return _in_type_of(batch.parts[key], to_numpy(drawn))
 
-
+# %% ../../nbs/attribution/fills.ipynb #06f61092
 @dataclass(frozen=True)
 class SmoothFill:
     """The row blurred along `axes` or, with `interpolate`, lines across what is removed."""
@@ -121,7 +121,7 @@ def text_columns(part: InputArray) -> list[int]:
                 found.append(i)
     return found
 
-
+# %% ../../nbs/attribution/fills.ipynb #6f42b618
 def _measure(rows: Any, noise: bool) -> NDArray[np.float64]:
     if is_sparse(rows):
         mean = np.asarray(rows.mean(axis=0, dtype=np.float64)).ravel()
@@ -134,13 +134,18 @@ def _measure(rows: Any, noise: bool) -> NDArray[np.float64]:
         return mean
     return np.asarray((np.nanstd if noise else np.nanmean)(rows, axis=0, dtype=np.float64))
 
-
+# %% ../../nbs/attribution/fills.ipynb #367c680b
 def statistic(
     reference: InputArray,
-    categorical: Sequence[int] = (),  # the columns that take their commonest value
-    noise: bool = False,  # the standard deviation in place of the mean
+    categorical: Sequence[int] = (),
+    noise: bool = False,
 ) -> NDArray[Any]:
-    """Each position's mean, standard deviation or commonest value."""
+    """Each position's mean, standard deviation or commonest value.
+
+    Args:
+        categorical: the columns that take their commonest value
+        noise: the standard deviation in place of the mean
+    """
     if categorical or (len(reference.shape) == 2 and str(reference.data.dtype) == "object"):
         values = []
         for i, column in enumerate(map(pd.Series, reference.values.T)):
@@ -204,7 +209,7 @@ def read_reference(reference: Any, part: InputArray) -> InputArray:
         )
     return rows
 
-
+# %% ../../nbs/attribution/fills.ipynb #dd2dad0e
 def _smooth_fill(name: str, part: InputArray, time_axis: int | None) -> SmoothFill:
     if name == "interpolate":
         return SmoothFill((check_time_axis(part.shape, time_axis),), interpolate=True)
@@ -214,16 +219,22 @@ def _smooth_fill(name: str, part: InputArray, time_axis: int | None) -> SmoothFi
 
 # %% ../../nbs/attribution/fills.ipynb #1005a35e
 def read_fill(
-    fill: Any,  # a name or a baseline
+    fill: Any,
     batch: Batch,
     key: Hashable,
     *,
-    reference: Any = None,  # rows that give the mean or the scale of the noise
-    codes: Sequence[int] = (),  # columns of numbers that the model reads as categories
+    reference: Any = None,
+    codes: Sequence[int] = (),
     tokenizer: Any = None,
     time_axis: int | None = None,
 ) -> AnyFill | None:
-    """The fill for one input, or None if its words or tokens are deleted."""
+    """The fill for one input, or None if its words or tokens are deleted.
+
+    Args:
+        fill: a name or a baseline
+        reference: rows that give the mean or the scale of the noise
+        codes: columns of numbers that the model reads as categories
+    """
     part, name = batch.parts[key], fill if isinstance(fill, str) else None
     if isinstance(batch, TokenBatch):
         return _token_fill(fill, part, tokenizer)

@@ -46,7 +46,7 @@ def decisions(request: Request, removed: Arrays, fills: Arrays) -> tuple[NDArray
     decided[answer.defined] = made
     return decided, answer.defined
 
-
+# %% ../../nbs/attribution/flips.ipynb #54e895cc
 def makes_decisions(question: needs.Question) -> str | None:
     """The need of a metric that looks at the decision."""
     if question.scene.setup.predictor is None:
@@ -62,10 +62,15 @@ def makes_decisions(question: needs.Question) -> str | None:
 def flip_rate(
     case: Case,
     *,
-    k: int = 3,  # how many of the top features are removed
-    fraction: float | None = None,  # a share of a row's features, in place of `k`
+    k: int = 3,
+    fraction: float | None = None,
 ) -> Floats:
-    """The share of decisions that removing the top features reverses."""
+    """The share of decisions that removing the top features reverses.
+
+    Args:
+        k: how many of the top features are removed
+        fraction: a share of a row's features, in place of `k`
+    """
     scene, removals = case._scene, case._removals
     if fraction is None:
         cut = Cut(0, k=check_int(k, "k"))

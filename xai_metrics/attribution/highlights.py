@@ -67,7 +67,7 @@ def _draw(
         ax.text(left + column, top + line, word, parse_math=False, usetex=False, **style)
     return top + 1 + (places[-1][0] if places else 0)
 
-
+# %% ../../nbs/attribution/highlights.ipynb #86f6e20f
 def _draw_answer(ax: Axes, row: Row, top: float) -> float:
     answer = str(row.answer)
     start, end = row.span or (0, len(answer))
@@ -75,7 +75,7 @@ def _draw_answer(ax: Axes, row: Row, top: float) -> float:
     parts = [(answer[:start], {}), (answer[start:end], {"weight": "bold"}), (answer[end:], {})]
     return _draw(ax, parts, 0, top + 0.2, _LEFT)
 
-
+# %% ../../nbs/attribution/highlights.ipynb #565a113f
 def _shaded(sources: list[str], scores: NDArray[Any], max_words: int) -> list[tuple[str, Any]]:
     import matplotlib as mpl
 
@@ -100,12 +100,18 @@ def _per_source(given: Any, prompts: Prompts, name: str) -> list[NDArray[Any]]:
 
 # %% ../../nbs/attribution/highlights.ipynb #affc63cc
 def plot_sources(
-    prompts: Prompts,  # a few rows, with their answers
-    attributions: Mapping[str, Any],  # per method, one number per source of each row
+    prompts: Prompts,
+    attributions: Mapping[str, Any],
     *,
-    max_words: int = 40,  # a longer source ends in an ellipsis
+    max_words: int = 40,
 ) -> Figure:
-    """Each question and answer, beside its sources once per method: red for, and blue against."""
+    """Each question and answer, beside its sources once per method: red for, and blue against.
+
+    Args:
+        prompts: a few rows, with their answers
+        attributions: per method, one number per source of each row
+        max_words: a longer source ends in an ellipsis
+    """
     import matplotlib.pyplot as plt
 
     if not isinstance(prompts, Prompts) or prompts.answers is None:

@@ -23,10 +23,14 @@ from ..core.tensors import first_weight, fit_to_memory, to_torch
 
 # %% ../../nbs/attribution/likelihoods.ipynb #4ba4dc28
 class Tokens(NamedTuple):
-    """One prompt and its answer, as ids."""
+    """One prompt and its answer, as ids.
+
+    Attributes:
+        lead: what comes between the prompt and the scored tokens
+    """
 
     prompt: list[int]
-    lead: list[int]  # what comes between the prompt and the scored tokens
+    lead: list[int]
     scored: list[int]
 
     def read(self, apart: bool) -> list[int]:
@@ -34,7 +38,7 @@ class Tokens(NamedTuple):
         before = self.lead if apart else self.prompt + self.lead
         return before + self.scored[:-1]
 
-
+# %% ../../nbs/attribution/likelihoods.ipynb #e36a3ae4
 def model_inputs(model: Any, rows: Sequence[Tokens]) -> dict[str, Any]:
     """The model's padded arguments, on its device."""
     apart = model.config.is_encoder_decoder
@@ -135,7 +139,7 @@ def with_plain_attention(model: Any) -> Any:
     plain.set_attn_implementation("eager")
     return plain.eval()
 
-
+# %% ../../nbs/attribution/likelihoods.ipynb #0eb1fbdf
 def mean_attention(model: Any, inputs: dict[str, Any]) -> NDArray[Any]:
     """What each position of the first row pays to each input token, over layers and heads."""
     import torch

@@ -34,7 +34,7 @@ def _has_regions(question: needs.Question) -> str | None:
         raise ValueError(f"regions describes the inputs {unexplained}, which are not explained")
     return None
 
-
+# %% ../../nbs/attribution/localization.ipynb #7cc7431e
 _LOCATES = Traits(needs=(_has_regions,))
 
 
@@ -58,7 +58,7 @@ def _laid_out(case: Case) -> tuple[NDArray[Any], Mask, Mask]:
         counted.append(allowed.any(summed).reshape(n, -1))
     return np.hstack(maps), np.hstack(marks), np.hstack(counted)
 
-
+# %% ../../nbs/attribution/localization.ipynb #a3944ea1
 def _located(
     case: Case, formula: Callable[[NDArray[Any], Mask], Any], values: str | None
 ) -> Floats:
@@ -77,22 +77,32 @@ def _located(
 def pointing_game(
     case: Case,
     *,
-    values: str | None = None,  # "signed", "absolute" or "positive"; by default as `ranking`
+    values: str | None = None,
 ) -> Floats:
-    """Whether the largest attribution lies in the region."""
+    """Whether the largest attribution lies in the region.
+
+    Args:
+        values: "signed", "absolute" or "positive"; by default as `ranking`
+    """
     return _located(case, partial(expected_hits, k=1), values)
 
-
+# %% ../../nbs/attribution/localization.ipynb #cb0bfc0f
 @metric(higher_is_better=True, bounds=(0, 1))
 @_LOCATES
 def top_k_intersection(
     case: Case,
     *,
-    fraction: float = 0.1,  # of a row's features, rounded up
-    k: int | None = None,  # a number of features, in place of `fraction`; at most all
-    values: str | None = None,  # "signed", "absolute" or "positive"; by default as `ranking`
+    fraction: float = 0.1,
+    k: int | None = None,
+    values: str | None = None,
 ) -> Floats:
-    """The share of the top features that lie in the region."""
+    """The share of the top features that lie in the region.
+
+    Args:
+        fraction: of a row's features, rounded up
+        k: a number of features, in place of `fraction`; at most all
+        values: "signed", "absolute" or "positive"; by default as `ranking`
+    """
     check_number(fraction, "fraction", low=0, high=1, open_low=True)
 
     def formula(maps: NDArray[Any], marked: Mask) -> Floats:
@@ -102,15 +112,19 @@ def top_k_intersection(
 
     return _located(case, formula, values)
 
-
+# %% ../../nbs/attribution/localization.ipynb #78856add
 @metric(higher_is_better=True, bounds=(0, 1))
 @_LOCATES
 def rank_accuracy(
     case: Case,
     *,
-    values: str | None = None,  # "signed", "absolute" or "positive"; by default as `ranking`
+    values: str | None = None,
 ) -> Floats:
-    """The share of the top features in the region, taking as many as the region has."""
+    """The share of the top features in the region, taking as many as the region has.
+
+    Args:
+        values: "signed", "absolute" or "positive"; by default as `ranking`
+    """
 
     def formula(maps: NDArray[Any], marked: Mask) -> Floats:
         sizes = np.maximum(marked.sum(axis=1), 1)
@@ -128,12 +142,16 @@ def _mass(maps: NDArray[Any], marked: Mask) -> Floats:
 def mass_accuracy(
     case: Case,
     *,
-    values: str = "absolute",  # or "positive"
+    values: str = "absolute",
 ) -> Floats:
-    """The share of the attributions' mass that lies in the region."""
+    """The share of the attributions' mass that lies in the region.
+
+    Args:
+        values: or "positive"
+    """
     return _located(case, _mass, check_choice(values, "values", ("absolute", "positive")))
 
-
+# %% ../../nbs/attribution/localization.ipynb #013b49cc
 @metric(higher_is_better=True, bounds=(0, 1))
 @Traits(
     needs=(_has_regions,), by_default=(lambda question: "it is for mosaics; ask for it by name",)
@@ -148,9 +166,13 @@ def focus(case: Case) -> Floats:
 def localization_auc(
     case: Case,
     *,
-    values: str | None = None,  # "signed", "absolute" or "positive"; by default as `ranking`
+    values: str | None = None,
 ) -> Floats:
-    """The area under the ROC curve of the attributions as a detector of the region."""
+    """The area under the ROC curve of the attributions as a detector of the region.
+
+    Args:
+        values: "signed", "absolute" or "positive"; by default as `ranking`
+    """
 
     def formula(maps: NDArray[Any], marked: Mask) -> Floats:
         inside = marked.sum(axis=1)

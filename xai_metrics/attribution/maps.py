@@ -49,12 +49,18 @@ def fit_map(values: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[
 
 # %% ../../nbs/attribution/maps.ipynb #c6d607a9
 def fold_columns(
-    values: NDArray[Any],  # rows by encoded columns, and then any other axes
-    names: Sequence[Any],  # of the encoded columns
-    columns: Sequence[Any],  # of the inputs
+    values: NDArray[Any],
+    names: Sequence[Any],
+    columns: Sequence[Any],
     name: str,
 ) -> NDArray[np.float64]:
-    """Sum each encoded column's attributions into the column that it came from."""
+    """Sum each encoded column's attributions into the column that it came from.
+
+    Args:
+        values: rows by encoded columns, and then any other axes
+        names: of the encoded columns
+        columns: of the inputs
+    """
     sources = [str(column) for column in columns]
     folded = np.zeros((len(values), len(sources), *values.shape[2:]))
     for i, encoded in enumerate(map(str, names)):
@@ -79,16 +85,22 @@ def encoded_names(model: Any) -> list[str] | None:
     except (AttributeError, ValueError):
         return None
 
-
+# %% ../../nbs/attribution/maps.ipynb #01e71750
 def fit_columns(
-    values: NDArray[Any],  # rows by columns, and then any other axes
-    names: Sequence[Any] | None,  # of those columns
+    values: NDArray[Any],
+    names: Sequence[Any] | None,
     part: InputArray,
     model: Any,
     name: str,
-    encoded: bool = False,  # known to be of a pipeline's encoded columns
+    encoded: bool = False,
 ) -> NDArray[Any]:
-    """A table's attributions, in the columns of the input."""
+    """A table's attributions, in the columns of the input.
+
+    Args:
+        values: rows by columns, and then any other axes
+        names: of those columns
+        encoded: known to be of a pipeline's encoded columns
+    """
     if len(part.shape) != 2 or values.ndim < 2:
         return values
     if names is None and not encoded and values.shape[1] == part.shape[1]:
@@ -126,7 +138,7 @@ def ragged(rows: Any, name: str) -> list[NDArray[Any]]:
         for i, row in enumerate(rows)
     ]
 
-
+# %% ../../nbs/attribution/maps.ipynb #23bc64f0
 def check_word_counts(
     rows: list[NDArray[Any]],
     counts: list[int],
@@ -145,7 +157,7 @@ def check_word_counts(
                 f"{len(row)}; for one number per token, {advice}"
             )
 
-
+# %% ../../nbs/attribution/maps.ipynb #f73583c9
 def on_tokens(
     rows: list[NDArray[Any]], attended: NDArray[np.bool_], start: int, name: str
 ) -> NDArray[np.float64]:

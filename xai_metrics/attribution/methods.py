@@ -82,14 +82,21 @@ def is_random(given: Any, name: str) -> bool:
 # %% ../../nbs/attribution/methods.ipynb #0219fce3
 @dataclass
 class Method:
-    """An explanation, or the control, for the length of one run."""
+    """An explanation, or the control, for the length of one run.
 
-    name: str  # as an argument, for messages
-    explainer: Explainer | None  # None for the control
+    Attributes:
+        name: as an argument, for messages
+        explainer: None for the control
+        turns_with_binary: "random" given to `faithfulness` is negated like any array
+        signs: what `attributions_of` has said
+    """
+
+    name: str
+    explainer: Explainer | None
     given: Any = "random"
-    turns_with_binary: bool = False  # "random" given to `faithfulness` is negated like any array
+    turns_with_binary: bool = False
     stored: Mapping[Hashable, Values] | None = field(default=None, init=False)
-    signs: set[str] = field(default_factory=set, init=False)  # what `attributions_of` has said
+    signs: set[str] = field(default_factory=set, init=False)
 
     def open(self, setup: Setup) -> None:
         """Check stored attributions against the inputs, before the model runs."""

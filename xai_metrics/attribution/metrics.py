@@ -29,9 +29,13 @@ BUILT_IN: dict[str, Callable[..., Any]] = {}
 def metric(
     *,
     higher_is_better: bool,
-    bounds: tuple[float, float] | None = None,  # the range of its values, which intervals keep to
+    bounds: tuple[float, float] | None = None,
 ) -> Callable[[F], F]:
-    """Make a function `(case, *, options) -> one value per row` a metric for `evaluate`."""
+    """Make a function `(case, *, options) -> one value per row` a metric for `evaluate`.
+
+    Args:
+        bounds: the range of its values, which intervals keep to
+    """
     check_flag(higher_is_better, "higher_is_better")
 
     def mark(function: F) -> F:
@@ -45,14 +49,23 @@ def metric(
 # %% ../../nbs/attribution/metrics.ipynb #ae3cfbef
 @dataclass(frozen=True)
 class Traits:
-    """What the engine must know of one of our metrics. It is also the decorator that tells it."""
+    """What the engine must know of one of our metrics. It is also the decorator that tells it.
 
-    needs: tuple[Callable[[Any], str | None], ...] = ()  # each gives a reason to refuse, or None
-    by_default: tuple[Callable[[Any], str | None], ...] = ()  # more, if it was not asked for
-    fills: bool = False  # it removes features
-    follows_probability: bool = False  # so that a regressor's scores have no bounds
-    caveat: str = ""  # which trivial map wins it
-    long_tailed: bool = False  # a few rows often decide its mean
+    Attributes:
+        needs: each gives a reason to refuse, or None
+        by_default: more, if it was not asked for
+        fills: it removes features
+        follows_probability: so that a regressor's scores have no bounds
+        caveat: which trivial map wins it
+        long_tailed: a few rows often decide its mean
+    """
+
+    needs: tuple[Callable[[Any], str | None], ...] = ()
+    by_default: tuple[Callable[[Any], str | None], ...] = ()
+    fills: bool = False
+    follows_probability: bool = False
+    caveat: str = ""
+    long_tailed: bool = False
 
     def __call__(self, function: F) -> F:
         vars(function)["traits"] = self
@@ -61,13 +74,18 @@ class Traits:
 # %% ../../nbs/attribution/metrics.ipynb #dadc42ad
 @dataclass(frozen=True)
 class Metric:
-    """A metric's function with its options."""
+    """A metric's function with its options.
+
+    Attributes:
+        name: of the function
+        options: with their defaults
+    """
 
     function: Callable[..., Any]
     higher_is_better: bool
     bounds: tuple[float, float] | None
-    name: str  # of the function
-    options: dict[str, Any]  # with their defaults
+    name: str
+    options: dict[str, Any]
     traits: Traits
 
     @property
@@ -97,14 +115,14 @@ class Metric:
         )
         return cls(function, inner.higher_is_better, inner.bounds, inner.__name__, options, traits)
 
-
+# %% ../../nbs/attribution/metrics.ipynb #e60b9987
 def _option(value: Any) -> Any:
     is_short = isinstance(value, list | tuple) and len(value) <= 64 and all(map(np.isscalar, value))
     if is_torch_module(value) or hasattr(value, "predict"):  # a model has no stable fingerprint
         return "given"
     return list(value) if is_short else described(value)
 
-
+# %% ../../nbs/attribution/metrics.ipynb #a7dede36
 def read_metrics(metrics: Any) -> dict[str, Metric]:
     """The metrics of `evaluate`, under the names of their scores."""
     if isinstance(metrics, Mapping):

@@ -25,12 +25,12 @@ class Question(NamedTuple):
     methods: Sequence[Method]
     options: Mapping[str, Any]
 
-
+# %% ../../nbs/attribution/needs.ipynb #f4b2e37e
 def a_model(question: Question) -> str | None:
     """The metric calls the model."""
     return "model is needed, got None" if question.scene.setup.predictor is None else None
 
-
+# %% ../../nbs/attribution/needs.ipynb #17a027bd
 def scores(question: Question) -> str | None:
     """The metric follows a probability, a logit or a value."""
     if question.scene.setup.predictor is None:
@@ -38,13 +38,13 @@ def scores(question: Question) -> str | None:
     predictor = question.scene.request.called
     return predictor.why_unscored() if predictor.kind == "labels" else None
 
-
+# %% ../../nbs/attribution/needs.ipynb #16112873
 def prompts(question: Question) -> str | None:
     """The metric is a default only for a generative model."""
     are_prompts = isinstance(question.scene.batch, PromptBatch)
     return None if are_prompts else "they are for prompts; ask for them by name"
 
-
+# %% ../../nbs/attribution/needs.ipynb #2802661c
 def explainers(question: Question) -> str | None:
     """The metric explains other rows or another class."""
     for method in question.methods:
@@ -57,13 +57,17 @@ def _unmet(metric: Metric, question: Question, by_default: bool) -> str | None:
     needs = metric.traits.needs + (metric.traits.by_default if by_default else ())
     return next(filter(None, (need(question) for need in needs)), None)
 
-
+# %% ../../nbs/attribution/needs.ipynb #fec09cff
 def choose_metrics(
-    asked: Mapping[str, Metric] | None,  # None picks those of ours that can be scored
+    asked: Mapping[str, Metric] | None,
     scene: Scene,
     methods: Sequence[Method],
 ) -> tuple[dict[str, Metric], list[str]]:
-    """The metrics to score, and notes on those that are left out."""
+    """The metrics to score, and notes on those that are left out.
+
+    Args:
+        asked: None picks those of ours that can be scored
+    """
     chosen, left_out = {}, dict[str, list[str]]()
     for name, metric in (asked or read_metrics(sorted(BUILT_IN, key=_ORDER.index))).items():
         reason = _unmet(metric, Question(scene, methods, metric.options), by_default=not asked)

@@ -43,7 +43,7 @@ def _numbers(rows: Any, categories: list[int]) -> NDArray[Any]:
     values[:, categories] = np.nan
     return values
 
-
+# %% ../../nbs/attribution/neighbours.ipynb #3e096af3
 def _spread(reference: InputArray, categories: list[int]) -> NDArray[np.float64]:
     """Each position's standard deviation, read in blocks; 0 where it must not move."""
     step = max(1, 2**18 // math.prod(reference.shape[1:]))
@@ -72,7 +72,7 @@ def _categories(setup: Setup, key: Hashable) -> list[int]:
     codes = predictor.categorical(part.columns) if predictor and len(part.shape) == 2 else []
     return sorted({*text_columns(part), *codes})
 
-
+# %% ../../nbs/attribution/neighbours.ipynb #a657596e
 def _measured(setup: Setup, key: Hashable) -> NDArray[np.float64] | None:
     """One input's spread in the reference; None if it is each row's own."""
     part = setup.stream.first.parts[key]
@@ -84,7 +84,7 @@ def _measured(setup: Setup, key: Hashable) -> NDArray[np.float64] | None:
     rows = own.parts[key] if own else read_reference(reference, part)
     return _spread(rows, _categories(setup, key))
 
-
+# %% ../../nbs/attribution/neighbours.ipynb #490017f5
 def _movable(scene: Scene) -> list[Hashable]:
     parts = scene.batch.parts
     whole = [k for k, p in parts.items() if is_tensor(p.original) and p.values.dtype.kind != "f"]
@@ -137,12 +137,16 @@ class _Input:
 
 # %% ../../nbs/attribution/neighbours.ipynb #f55c28d1
 class Neighbour(NamedTuple):
-    """A batch after one draw of noise."""
+    """A batch after one draw of noise.
+
+    Attributes:
+        steps: the neighbour minus the row, for each input that moved
+    """
 
     batch: Batch
-    steps: dict[Hashable, NDArray[Any]]  # the neighbour minus the row, for each input that moved
+    steps: dict[Hashable, NDArray[Any]]
 
-
+# %% ../../nbs/attribution/neighbours.ipynb #575f8378
 class Neighbours:
     """The neighbours of one batch. Unless they are small, they are made anew at each walk."""
 

@@ -27,7 +27,7 @@ _STEP = 0x9E3779B97F4A7C15 - 2**64
 def _shifted(bits: Tensor, places: int) -> Tensor:
     return (bits >> places) & ((1 << (64 - places)) - 1)
 
-
+# %% ../../nbs/attribution/on_device.ipynb #095af218
 def _keyed_bits(rows: ArrayLike, n: int, seed: int, stream: int, device: torch.device) -> Tensor:
     """The 52 bits behind each of `keyed_uniform`'s numbers."""
     keys = torch.from_numpy(row_keys(rows, seed, stream).view(np.int64)).to(device)
@@ -65,12 +65,16 @@ def _saved_bytes(model: torch.nn.Module, x: Tensor) -> int:
         model(x.requires_grad_().clone())
     return sum(sizes)
 
-
+# %% ../../nbs/attribution/on_device.ipynb #98aa7b5b
 def gradient_batch_size(
     model: torch.nn.Module,
-    row: Tensor,  # a batch of one row, on the model's GPU
+    row: Tensor,
 ) -> int:
-    """How many rows our estimators can explain and rank at once."""
+    """How many rows our estimators can explain and rank at once.
+
+    Args:
+        row: a batch of one row, on the model's GPU
+    """
     two, four = (_saved_bytes(model, torch.cat([row.detach()] * n)) for n in (2, 4))
     row_bytes = (four - two) // 2 + _BYTES_PER_VALUE * row.numel()
     fitting = fit_to_memory(row.device, row_bytes, default=1, share=0.5)

@@ -33,7 +33,7 @@ def _places(maps: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The first place that each feature may take, from 0, and the one after its last."""
     return rankdata(-abs(maps), "min", axis=1) - 1, rankdata(-abs(maps), "max", axis=1)
 
-
+# %% ../../nbs/attribution/overlap.ipynb #e1774d53
 def _top_scores(a: NDArray[Any], b: NDArray[Any], ks: range) -> Floats:
     """The first four scores, as scores by rows: at one k, or their trapezoid mean over several."""
     (a_first, a_end), (b_first, b_end) = _places(a), _places(b)
@@ -45,7 +45,7 @@ def _top_scores(a: NDArray[Any], b: NDArray[Any], ks: range) -> Floats:
         found.append(np.sum([both, level, both * same_sign, level * same_sign], axis=2) / k)
     return np.asarray(found[0] if len(ks) == 1 else np.trapezoid(found, axis=0) / (len(ks) - 1))
 
-
+# %% ../../nbs/attribution/overlap.ipynb #3a8c06fb
 def _pairwise(a: NDArray[Any], b: NDArray[Any]) -> Floats:
     """One half, plus half of the share by which pairs in order outnumber those out of order."""
     a, b, d = abs(a), abs(b), a.shape[1]
@@ -66,7 +66,7 @@ def _named(given: Any, name: str) -> Any:
         return named_values(given, name)
     return pd.Series(given) if isinstance(given, dict) else as_pandas(given)
 
-
+# %% ../../nbs/attribution/overlap.ipynb #815180fe
 def _read(a: Any, b: Any) -> tuple[NDArray[Any], NDArray[Any], Mask]:
     """Both as rows by features, and the features that each row has."""
     a, b = _named(a, "a"), _named(b, "b")
@@ -98,13 +98,20 @@ _TOP = "feature_agreement", "rank_agreement", "sign_agreement", "signed_rank_agr
 
 
 def agreement(
-    a: Any,  # attributions, rows first: an array, tensor, frame, SHAP's, or a list per text
-    b: Any,  # other attributions of the same rows and classes; or one vector for all rows
+    a: Any,
+    b: Any,
     *,
-    k: int,  # how many top features the first four scores look at
-    area: bool = False,  # take those four's trapezoid mean over 1 to `k`, as OpenXAI does
+    k: int,
+    area: bool = False,
 ) -> Scores:
-    """Six scores of how closely two explanations agree, each with one sample per row."""
+    """Six scores of how closely two explanations agree, each with one sample per row.
+
+    Args:
+        a: attributions, rows first: an array, tensor, frame, SHAP's, or a list per text
+        b: other attributions of the same rows and classes; or one vector for all rows
+        k: how many top features the first four scores look at
+        area: take those four's trapezoid mean over 1 to `k`, as OpenXAI does
+    """
     notes: tuple[str, ...] = ()
     if explain_other_rows(a, b):
         notes = ("The .data of a and b differ. Unless only scaled, they explain other rows.",)

@@ -42,7 +42,7 @@ def token_sources(prompts: Prompts, row: int) -> NDArray[np.int64]:
         at += len(source)
     return found
 
-
+# %% ../../nbs/attribution/pooling.ipynb #9a37fdd2
 def pooled(
     values: NDArray[Any], owners: NDArray[np.int64], count: int, how: str = "sum"
 ) -> NDArray[np.float64]:
@@ -72,16 +72,23 @@ def _token_words(
 
 # %% ../../nbs/attribution/pooling.ipynb #371fbc67
 def pool_tokens(
-    attributions: Any,  # per row, a number per token, special ones included; it may be padded
-    inputs: Any,  # texts, as strings or lists of words; or `Prompts`
+    attributions: Any,
+    inputs: Any,
     *,
-    tokenizer: Any = None,  # the fast tokenizer that made the tokens; `Prompts` have their own
-    queries: Sequence[str] | None = None,  # the first segment of each text, if it had one
-    how: str = "sum",  # or "mean" or "max"
+    tokenizer: Any = None,
+    queries: Sequence[str] | None = None,
+    how: str = "sum",
 ) -> list[NDArray[np.float64]]:
     """One attribution for each word of each text, or for each source of each prompt.
 
     Padded rows must be as long as the longest row of tokens, and padded on the tokenizer's side.
+
+    Args:
+        attributions: per row, a number per token, special ones included; it may be padded
+        inputs: texts, as strings or lists of words; or `Prompts`
+        tokenizer: the fast tokenizer that made the tokens; `Prompts` have their own
+        queries: the first segment of each text, if it had one
+        how: or "mean" or "max"
     """
     check_choice(how, "how", ("sum", "mean", "max"))
     listed = attributions if isinstance(attributions, list | tuple) else [attributions]

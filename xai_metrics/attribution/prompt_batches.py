@@ -24,12 +24,17 @@ from ..core.predictors import Predictor
 # %% ../../nbs/attribution/prompt_batches.ipynb #58722294
 @dataclass(frozen=True, kw_only=True)
 class PromptBatch(WordBatch):
-    """Some rows of `Prompts`."""
+    """Some rows of `Prompts`.
+
+    Attributes:
+        batch_size: prompts per call of the model
+        known: one model's outputs, by row and subset
+    """
 
     unit: ClassVar[str] = "sources"
     prompts: Prompts
-    batch_size: int | None = None  # prompts per call of the model
-    known: dict[Hashable, float] | None = None  # one model's outputs, by row and subset
+    batch_size: int | None = None
+    known: dict[Hashable, float] | None = None
 
     @classmethod
     def of_prompts(cls, prompts: Prompts, start: int, batch_size: int | None) -> PromptBatch:

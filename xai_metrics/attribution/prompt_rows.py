@@ -23,14 +23,20 @@ from ..core.checks import warn
 # %% ../../nbs/attribution/prompt_rows.ipynb #19dc9177
 @dataclass(frozen=True)
 class Row:
-    """One prompt's parts."""
+    """One prompt's parts.
 
-    number: int  # among the rows that the user gave
+    Attributes:
+        number: among the rows that the user gave
+        gaps: before each source, and after the last
+        span: the characters of the answer that are scored; None is all
+    """
+
+    number: int
     sources: list[str]
-    gaps: list[str]  # before each source, and after the last
+    gaps: list[str]
     question: str
     answer: str | None
-    span: tuple[int, int] | None  # the characters of the answer that are scored; None is all
+    span: tuple[int, int] | None
 
     def context(self, keep: Any = None) -> str:
         """The sources that are marked in `keep`, joined; by default all."""
@@ -54,14 +60,14 @@ def as_rows(given: Any, name: str, n: int | None = None) -> list[Any]:
         )
     return entries
 
-
+# %% ../../nbs/attribution/prompt_rows.ipynb #255579f7
 def as_string(given: Any, name: str) -> str:
     """A string, and nothing that could be made one."""
     if not isinstance(given, str):
         raise TypeError(f"{name} must be a string, got {given!r}")
     return str(given)
 
-
+# %% ../../nbs/attribution/prompt_rows.ipynb #f83ea7d7
 def read_sources(given: Any, name: str, split: str, separator: str) -> tuple[list[str], list[str]]:
     """A row's sources, and the gaps around them."""
     if isinstance(given, str):
@@ -123,7 +129,7 @@ def read_template(template: Any, tokenizer: Any, asked: bool) -> str | list[dict
         )
     return template if isinstance(template, str) else [dict(message) for message in template]
 
-
+# %% ../../nbs/attribution/prompt_rows.ipynb #9d81ec9e
 def fill_template(template: str, context: str, question: str) -> str:
     """The template with its two fields filled in. Braces in the texts stay as they are."""
     fields = {"{context}": context, "{question}": question}

@@ -120,9 +120,13 @@ class Prompts:
     def text(
         self,
         row: int,
-        keep: Sequence[bool] | None = None,  # a mark for each of the row's sources; default all
+        keep: Sequence[bool] | None = None,
     ) -> str:
-        """One row's prompt, as the model reads it."""
+        """One row's prompt, as the model reads it.
+
+        Args:
+            keep: a mark for each of the row's sources; default all
+        """
         own = self.rows[row]
         if keep is not None and (np.shape(keep) != (len(own.sources),) or set(keep) - {0, 1}):
             raise ValueError(
@@ -139,9 +143,13 @@ class Prompts:
         self,
         model: Any,
         *,
-        batch_size: int | None = None,  # the most prompts in one call of the model
+        batch_size: int | None = None,
     ) -> NDArray[np.float64]:
-        """Each answer's log-probability, or its span's, with all the sources."""
+        """Each answer's log-probability, or its span's, with all the sources.
+
+        Args:
+            batch_size: the most prompts in one call of the model
+        """
         batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
         predictor, prompts = open_prompts(model, self)
         with isolated_rng():
@@ -161,7 +169,7 @@ def _with_rows(prompts: Prompts, rows: list[Row]) -> Prompts:
     other.rows = rows
     return other
 
-
+# %% ../../nbs/attribution/prompts.ipynb #f210077f
 def render(prompts: Prompts, row: Row, context: str) -> str:
     """A row's prompt with this context."""
     fill = partial(fill_template, context=context, question=row.question)
@@ -183,14 +191,14 @@ def encode(prompts: Prompts, texts: list[str], **options: Any) -> Any:
     bare = isinstance(template, str) and not (start and template.startswith(start))
     return tokenizer(texts, add_special_tokens=bare, verbose=False, **options)
 
-
+# %% ../../nbs/attribution/prompts.ipynb #07177512
 def token_offsets(encoded: Any, why: str) -> NDArray[np.int64]:
     """The characters at which each token of the first text starts and ends."""
     if not encoded.encodings:
         raise TypeError(f"{why} needs a fast Hugging Face tokenizer, which gives offsets")
     return np.array(encoded.encodings[0].offsets, np.int64).reshape(-1, 2)
 
-
+# %% ../../nbs/attribution/prompts.ipynb #47fdb89d
 def answer_tokens(tokenizer: Any, row: Row) -> tuple[list[int], slice]:
     """A row's answer as ids, and those of them that touch its span."""
     encoded = tokenizer([row.answer], add_special_tokens=False, verbose=False)
@@ -212,7 +220,7 @@ def _prompt_ids(prompts: Prompts, texts: list[str]) -> list[list[int]]:
         raise ValueError("template must hold some text, since the tokenizer has no start token")
     return [row or starts[:1] for row in found]
 
-
+# %% ../../nbs/attribution/prompts.ipynb #eb46709c
 def _decoder_start(model: Any, tokenizer: Any) -> list[int]:
     """What a decoder reads before an answer: its start token, and any that opens a target."""
     if not model.config.is_encoder_decoder:
@@ -222,12 +230,12 @@ def _decoder_start(model: Any, tokenizer: Any) -> list[int]:
     target = tokenizer(text_target="a", return_special_tokens_mask=True)
     return [start, *target[IDS][: target["special_tokens_mask"].index(0)]]
 
-
+# %% ../../nbs/attribution/prompts.ipynb #7c1ddb10
 def _check_vocabulary(model: Any, ids: list[int]) -> None:
     if max(ids) >= model.get_input_embeddings().num_embeddings:
         raise ValueError(f"tokenizer is not the model's, which has no token {max(ids)}")
 
-
+# %% ../../nbs/attribution/prompts.ipynb #f310c2a1
 def _check_length(needed: int, limit: int | None, row: Row) -> None:
     if limit is not None and needed > limit:
         raise ValueError(
@@ -270,7 +278,7 @@ def _spacing_fault(prompts: Prompts, row: Row, tokens: likelihoods.Tokens) -> st
         return "give the answers a leading space"
     return None
 
-
+# %% ../../nbs/attribution/prompts.ipynb #3b7ffb76
 def _answer_warnings(model: Any, prompts: Prompts, rows: list[likelihoods.Tokens]) -> list[str]:
     tokenizer, found = prompts.tokenizer, dict[str, str]()
     for row, tokens in zip(prompts.rows, rows, strict=True):
@@ -317,7 +325,7 @@ def _by_function(function: Any, prompts: Prompts, subsets: Sequence[Subset]) -> 
         )
     return found.ravel()
 
-
+# %% ../../nbs/attribution/prompts.ipynb #2feaeeae
 def _measure(
     prompts: Prompts, batch_size: int | None, model: Any, subsets: Sequence[Subset]
 ) -> NDArray[Any]:

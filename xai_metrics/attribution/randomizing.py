@@ -48,7 +48,7 @@ def _like(predictor: Predictor, model: Any) -> Predictor:
     stated = Model(bare, output=predictor.kind, threshold=predictor.threshold)
     return Predictor(stated, multilabel=predictor.multilabel)
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #4ceb8e81
 def _random_predictor(setup: Setup, given: Any) -> Predictor:
     predictor = setup.predictor
     assert predictor is not None
@@ -71,7 +71,7 @@ def _random_predictor(setup: Setup, given: Any) -> Predictor:
 class _TiedError(ValueError):
     """An explainer ran the original model in place of the one that it was given."""
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #250d8c24
 def explained_on(removals: Removals, predictor: Predictor, draw: int) -> NDArray[Any]:
     """A method's rows by units for another model, and the same targets."""
 
@@ -88,14 +88,14 @@ def explained_on(removals: Removals, predictor: Predictor, draw: int) -> NDArray
         stack.enter_context(evaluating(predictor.model))
         return removals.explained(2**21 + draw, given=predictor)
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #7258ebd1
 def wholly_random(removals: Removals, given: Any) -> NDArray[Any]:
     """The same with every layer randomised, or for the model `given`. It is computed once."""
     predictor = _random_predictor(removals.scene.setup, given)
     key = "random", id(removals.method), id(given)
     return removals.scene.once(key, lambda: explained_on(removals, predictor, 0))
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #2cbefe10
 def untied(question: Question) -> str | None:
     """The need that finds such a function beforehand, where the checks were not asked for."""
     try:
@@ -125,11 +125,11 @@ def _layers(scene: Scene) -> list[str]:
         turn = turns[name] = called.get(modules[name], turn)
     return sorted(names, key=turns.__getitem__)
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #e324f108
 def _own_tensors(module: Any) -> list[Any]:
     return [*module.parameters(recurse=False), *module.buffers(recurse=False)]
 
-
+# %% ../../nbs/attribution/randomizing.ipynb #aa176ba5
 def _shapes(model: Any) -> Any:
     return is_torch_module(model) and [(k, v.shape) for k, v in model.named_parameters()]
 

@@ -33,12 +33,17 @@ def _exact(fraction: float) -> Fraction:
 
 # %% ../../nbs/attribution/ranking.ipynb #04a61ef7
 def removal_count(
-    fraction: float,  # from 0 to 1
-    n: ArrayLike,  # how many features there are: one number, or one per row
+    fraction: float,
+    n: ArrayLike,
     *,
     rounding: Literal["ceil", "floor"] = "ceil",
 ) -> NDArray[np.int64]:
-    """How many of `n` features a fraction takes, in the shape of `n`."""
+    """How many of `n` features a fraction takes, in the shape of `n`.
+
+    Args:
+        fraction: from 0 to 1
+        n: how many features there are: one number, or one per row
+    """
     if not 0 <= fraction <= 1:
         raise ValueError(f"fraction must be from 0 to 1, got {fraction!r}")
     if rounding not in ("ceil", "floor"):
@@ -64,16 +69,23 @@ def row_keys(rows: ArrayLike, seed: int, stream: int) -> NDArray[np.uint64]:
     key = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
     return np.asarray(split_mix(key ^ split_mix(np.asarray(rows).astype(np.uint64))))
 
-
+# %% ../../nbs/attribution/ranking.ipynb #f2888703
 def keyed_uniform(
-    rows: ArrayLike,  # each row's index in the whole dataset
-    n: int,  # positions per row
+    rows: ArrayLike,
+    n: int,
     *,
     seed: int = 0,
-    stream: int = 0,  # different streams are independent under one seed
-    mask: NDArray[np.bool_] | None = None,  # rows by n; positions marked False are not counted
+    stream: int = 0,
+    mask: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float64]:
-    """Uniform numbers strictly between 0 and 1, rows by `n`, the same in any batch."""
+    """Uniform numbers strictly between 0 and 1, rows by `n`, the same in any batch.
+
+    Args:
+        rows: each row's index in the whole dataset
+        n: positions per row
+        stream: different streams are independent under one seed
+        mask: rows by n; positions marked False are not counted
+    """
     keys = row_keys(rows, seed, stream)
     places = np.arange(1, n + 1) if mask is None else mask.cumsum(axis=1)
     bits: NDArray[np.uint64] = split_mix(
@@ -91,16 +103,21 @@ def streamed_uniform(shape: tuple[int, ...], start: int, seeds: list[int]) -> ND
     numbers *= np.float32(2.0**-31)
     return numbers.reshape(shape)
 
-
+# %% ../../nbs/attribution/ranking.ipynb #728b29e8
 def keyed_normal(
     shape: tuple[int, ...],
     *,
-    start: int,  # the first row's index in the dataset
+    start: int,
     seed: int,
     stream: int,
-    mask: NDArray[np.bool_] | None = None,  # rows by positions; False does not use up a number
+    mask: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float64]:
-    """Standard normal noise that depends only on the seed, the row and the position."""
+    """Standard normal noise that depends only on the seed, the row and the position.
+
+    Args:
+        start: the first row's index in the dataset
+        mask: rows by positions; False does not use up a number
+    """
     rows = np.arange(start, start + shape[0])
     uniform = keyed_uniform(rows, math.prod(shape[1:]), seed=seed, stream=stream, mask=mask)
     return np.asarray(special.ndtri(uniform).reshape(shape))
@@ -120,7 +137,7 @@ def _ascending(scores: ArrayLike, mask: NDArray[np.bool_] | None) -> NDArray[Any
     keys = -(values if values.dtype in (np.float32, np.float64) else values.astype(np.float64))
     return keys if mask is None else np.where(mask, keys, np.inf)
 
-
+# %% ../../nbs/attribution/ranking.ipynb #1f2c8b27
 def _sorted(keys: NDArray[Any], *, masked: bool) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """The order of each row, and whether the row has a tie within its mask."""
     ordered = np.sort(keys, axis=1)
@@ -131,14 +148,21 @@ def _sorted(keys: NDArray[Any], *, masked: bool) -> tuple[NDArray[np.intp], NDAr
 
 # %% ../../nbs/attribution/ranking.ipynb #79df11f8
 def rank_rows(
-    scores: ArrayLike,  # rows by features; larger goes first
+    scores: ArrayLike,
     *,
     seed: int = 0,
-    rows: ArrayLike | None = None,  # each row's index in the whole dataset; 0, 1, ... by default
-    mask: ArrayLike | None = None,  # True where a feature may be ranked
-    stream: int = 0,  # another number gives another tie order, say for a second split
+    rows: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    stream: int = 0,
 ) -> NDArray[np.int32]:
-    """Each feature's rank in its row. A feature outside `mask` gets the row's full length."""
+    """Each feature's rank in its row. A feature outside `mask` gets the row's full length.
+
+    Args:
+        scores: rows by features; larger goes first
+        rows: each row's index in the whole dataset; 0, 1, ... by default
+        mask: True where a feature may be ranked
+        stream: another number gives another tie order, say for a second split
+    """
     allowed = None if mask is None else np.asarray(mask, dtype=bool)
     keys = _ascending(scores, allowed)
     n_rows, n = keys.shape

@@ -27,11 +27,15 @@ from ..core.frames import as_pandas, by_name
 # %% ../../nbs/attribution/regions.ipynb #89832d0d
 @dataclass(frozen=True)
 class Regions:
-    """One input's regions, for the whole dataset."""
+    """One input's regions, for the whole dataset.
+
+    Attributes:
+        per_row: or else `rows` holds one mask for all
+    """
 
     kind: Literal["masks", "boxes", "words"]
     rows: Any
-    per_row: bool = True  # or else `rows` holds one mask for all
+    per_row: bool = True
 
     def at(self, batch: Batch, key: Hashable) -> NDArray[np.bool_]:
         """The masks of one batch; for texts, rows by words."""
@@ -67,7 +71,7 @@ def _read_boxes(boxes: Any, height: int, width: int, row: int) -> NDArray[np.flo
         )
     return np.asarray(boxes)
 
-
+# %% ../../nbs/attribution/regions.ipynb #8a3a3173
 def _drawn(rows: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
     axes = smooth_axes(shape, None)
     masks = np.zeros((len(rows), *(shape[axis] for axis in axes)), bool)
@@ -84,7 +88,7 @@ def _lifted(own: tuple[int, ...], shape: tuple[int, ...], axes: tuple[int, ...])
         return own
     return bare if axes and own in (bare, tuple(shape[axis] for axis in axes)) else None
 
-
+# %% ../../nbs/attribution/regions.ipynb #f1abf279
 def _read(value: Any, part: InputArray, total: int | None, time_axis: int | None) -> Regions:
     axes = smooth_axes(part.shape, time_axis if len(part.shape) > 2 else None)
     value = as_pandas(value)

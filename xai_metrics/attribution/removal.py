@@ -34,7 +34,7 @@ def _falls(case: Case, cuts: Sequence[Cut]) -> tuple[Any, NDArray[np.float64]]:
     unsigned = scene.request.predictor.kind == "values" and scene.setup.ranking == "absolute"
     return before, abs(before - after) if unsigned else before - after
 
-
+# %% ../../nbs/attribution/removal.ipynb #0142f9e1
 def _mean_fall(case: Case, name: str, fractions: Sequence[float], keep: bool) -> NDArray[Any]:
     fractions = check_fractions(fractions)
     _, falls = _falls(case, [Cut(fraction, keep) for fraction in fractions])
@@ -47,20 +47,28 @@ def _mean_fall(case: Case, name: str, fractions: Sequence[float], keep: bool) ->
 def comprehensiveness(
     case: Case,
     *,
-    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
+    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),
 ) -> NDArray[np.float64]:
-    """The mean fall in the target's probability when the top features are removed."""
+    """The mean fall in the target's probability when the top features are removed.
+
+    Args:
+        fractions: shares of a row's features
+    """
     return _mean_fall(case, "comprehensiveness", fractions, keep=False)
 
-
+# %% ../../nbs/attribution/removal.ipynb #d0c93514
 @metric(higher_is_better=False, bounds=(-1, 1))
 @_REMOVAL
 def sufficiency(
     case: Case,
     *,
-    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
+    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),
 ) -> NDArray[np.float64]:
-    """The mean fall in the target's probability when only the top features are kept."""
+    """The mean fall in the target's probability when only the top features are kept.
+
+    Args:
+        fractions: shares of a row's features
+    """
     return _mean_fall(case, "sufficiency", fractions, keep=True)
 
 # %% ../../nbs/attribution/removal.ipynb #e9eaf385
@@ -69,9 +77,13 @@ def sufficiency(
 def top_k_drop(
     case: Case,
     *,
-    k: int = 1,  # how many of the top features are removed
+    k: int = 1,
 ) -> NDArray[np.float64]:
-    """The fall in the target's probability, or in a value, without the top `k` features."""
+    """The fall in the target's probability, or in a value, without the top `k` features.
+
+    Args:
+        k: how many of the top features are removed
+    """
     return np.asarray(_falls(case, [Cut(1, k=check_int(k, "k"))])[1][0])
 
 # %% ../../nbs/attribution/removal.ipynb #be5f566c
@@ -93,18 +105,26 @@ def _area(case: Case, steps: int, keep: bool) -> NDArray[np.float64]:
 def deletion_area(
     case: Case,
     *,
-    steps: int = 20,  # intervals of the curve
+    steps: int = 20,
 ) -> NDArray[np.float64]:
-    """The area under the target's probability as features are removed from the top."""
+    """The area under the target's probability as features are removed from the top.
+
+    Args:
+        steps: intervals of the curve
+    """
     return _area(case, steps, keep=False)
 
-
+# %% ../../nbs/attribution/removal.ipynb #d8bf6a66
 @metric(higher_is_better=True, bounds=(0, 1))
 @_REMOVAL
 def insertion_area(
     case: Case,
     *,
-    steps: int = 20,  # intervals of the curve
+    steps: int = 20,
 ) -> NDArray[np.float64]:
-    """The area under the target's probability as features are put back from the top."""
+    """The area under the target's probability as features are put back from the top.
+
+    Args:
+        steps: intervals of the curve
+    """
     return _area(case, steps, keep=True)

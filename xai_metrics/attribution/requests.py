@@ -27,22 +27,33 @@ from ..core.tensors import first_weight, to_torch
 def _equal(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and a.to(b).equal(b))
 
-
+# %% ../../nbs/attribution/requests.ipynb #ea4e29b5
 @dataclass(eq=False)
 class Request:
-    """Explain this model's output for these rows and classes."""
+    """Explain this model's output for these rows and classes.
+
+    Attributes:
+        wanted: a column per row; by default the predicted class
+        numbers: of the rows in their dataset, if not those of `batch`
+        read: makes a batch of altered inputs
+        binary: the user says that attributions of an unknown class explain class 1
+        seeded: the caller has seeded the global generators, for a series of requests
+        group_counts: of the inputs that have groups
+        warnings: what an adapter has to tell the user
+        shared: work that explainers have in common
+    """
 
     given: Predictor | None
     batch: Batch
-    wanted: NDArray[np.int64] | None = None  # a column per row; by default the predicted class
+    wanted: NDArray[np.int64] | None = None
     seed: int = 0
-    numbers: NDArray[Any] | None = None  # of the rows in their dataset, if not those of `batch`
-    read: Callable[[Any, int], Batch] = Batch.of  # makes a batch of altered inputs
-    binary: bool = False  # the user says that attributions of an unknown class explain class 1
-    seeded: bool = False  # the caller has seeded the global generators, for a series of requests
-    group_counts: dict[Any, int] = field(default_factory=dict)  # of the inputs that have groups
-    warnings: list[str] = field(default_factory=list)  # what an adapter has to tell the user
-    shared: dict[Any, Any] = field(default_factory=dict)  # work that explainers have in common
+    numbers: NDArray[Any] | None = None
+    read: Callable[[Any, int], Batch] = Batch.of
+    binary: bool = False
+    seeded: bool = False
+    group_counts: dict[Any, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    shared: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def predictor(self) -> Predictor:
@@ -132,15 +143,21 @@ class Explained(NamedTuple):
     values: Any
     explains: Literal["target", "output", "unknown"]
 
-
+# %% ../../nbs/attribution/requests.ipynb #de621b72
 @dataclass(frozen=True)
 class Explainer:
-    """What every adapter makes of its library's explainer, and of stored attributions."""
+    """What every adapter makes of its library's explainer, and of stored attributions.
+
+    Attributes:
+        rebindable: it explains whichever model it is given
+        stored: attributions that were computed beforehand, and explain no other rows
+        reads_prompts: the explainers of other libraries do not
+    """
 
     explain: Callable[[Request], Explained]
-    rebindable: bool = False  # it explains whichever model it is given
-    stored: Any = None  # attributions that were computed beforehand, and explain no other rows
-    reads_prompts: bool = False  # the explainers of other libraries do not
+    rebindable: bool = False
+    stored: Any = None
+    reads_prompts: bool = False
 
 # %% ../../nbs/attribution/requests.ipynb #3dff6617
 def pick_class(values: NDArray[Any], request: Request, name: str) -> Explained:
@@ -159,7 +176,7 @@ def pick_class(values: NDArray[Any], request: Request, name: str) -> Explained:
         )
     return Explained(values[np.arange(len(values)), ..., request.target], "target")
 
-
+# %% ../../nbs/attribution/requests.ipynb #c36454d5
 def negate_class_0(values: Any, request: Request) -> Any:
     """Turn attributions of class 1 into those of each row's target."""
     if isinstance(values, list):

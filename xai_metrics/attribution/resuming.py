@@ -34,7 +34,7 @@ def _digest(name: str, *values: Any) -> str:
     except (TypeError, RecursionError) as error:
         raise TypeError(f"{name} cannot be given a key in the store: {error}") from error
 
-
+# %% ../../nbs/attribution/resuming.ipynb #676e7c3a
 class _Shelf:
     """One run's sheets in a store."""
 
@@ -75,7 +75,7 @@ def _work(run: Run, part: tuple[Batch | slice, list[str]], device: str) -> dict[
     with isolated_rng(setup.seed), evaluating(predictor and predictor.model):
         return run.sheets(batch, names)
 
-
+# %% ../../nbs/attribution/resuming.ipynb #89ca911d
 def _device(run: Run, executor: Any) -> str:
     weight: Any = run.setup.predictor and run.setup.predictor.weight
     if weight is None:
@@ -84,7 +84,7 @@ def _device(run: Run, executor: Any) -> str:
         return best_device(executor)
     return str(weight.device.type)
 
-
+# %% ../../nbs/attribution/resuming.ipynb #db4969cc
 def _windows(run: Run, limit: int) -> Iterator[list[Batch]]:
     window, size = [], 0
     for batch in run.setup.stream.batches:
@@ -99,11 +99,16 @@ def _windows(run: Run, limit: int) -> Iterator[list[Batch]]:
 # %% ../../nbs/attribution/resuming.ipynb #d4b4e92d
 def sheets_from(
     run: Run,
-    store: Any,  # a folder, or None
+    store: Any,
     executor: Any,
-    done: Callable[[int], Any],  # is told of finished rows
+    done: Callable[[int], Any],
 ) -> Iterator[tuple[Batch, dict[str, Sheet]]]:
-    """Every batch with its sheets, in order. Those that the store lacks are made and kept."""
+    """Every batch with its sheets, in order. Those that the store lacks are made and kept.
+
+    Args:
+        store: a folder, or None
+        done: is told of finished rows
+    """
     executor, setup = check_executor(executor), run.setup
     if run.first and setup.predictor:
         run.first.target  # noqa: B018 (every worker must read the model's output alike)

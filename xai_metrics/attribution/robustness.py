@@ -37,11 +37,11 @@ def _norms(tables: Iterable[NDArray[Any]]) -> Floats:
     flat = (table.reshape(len(table), -1).astype(np.float64, copy=False) for table in tables)
     return np.asarray(np.sqrt(sum(np.vecdot(rows, rows) for rows in flat)))
 
-
+# %% ../../nbs/attribution/robustness.ipynb #b24d1dd9
 def _divisor(values: NDArray[Any]) -> Floats:
     return np.where(values == 0, 1e-6, values.astype(np.float64))
 
-
+# %% ../../nbs/attribution/robustness.ipynb #a158e268
 class _Moves(NamedTuple):
     """Draws by rows: the length of a change, and of the change as a share of each value."""
 
@@ -68,7 +68,7 @@ def _explanation_moves(case: Case, near: Neighbours) -> _Moves:
 
     return removals.once(("moves", near.key), walk)
 
-
+# %% ../../nbs/attribution/robustness.ipynb #53e5690b
 def _input_moves(case: Case, near: Neighbours) -> _Moves:
     def walk() -> _Moves:
         plain, shares = [], []
@@ -80,12 +80,12 @@ def _input_moves(case: Case, near: Neighbours) -> _Moves:
 
     return case._scene.once(("steps", near.key), walk)
 
-
+# %% ../../nbs/attribution/robustness.ipynb #79c9791d
 def _relative_moves(case: Case, near: Neighbours) -> Floats:
     size = _norms([np.where(case._scene.present, case._removals.scores, 0)])
     return ratio(_explanation_moves(case, near).plain, size)
 
-
+# %% ../../nbs/attribution/robustness.ipynb #517aae07
 def _largest(values: Floats) -> Floats:
     """Over the draws that are defined."""
     return np.asarray(np.fmax.reduce(values, axis=0))
@@ -96,24 +96,36 @@ def _largest(values: Floats) -> Floats:
 def max_sensitivity(
     case: Case,
     *,
-    radius: float = 0.1,  # the largest step, in standard deviations of each column
-    n_draws: int = 20,  # neighbours of each row, at most 10,000
-    noise: Any = None,  # your own steps, as draws by the shape of a row
+    radius: float = 0.1,
+    n_draws: int = 20,
+    noise: Any = None,
 ) -> Floats:
-    """The largest change of the explanation among a row's neighbours, for its size."""
+    """The largest change of the explanation among a row's neighbours, for its size.
+
+    Args:
+        radius: the largest step, in standard deviations of each column
+        n_draws: neighbours of each row, at most 10,000
+        noise: your own steps, as draws by the shape of a row
+    """
     return _largest(_relative_moves(case, Neighbours(case._scene, radius, n_draws, noise)))
 
-
+# %% ../../nbs/attribution/robustness.ipynb #10b7f5f0
 @metric(higher_is_better=False, bounds=(0, np.inf))
 @_EXPLAINS
 def average_sensitivity(
     case: Case,
     *,
-    radius: float = 0.1,  # the largest step, in standard deviations of each column
-    n_draws: int = 20,  # neighbours of each row, at most 10,000
-    noise: Any = None,  # your own steps, as draws by the shape of a row
+    radius: float = 0.1,
+    n_draws: int = 20,
+    noise: Any = None,
 ) -> Floats:
-    """The mean change of the explanation among a row's neighbours, for its size."""
+    """The mean change of the explanation among a row's neighbours, for its size.
+
+    Args:
+        radius: the largest step, in standard deviations of each column
+        n_draws: neighbours of each row, at most 10,000
+        noise: your own steps, as draws by the shape of a row
+    """
     moves = _relative_moves(case, Neighbours(case._scene, radius, n_draws, noise))
     return np.asarray(moves.mean(axis=0))
 
@@ -123,11 +135,17 @@ def average_sensitivity(
 def local_lipschitz(
     case: Case,
     *,
-    radius: float = 0.1,  # the largest step, in standard deviations of each column
-    n_draws: int = 20,  # neighbours of each row, at most 10,000
-    noise: Any = None,  # your own steps, as draws by the shape of a row
+    radius: float = 0.1,
+    n_draws: int = 20,
+    noise: Any = None,
 ) -> Floats:
-    """The largest change of the explanation for each unit of change of the row."""
+    """The largest change of the explanation for each unit of change of the row.
+
+    Args:
+        radius: the largest step, in standard deviations of each column
+        n_draws: neighbours of each row, at most 10,000
+        noise: your own steps, as draws by the shape of a row
+    """
     near = Neighbours(case._scene, radius, n_draws, noise)
     return _largest(ratio(_explanation_moves(case, near).plain, _input_moves(case, near).plain))
 
@@ -140,7 +158,7 @@ def _answer(request: Request) -> tuple[Floats, NDArray[Any]]:
         return outputs, np.zeros(len(outputs))
     return outputs, decisions(request, {}, {})[0]
 
-
+# %% ../../nbs/attribution/robustness.ipynb #353e27e5
 def _output_moves(case: Case, near: Neighbours) -> tuple[Floats, Floats, Mask]:
     """The outputs' length; and by draw, that of their change and whether the decision held."""
 
@@ -154,7 +172,7 @@ def _output_moves(case: Case, near: Neighbours) -> tuple[Floats, Floats, Mask]:
 
     return case._scene.once(("answers", near.key), walk)
 
-
+# %% ../../nbs/attribution/robustness.ipynb #03c84dc9
 def _stability(
     case: Case, near: Neighbours, below: Floats, form: str, changed_class: str
 ) -> Floats:
@@ -171,13 +189,21 @@ def _stability(
 def relative_input_stability(
     case: Case,
     *,
-    radius: float = 0.1,  # the largest step, in standard deviations of each column
-    n_draws: int = 20,  # neighbours of each row, at most 10,000
-    noise: Any = None,  # your own steps, as draws by the shape of a row
-    form: str = "norms",  # or "elementwise"
-    changed_class: str = "drop",  # or "keep" the neighbours that get another decision
+    radius: float = 0.1,
+    n_draws: int = 20,
+    noise: Any = None,
+    form: str = "norms",
+    changed_class: str = "drop",
 ) -> Floats:
-    """The largest relative change of the explanation, for the relative change of the row."""
+    """The largest relative change of the explanation, for the relative change of the row.
+
+    Args:
+        radius: the largest step, in standard deviations of each column
+        n_draws: neighbours of each row, at most 10,000
+        noise: your own steps, as draws by the shape of a row
+        form: or "elementwise"
+        changed_class: or "keep" the neighbours that get another decision
+    """
     near = Neighbours(case._scene, radius, n_draws, noise)
     moves = _input_moves(case, near)
     if check_choice(form, "form", ("norms", "elementwise")) == "elementwise":
@@ -185,19 +211,27 @@ def relative_input_stability(
     size = _norms(each.numbers for each in near.inputs.values())
     return _stability(case, near, ratio(moves.plain, size), form, changed_class)
 
-
+# %% ../../nbs/attribution/robustness.ipynb #875180d2
 @metric(higher_is_better=False, bounds=(0, np.inf))
 @replace(_CALLS, long_tailed=True)
 def relative_output_stability(
     case: Case,
     *,
-    radius: float = 0.1,  # the largest step, in standard deviations of each column
-    n_draws: int = 20,  # neighbours of each row, at most 10,000
-    noise: Any = None,  # your own steps, as draws by the shape of a row
-    form: str = "norms",  # or "elementwise"
-    changed_class: str = "drop",  # or "keep" the neighbours that get another decision
+    radius: float = 0.1,
+    n_draws: int = 20,
+    noise: Any = None,
+    form: str = "norms",
+    changed_class: str = "drop",
 ) -> Floats:
-    """The largest relative change of the explanation, for that of the model's outputs."""
+    """The largest relative change of the explanation, for that of the model's outputs.
+
+    Args:
+        radius: the largest step, in standard deviations of each column
+        n_draws: neighbours of each row, at most 10,000
+        noise: your own steps, as draws by the shape of a row
+        form: or "elementwise"
+        changed_class: or "keep" the neighbours that get another decision
+    """
     near = Neighbours(case._scene, radius, n_draws, noise)
     size, moves, _ = _output_moves(case, near)
     if check_choice(form, "form", ("norms", "elementwise")) == "norms":

@@ -51,7 +51,7 @@ def entries(option: Any) -> list[Any]:
         return list(option.values())
     return list(option) if isinstance(option, tuple) else [option]
 
-
+# %% ../../nbs/attribution/runs.ipynb #3fec7a23
 def _set_up(
     model: Any,
     inputs: Any,
@@ -116,14 +116,20 @@ def _settle_keys(first: Scene, methods: Iterable[Method]) -> None:
 # %% ../../nbs/attribution/runs.ipynb #a5ae38d4
 @dataclass
 class Run:
-    """One question, for several methods and metrics."""
+    """One question, for several methods and metrics.
+
+    Attributes:
+        given: the options, as the caller gave them
+        first: kept until its batch is scored
+        left_out: notes on the metrics that could not be scored
+    """
 
     setup: Setup
     methods: Mapping[str, Method]
     metrics: Mapping[str, Metric]
-    given: Mapping[str, Any]  # the options, as the caller gave them
-    first: Scene | None  # kept until its batch is scored
-    left_out: Sequence[str] = ()  # notes on the metrics that could not be scored
+    given: Mapping[str, Any]
+    first: Scene | None
+    left_out: Sequence[str] = ()
 
     def sheets(self, batch: Batch, names: Iterable[str]) -> dict[str, Sheet]:
         """Some methods' sheets for one batch."""
@@ -131,18 +137,24 @@ class Run:
         self.first = None
         return {name: fill_sheet(scene, self.methods[name], self.metrics) for name in names}
 
-
+# %% ../../nbs/attribution/runs.ipynb #325eb5e9
 @contextmanager
 def open_run(
     model: Any,
     inputs: Any,
     methods: Mapping[str, Method],
-    metrics: Mapping[str, Metric] | None,  # None picks those that can be scored
+    metrics: Mapping[str, Metric] | None,
     *,
-    progress: bool = False,  # of generating answers
-    **options: Any,  # those of `evaluate`, and the other fields of `Setup`
+    progress: bool = False,
+    **options: Any,
 ) -> Iterator[Run]:
-    """A run, with the model in eval mode and the global generators seeded until it ends."""
+    """A run, with the model in eval mode and the global generators seeded until it ends.
+
+    Args:
+        metrics: None picks those that can be scored
+        progress: of generating answers
+        options: those of `evaluate`, and the other fields of `Setup`
+    """
     with isolated_rng(check_seed(options["seed"])):
         setup = _set_up(model, inputs, list(methods.values()), progress=progress, **options)
         with evaluating(setup.predictor and setup.predictor.model):

@@ -49,13 +49,21 @@ def _similarity(case: Case, other: NDArray[Any], absolute: bool, correlation: st
 def parameter_randomization(
     case: Case,
     *,
-    order: str = "top_down",  # "bottom_up"; or "independent", one layer alone, from the input up
-    steps: int | None = None,  # the most points of the curve; by default one per layer
-    absolute: bool = True,  # compare sizes, and not signs
-    correlation: str = "spearman",  # or "pearson"
-    randomized_model: Any = None,  # your own: each step takes its layers from it
+    order: str = "top_down",
+    steps: int | None = None,
+    absolute: bool = True,
+    correlation: str = "spearman",
+    randomized_model: Any = None,
 ) -> Floats:
-    """The similarity of the explanation to that of the model with random weights."""
+    """The similarity of the explanation to that of the model with random weights.
+
+    Args:
+        order: "bottom_up"; or "independent", one layer alone, from the input up
+        steps: the most points of the curve; by default one per layer
+        absolute: compare sizes, and not signs
+        correlation: or "pearson"
+        randomized_model: your own: each step takes its layers from it
+    """
     check_choice(order, "order", ("top_down", "bottom_up", "independent"))
     steps = None if steps is None else check_int(steps, "steps", high=10_000)
     scene, similar = (
@@ -91,7 +99,7 @@ def _entropy(maps: NDArray[Any], bins: int) -> Floats:
     )
     return np.asarray(special.entr(counts.reshape(-1, bins) / maps.shape[1]).sum(axis=1))
 
-
+# %% ../../nbs/attribution/sanity.ipynb #8c052fff
 def _many_features(question: needs.Question) -> str | None:
     enough = question.scene.present.shape[1] >= 500 and not hasattr(question.scene.batch, "texts")
     return None if enough else "its histogram needs at least 500 features"
@@ -102,10 +110,15 @@ def _many_features(question: needs.Question) -> str | None:
 def efficient_randomization(
     case: Case,
     *,
-    bins: int = 100,  # of the histogram
-    randomized_model: Any = None,  # your own
+    bins: int = 100,
+    randomized_model: Any = None,
 ) -> Floats:
-    """The relative rise in the explanation's entropy when all weights are random."""
+    """The relative rise in the explanation's entropy when all weights are random.
+
+    Args:
+        bins: of the histogram
+        randomized_model: your own
+    """
     entropy = partial(_entropy, bins=check_int(bins, "bins", low=2, high=10_000))
     maps = wholly_random(case._removals, randomized_model), case._removals.scores
     after, before = (by_length(entropy, case._scene.present, each) for each in maps)
@@ -120,7 +133,7 @@ def _classes(least: int, question: needs.Question) -> str | None:
         return None
     return f"model must score at least {least} classes, each in a column of its own"
 
-
+# %% ../../nbs/attribution/sanity.ipynb #55adfd64
 def _other_classes(case: Case, other: Any) -> NDArray[np.int64]:
     scene, predictor = case._scene, case._scene.request.predictor
     if other is None:
@@ -150,11 +163,17 @@ def _other_classes(case: Case, other: Any) -> NDArray[np.int64]:
 def random_logit(
     case: Case,
     *,
-    other: Any = None,  # the second class, or one per row; a row whose target it is, is undefined
-    absolute: bool = False,  # compare sizes, and not signs
-    correlation: str = "spearman",  # or "pearson"
+    other: Any = None,
+    absolute: bool = False,
+    correlation: str = "spearman",
 ) -> Floats:
-    """The similarity of the explanations of the target and of another class."""
+    """The similarity of the explanations of the target and of another class.
+
+    Args:
+        other: the second class, or one per row; a row whose target it is, is undefined
+        absolute: compare sizes, and not signs
+        correlation: or "pearson"
+    """
     classes = _other_classes(case, other)
     maps = case._removals.explained(2**20, wanted=classes)
     similar = _similarity(case, maps, absolute, correlation)

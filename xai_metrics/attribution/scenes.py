@@ -47,28 +47,39 @@ class Memo(dict[Hashable, Any]):
 # %% ../../nbs/attribution/scenes.ipynb #94fc0342
 @dataclass(kw_only=True)
 class Setup:
-    """The options of `evaluate`, read once."""
+    """The options of `evaluate`, read once.
+
+    Attributes:
+        mask: may be a function of a batch's inputs
+        mean_for_tables: what "auto" means
+        reseed: seed an explainer anew for each batch, apart from the other methods
+        has_inputs: or else the batches only have the attributions' shape
+        keys: the inputs that are explained
+        warnings: about the fill
+        remarks: the adapters' warnings
+        notes: in the order in which they came
+    """
 
     predictor: Predictor | None
     reader: Reader
     stream: Stream
     target: NDArray[np.int64] | None = None
     groups: Any = None
-    mask: Any = None  # may be a function of a batch's inputs
+    mask: Any = None
     fill: Any = "auto"
     reference: Any = None
     regions: Any = None
     time_axis: int | None = None
     ranking: str = "signed"
     seed: int = 0
-    mean_for_tables: bool = False  # what "auto" means
-    reseed: bool = False  # seed an explainer anew for each batch, apart from the other methods
-    has_inputs: bool = True  # or else the batches only have the attributions' shape
-    keys: list[Hashable] = field(default_factory=list)  # the inputs that are explained
+    mean_for_tables: bool = False
+    reseed: bool = False
+    has_inputs: bool = True
+    keys: list[Hashable] = field(default_factory=list)
     fills: dict[Hashable, AnyFill | None] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # about the fill
-    remarks: list[str] = field(default_factory=list)  # the adapters' warnings
-    notes: dict[str, None] = field(default_factory=dict)  # in the order in which they came
+    warnings: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
     once: Memo = field(default_factory=Memo)
 
     def __post_init__(self) -> None:
@@ -138,7 +149,7 @@ class Setup:
             if total not in (None, length):
                 raise ValueError(f"{name} must have {total} rows, as inputs has, got {length}")
 
-
+# %% ../../nbs/attribution/scenes.ipynb #837c8af6
 def _masks(mask: Any, batch: Batch) -> dict[Hashable, RowOption]:
     given = per_input(mask, batch, "mask")
     return {key: read_mask(value, batch.parts[key]) for key, value in given.items()}

@@ -35,7 +35,7 @@ def _settings(run: Run) -> dict[str, Any]:
         settings["threshold"] = predictor.threshold
     return settings
 
-
+# %% ../../nbs/attribution/scoring.ipynb #7dc9a365
 def _results(
     run: Run, rows: RowTally, tallies: Mapping[str, MethodTally], settings: dict[str, Any]
 ) -> dict[str, Scores]:
@@ -75,14 +75,19 @@ def _sheets(
 # %% ../../nbs/attribution/scoring.ipynb #98a38167
 def score_run(
     run: Run,
-    settings: dict[str, Any],  # for the record, beside those of the options
+    settings: dict[str, Any],
     *,
     progress: bool,
-    bands: bool = False,  # give each curve its 95% band
+    bands: bool = False,
     store: Any = None,
     executor: Any = None,
 ) -> dict[str, Scores]:
-    """Every method's scores."""
+    """Every method's scores.
+
+    Args:
+        settings: for the record, beside those of the options
+        bands: give each curve its 95% band
+    """
     setup, shown = run.setup, check_flag(progress, "progress")
     tallies = {name: MethodTally(m, run.metrics, bands) for name, m in run.methods.items()}
     rows = RowTally(setup)

@@ -34,7 +34,7 @@ def check_time_axis(shape: Sequence[int], time_axis: int | None) -> int:
         raise ValueError("time_axis must not be 0, which is the axis of the rows")
     return axis % len(shape)
 
-
+# %% ../../nbs/attribution/series.ipynb #1018a919
 def smooth_axes(shape: Sequence[int], time_axis: int | None) -> tuple[int, ...]:
     """The axes of a batch along which neighbouring values are alike. A table has none."""
     if time_axis is not None:
@@ -47,13 +47,20 @@ def smooth_axes(shape: Sequence[int], time_axis: int | None) -> tuple[int, ...]:
 
 # %% ../../nbs/attribution/series.ipynb #7cff8381
 def window_groups(
-    shape: Sequence[int],  # of the inputs, rows first
-    size: int,  # steps in a window; the last may be shorter
+    shape: Sequence[int],
+    size: int,
     *,
-    time_axis: int | None = None,  # needed if the series have channels
-    by_channel: bool = False,  # give each channel windows of its own
+    time_axis: int | None = None,
+    by_channel: bool = False,
 ) -> NDArray[np.int64]:
-    """Number the windows of a series, as `groups`."""
+    """Number the windows of a series, as `groups`.
+
+    Args:
+        shape: of the inputs, rows first
+        size: steps in a window; the last may be shorter
+        time_axis: needed if the series have channels
+        by_channel: give each channel windows of its own
+    """
     axis, row = check_time_axis(shape, time_axis) - 1, tuple(shape[1:])
     places = np.indices(row, dtype=np.int64)
     places[axis] //= check_int(size, "size")

@@ -25,13 +25,19 @@ from ..core.checks import as_array
 # %% ../../nbs/attribution/sheets.ipynb #cd845c92
 @dataclass
 class Sheet:
-    """One method's samples on one batch, and what a reader must be told of them."""
+    """One method's samples on one batch, and what a reader must be told of them.
+
+    Attributes:
+        counts: of rows, for the warnings
+        words: notes and warnings, by kind
+        outputs: to know the model by
+    """
 
     samples: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)
-    counts: dict[str, int] = field(default_factory=dict)  # of rows, for the warnings
-    words: dict[str, list[str]] = field(default_factory=dict)  # notes and warnings, by kind
-    outputs: dict[str, NDArray[Any]] = field(default_factory=dict)  # to know the model by
+    counts: dict[str, int] = field(default_factory=dict)
+    words: dict[str, list[str]] = field(default_factory=dict)
+    outputs: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def split(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """The sheet as JSON and arrays."""
@@ -61,7 +67,7 @@ def _sign_counts(removals: Removals, agreement: NDArray[np.float64]) -> dict[str
     counts["fixed"] = int((~removals.scene.present.any(axis=1)).sum())
     return counts
 
-
+# %% ../../nbs/attribution/sheets.ipynb #3073a306
 def _outputs(scene: Scene) -> dict[str, NDArray[Any]]:
     """One number per row that stands for the model's answer, and a column that is a guess."""
     request = scene.request

@@ -35,12 +35,12 @@ def _without(
 ) -> Floats:
     return outputs(predictor, prompt, [(0, ~marks) for marks in removed], batch_size)
 
-
+# %% ../../nbs/attribution/sources.ipynb #db372b3a
 def _leave_one_out(without: Callable[[Mask], Floats], n: int) -> Floats:
     found = without(np.eye(n + 1, n, -1, dtype=bool))
     return np.asarray(found[0] - found[1:])
 
-
+# %% ../../nbs/attribution/sources.ipynb #0e897b8e
 def _surrogate(without: Callable[[Mask], Floats], n: int, count: int, seeds: list[int]) -> Floats:
     from sklearn.linear_model import Lasso
 
@@ -60,7 +60,7 @@ def _attention(model: Any, tokens: likelihoods.Tokens) -> NDArray[Any]:
     paid = likelihoods.mean_attention(model, likelihoods.model_inputs(model, [tokens]))
     return np.asarray(paid[-len(tokens.scored) :].mean(axis=0))
 
-
+# %% ../../nbs/attribution/sources.ipynb #ea81bde7
 def _gradient(model: Any, tokens: likelihoods.Tokens) -> NDArray[Any]:
     import torch
 
@@ -77,7 +77,7 @@ def _gradient(model: Any, tokens: likelihoods.Tokens) -> NDArray[Any]:
         (slopes,) = torch.autograd.grad(likelihoods.forward(model, [tokens]).sum(), vectors)
     return as_array(slopes[0].float().norm(dim=-1), "the model's gradient")
 
-
+# %% ../../nbs/attribution/sources.ipynb #d83228b6
 def _from_inside(model: Any, prompt: Prompts, method: str) -> Floats:
     (tokens,), owners = tokenize(model, prompt, [(0, None)]), token_sources(prompt, 0)
     scores = _attention(model, tokens) if method == "attention" else _gradient(model, tokens)
@@ -102,15 +102,15 @@ def _similarity(prompt: Prompts, embed: Callable[[list[str]], Any] | None) -> Fl
 
 # %% ../../nbs/attribution/sources.ipynb #5144afa9
 def explain_sources(
-    model: Any,  # a Hugging Face language model, or a function (prompts, answers)
+    model: Any,
     prompts: Prompts,
     *,
-    method: str = "surrogate",  # or "leave_one_out", "attention", "gradient" or "similarity"
-    n_subsets: int = 64,  # to which the surrogate is fitted; give more than a row has sources
-    embed: Callable[[list[str]], Any] | None = None,  # for similarity: a vector for each text
-    batch_size: int | None = None,  # the most prompts in one call of the model
-    seed: int = 0,  # for the surrogate's subsets
-    target: None = None,  # `evaluate` passes it, so that a partial of this is an explainer
+    method: str = "surrogate",
+    n_subsets: int = 64,
+    embed: Callable[[list[str]], Any] | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    target: None = None,
     progress: bool = True,
 ) -> list[NDArray[np.float64]]:
     """One attribution for each source of each row. A larger one is more support for the answer.
@@ -118,6 +118,15 @@ def explain_sources(
     "leave_one_out" is the fall in the answer's log-probability without a source, and "surrogate"
     its weight in a lasso on `n_subsets` subsets; both are in nats. "attention" and "gradient" need
     a Hugging Face model. "similarity" compares a source's text with the answer's.
+
+    Args:
+        model: a Hugging Face language model, or a function (prompts, answers)
+        method: or "leave_one_out", "attention", "gradient" or "similarity"
+        n_subsets: to which the surrogate is fitted; give more than a row has sources
+        embed: for similarity: a vector for each text
+        batch_size: the most prompts in one call of the model
+        seed: for the surrogate's subsets
+        target: `evaluate` passes it, so that a partial of this is an explainer
     """
     methods = "surrogate", "leave_one_out", "attention", "gradient", "similarity"
     check_choice(method, "method", methods)

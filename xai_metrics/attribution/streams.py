@@ -36,7 +36,7 @@ def _is_loader(inputs: Any) -> bool:
     in_memory = isinstance(inputs, Sequence | Mapping) or hasattr(inputs, "shape")
     return not in_memory and hasattr(inputs, "__iter__")
 
-
+# %% ../../nbs/attribution/streams.ipynb #a01d32fc
 def _refuse_shuffling(loader: Any) -> None:
     shufflers = "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"
     for owner in (loader, getattr(loader, "batch_sampler", None)):
@@ -45,7 +45,7 @@ def _refuse_shuffling(loader: Any) -> None:
         if shuffles or is_instance(sampler, "torch.utils.data", *shufflers):
             raise ValueError("inputs must keep their order: make the loader with shuffle=False")
 
-
+# %% ../../nbs/attribution/streams.ipynb #8bd57951
 def _without_labels(item: Any) -> Any:
     """The model's inputs in what a loader yields."""
     if not isinstance(item, list | tuple) or (item and isinstance(item[0], str)):
@@ -66,7 +66,7 @@ def _is_dataset(inputs: Any) -> bool:
     plain = isinstance(inputs, Sequence | Mapping) or hasattr(inputs, "shape")
     return indexed and not plain and not hasattr(inputs, "__iter__")
 
-
+# %% ../../nbs/attribution/streams.ipynb #ee8e5338
 def _collate(items: list[Any]) -> Any:
     first = items[0]
     if isinstance(first, tuple):
@@ -85,23 +85,34 @@ _PROMPTS_PER_BATCH = 8  # each may take hundreds of passes, and a store keeps wh
 
 @dataclass(frozen=True)
 class Stream:
-    """The batches of one pass over the inputs."""
+    """The batches of one pass over the inputs.
+
+    Attributes:
+        total: rows, unless only the end of a loader will tell
+        whole: every row, if they are numbers in memory
+        word_counts: per text, if they are texts in memory
+    """
 
     batches: Iterator[Batch]
     first: Batch
-    total: int | None  # rows, unless only the end of a loader will tell
-    whole: Batch | None  # every row, if they are numbers in memory
-    word_counts: list[int] | None  # per text, if they are texts in memory
+    total: int | None
+    whole: Batch | None
+    word_counts: list[int] | None
 
-
+# %% ../../nbs/attribution/streams.ipynb #705b8807
 @dataclass(frozen=True)
 class Reader:
-    """Cuts inputs of any kind into batches."""
+    """Cuts inputs of any kind into batches.
+
+    Attributes:
+        explained: an explainer will run on each batch
+        repeatedly: so many times that small rows are worth larger batches
+    """
 
     encoder: Encoder
-    explained: bool = False  # an explainer will run on each batch
+    explained: bool = False
     queries: Sequence[str] | None = None
-    repeatedly: bool = False  # so many times that small rows are worth larger batches
+    repeatedly: bool = False
 
     def open(self, inputs: Any) -> Stream:
         """Start a pass, reading only the first batch of a loader or a dataset."""

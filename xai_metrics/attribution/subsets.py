@@ -34,12 +34,18 @@ MAX_PASSES = 10_000
 
 def falls(
     scene: Scene,
-    places: NDArray[Any],  # rows by units; -1 for a unit that never goes
-    removals: Iterable[Mask],  # each has a mark per place, and then one False
+    places: NDArray[Any],
+    removals: Iterable[Mask],
     scale: str,
-    fills: Mapping[Hashable, Any] | None = None,  # by default the scene's
+    fills: Mapping[Hashable, Any] | None = None,
 ) -> Floats:
-    """How far the target's output falls with each removal, as removals by rows."""
+    """How far the target's output falls with each removal, as removals by rows.
+
+    Args:
+        places: rows by units; -1 for a unit that never goes
+        removals: each has a mark per place, and then one False
+        fills: by default the scene's
+    """
     check_choice(scale, "scale", ("output", "probability"))
     batch, predictor = scene.request.resident, scene.request.predictor
     ends, spread = np.cumsum([units.count for units in scene.units.values()]), {}
@@ -52,7 +58,7 @@ def falls(
     answers = batch.predict(predictor, masks, scene.fills if fills is None else fills)
     return before - np.stack([scene.followed(answer.read(predictor, scale)) for answer in answers])
 
-
+# %% ../../nbs/attribution/subsets.ipynb #8eaee3f9
 def _marks(removal: Mask, places: Any) -> Any:
     if is_tensor(places):
         return sys.modules["torch"].from_numpy(removal).to(places.device)[places]
@@ -66,7 +72,7 @@ def single_falls(scene: Scene, scale: str, fills: Mapping[Hashable, Any] | None 
     found = falls(scene, places, (marks == place for place in marks[:-1]), scale, fills)
     return np.take_along_axis(found.T, places, axis=1)
 
-
+# %% ../../nbs/attribution/subsets.ipynb #d1467c34
 def few_units(limit: int) -> Callable[[Question], str | None]:
     """The need of a metric that takes a pass for each unit."""
 
@@ -88,7 +94,7 @@ def _subset_list(n: int, k: int, count: int, seed: int) -> Mask:
     rng = np.random.default_rng([seed, n, k])
     return np.stack([rng.permutation(n) < k for _ in range(count)])
 
-
+# %% ../../nbs/attribution/subsets.ipynb #546a2f64
 def _shuffled_places(scene: Scene) -> NDArray[Any]:
     rows, present = scene.request.rows, scene.present
     mask = None if present.all() else present
@@ -100,11 +106,16 @@ def _shuffled_places(scene: Scene) -> NDArray[Any]:
 # %% ../../nbs/attribution/subsets.ipynb #a7fd2603
 @dataclass(frozen=True)
 class Subsets:
-    """Subsets for each row of a batch, and the fall without each."""
+    """Subsets for each row of a batch, and the fall without each.
+
+    Attributes:
+        lists: some rows, and their subsets by places
+        falls: subsets by rows
+    """
 
     places: NDArray[Any]
-    lists: list[tuple[NDArray[np.intp], Mask]]  # some rows, and their subsets by places
-    falls: Floats  # subsets by rows
+    lists: list[tuple[NDArray[np.intp], Mask]]
+    falls: Floats
 
     @classmethod
     def of(cls, scene: Scene, places: NDArray[Any], lists: list[Any], scale: str) -> Subsets:
@@ -158,7 +169,7 @@ def random_subsets(
 
     return scene.once(("subsets", sizes.tobytes(), count, scale), draw)
 
-
+# %% ../../nbs/attribution/subsets.ipynb #b4806996
 def half_of_subsets(n: int, count: int, seeds: list[int], *, odd: bool) -> Mask:
     """Random subsets of `n` places, all of odd or all of even size; each once, if they are few."""
     if n - 1 < count.bit_length():
@@ -167,7 +178,7 @@ def half_of_subsets(n: int, count: int, seeds: list[int], *, odd: bool) -> Mask:
         free = np.random.default_rng([*seeds, n, odd]).integers(2, size=(count, n - 1), dtype=bool)
     return np.column_stack([free, free.sum(axis=1) % 2 != odd])
 
-
+# %% ../../nbs/attribution/subsets.ipynb #2c0cdac4
 def odd_subsets(scene: Scene, n_subsets: int, scale: str) -> Subsets:
     """Subsets of any odd size, in rows of at least three units. They never take all of a row."""
     count = check_int(n_subsets, "n_subsets", low=2, high=MAX_PASSES)

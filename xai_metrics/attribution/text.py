@@ -46,7 +46,7 @@ def is_text(inputs: Any) -> bool:
             return all(isinstance(word, str) for word in row)
     return False
 
-
+# %% ../../nbs/attribution/text.ipynb #9f7db7f6
 def split_words(text: Any, name: str = "inputs") -> list[str]:
     """A text's words."""
     if isinstance(text, str):
@@ -55,7 +55,7 @@ def split_words(text: Any, name: str = "inputs") -> list[str]:
         return list(text)
     raise TypeError(f"{name} must be a string or a list of words, got {text!r}")
 
-
+# %% ../../nbs/attribution/text.ipynb #854ad5af
 def read_words(text: Any) -> tuple[str, NDArray[np.int64]]:
     """A text as one string, and the offset at which each of its words ends."""
     if isinstance(text, str):
@@ -68,7 +68,7 @@ def word_at(ends: NDArray[np.int64], offsets: Any) -> NDArray[np.int64]:
     """The word that holds each character offset, given where the words end."""
     return np.asarray(np.minimum(ends.searchsorted(offsets, "right"), len(ends) - 1))
 
-
+# %% ../../nbs/attribution/text.ipynb #9d5e2d2a
 def pad_rows(rows: Sequence[Any], filler: Any, dtype: Any) -> NDArray[Any]:
     """Rows of different lengths as one array, filled on the right."""
     table = np.full((len(rows), max(1, *map(len, rows))), filler, dtype=dtype)
@@ -95,10 +95,15 @@ def without_words(text: Any, words: list[str], keep: Sequence[bool]) -> str:
 # %% ../../nbs/attribution/text.ipynb #0a619603
 @dataclass(frozen=True)
 class WordBatch(Batch):
-    """Texts for a model that reads strings, such as a scikit-learn pipeline."""
+    """Texts for a model that reads strings, such as a scikit-learn pipeline.
 
-    texts: Sequence[Any] = ()  # as they were given
-    split: Sequence[list[str]] = ()  # into words
+    Attributes:
+        texts: as they were given
+        split: into words
+    """
+
+    texts: Sequence[Any] = ()
+    split: Sequence[list[str]] = ()
 
     @classmethod
     def of_texts(cls, texts: Sequence[Any], start: int) -> WordBatch:
@@ -129,14 +134,23 @@ class WordBatch(Batch):
 # %% ../../nbs/attribution/text.ipynb #7c177cb7
 @dataclass(frozen=True, kw_only=True)
 class TokenBatch(Batch):
-    """Token ids, with whatever else the tokenizer made."""
+    """Token ids, with whatever else the tokenizer made.
 
-    attended: NDArray[np.bool_]  # False at padding
-    removable: NDArray[np.bool_]  # False at padding and special tokens
-    cut_short: NDArray[np.bool_]  # rows that the tokenizer truncated
-    words: NDArray[np.int64] | None = None  # each token's word or -1, if text was given
-    texts: Sequence[Any] = ()  # as they were given
-    batch_size: int | None = None  # rows per call of the model
+    Attributes:
+        attended: False at padding
+        removable: False at padding and special tokens
+        cut_short: rows that the tokenizer truncated
+        words: each token's word or -1, if text was given
+        texts: as they were given
+        batch_size: rows per call of the model
+    """
+
+    attended: NDArray[np.bool_]
+    removable: NDArray[np.bool_]
+    cut_short: NDArray[np.bool_]
+    words: NDArray[np.int64] | None = None
+    texts: Sequence[Any] = ()
+    batch_size: int | None = None
 
     def take(self, rows: slice) -> Batch:
         masks = {n: getattr(self, n)[rows] for n in ("attended", "removable", "cut_short")}
@@ -191,7 +205,7 @@ class TokenBatch(Batch):
         yield IDS, self.parts[IDS].values[self.attended].astype(np.int64).data
         yield "lengths", self.attended.sum(axis=1).astype(np.int64).data
 
-
+# %% ../../nbs/attribution/text.ipynb #cb737dc4
 def texts_of(batch: Batch) -> Sequence[Any]:
     """The texts from which a batch was made; none if it was made from numbers."""
     return batch.texts if isinstance(batch, TokenBatch | WordBatch) else ()

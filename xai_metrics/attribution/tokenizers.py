@@ -44,7 +44,7 @@ def own_tokenizer(model: Any) -> Any:
         _TOKENIZERS[model] = tokenizer
     return _TOKENIZERS[model]
 
-
+# %% ../../nbs/attribution/tokenizers.ipynb #2cca8202
 def with_tokenizer(model: Any, tokenizer: Any) -> tuple[Model, Any]:
     """A model, out of its pipeline if it is in one, and the given tokenizer or else its own."""
     stated = Model(model)
@@ -91,12 +91,16 @@ def _tensors(inputs: Mapping[str, Any]) -> dict[str, Any]:
 # %% ../../nbs/attribution/tokenizers.ipynb #874f2454
 @dataclass(frozen=True)
 class Encoder:
-    """Makes token batches from a tokenizer's output or from text."""
+    """Makes token batches from a tokenizer's output or from text.
+
+    Attributes:
+        masked: the caller says which tokens may go
+    """
 
     model: Any
     tokenizer: Any = None
     batch_size: int | None = None
-    masked: bool = False  # the caller says which tokens may go
+    masked: bool = False
 
     @property
     def limit(self) -> int | None:

@@ -51,7 +51,7 @@ def _shuffled(values: NDArray[Any], allowed: Any, scene: Scene, draw: int) -> ND
     shuffled[allowed] = np.take_along_axis(flat, order, axis=1)[first]
     return shuffled.reshape(values.shape)
 
-
+# %% ../../nbs/attribution/trust.ipynb #295fd324
 @dataclass(kw_only=True)
 class _Mixed(Method):
     """The method `pure`, with a `share` of noise."""
@@ -81,7 +81,7 @@ def _lead(a: Score, b: Score) -> Floats:
     lead = np.sign(gap) * (abs(gap) > 1e-9 * np.maximum(abs(a.samples), abs(b.samples)))
     return np.asarray(lead if a.higher_is_better else -lead)
 
-
+# %% ../../nbs/attribution/trust.ipynb #32f590b3
 def _row(
     metric: str, check: str, method: str, leads: Sequence[Floats], kept: bool = True
 ) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def _row(
         "n": score.n - score.n_undefined,
     }
 
-
+# %% ../../nbs/attribution/trust.ipynb #facbe2b1
 def _order_row(
     metric: str, check: str, runs: Sequence[Mapping[str, Scores]], names: list[str]
 ) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _order_row(
         kept &= not min(gaps) < -1e-12 < 1e-12 < max(gaps)
     return _row(metric, check, "all", leads, kept)
 
-
+# %% ../../nbs/attribution/trust.ipynb #6ef42bb3
 def _other_fill(run: Run) -> list[str]:
     """A second fill that suits the inputs, if there is one."""
     setup, first = run.setup, run.setup.stream.first
@@ -141,14 +141,14 @@ def _scored(
     with open_evaluation(model, inputs, methods, **options) as run:
         return run, score_run(run, {}, **how)
 
-
+# %% ../../nbs/attribution/trust.ipynb #ed9d9611
 def _method_rows(metric: str, name: str, scores: Mapping[str, Scores]) -> Iterator[dict[str, Any]]:
     own = scores[name][metric]
     yield _row(metric, "beats the control", name, [_lead(own, scores[CONTROL][metric])])
     levels = [own, *(scores[f"{name}\0{share}"][metric] for share in _SHARES)]
     yield _row(metric, "falls with noise", name, [_lead(a, b) for a, b in combinations(levels, 2)])
 
-
+# %% ../../nbs/attribution/trust.ipynb #a92c8dba
 def _in_words(table: pd.DataFrame) -> Iterator[str]:
     for metric, rows in table.groupby("metric", sort=False):
         failed = rows[rows["verdict"] != "yes"]
@@ -187,18 +187,24 @@ class Reliability(Table, kind="attribution.Reliability"):
 # %% ../../nbs/attribution/trust.ipynb #b73d04ee
 def reliability(
     model: Any,
-    inputs: Any,  # as in `evaluate`, but they are read several times
+    inputs: Any,
     explanations: Mapping[str, Any],
     *,
     fills: Sequence[Any]
-    | None = None,  # to try beside `fill`; by default one that suits the inputs
-    n_seeds: int = 3,  # the run's own seed, and others
-    **options: Any,  # any of `evaluate` but `controls`, such as `metrics` and `reference`
+    | None = None,
+    n_seeds: int = 3,
+    **options: Any,
 ) -> Reliability:
     """Whether each metric tells methods from noise here, and keeps their order.
 
     The table has a row per metric, check and method, with a `verdict`, the share of pairs that came
     out right (`value`) and its 95% interval. It costs about `n_seeds + 4` evaluations.
+
+    Args:
+        inputs: as in `evaluate`, but they are read several times
+        fills: to try beside `fill`; by default one that suits the inputs
+        n_seeds: the run's own seed, and others
+        options: any of `evaluate` but `controls`, such as `metrics` and `reference`
     """
     options = with_defaults(options)
     if options.pop("controls"):

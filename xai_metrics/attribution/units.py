@@ -27,10 +27,15 @@ from ..core.state import is_tensor
 
 # %% ../../nbs/attribution/units.ipynb #67ad7970
 def patch_groups(
-    shape: Sequence[int],  # of the images; only the last two axes, height and width, are read
-    size: int = 1,  # a patch's side in pixels; 1 groups only the channels of each pixel
+    shape: Sequence[int],
+    size: int = 1,
 ) -> NDArray[np.int64]:
-    """Number the square patches of an image, as `groups`."""
+    """Number the square patches of an image, as `groups`.
+
+    Args:
+        shape: of the images; only the last two axes, height and width, are read
+        size: a patch's side in pixels; 1 groups only the channels of each pixel
+    """
     if len(shape) < 2:
         raise ValueError(f"shape must end in height and width, got {tuple(shape)}")
     if has_channels_last(shape):
@@ -55,21 +60,32 @@ _POOLED_AT_ONCE = 2**17  # values, which then stay in the processor's cache
 
 @dataclass(frozen=True)
 class Units:
-    """The units of one input in one batch."""
+    """The units of one input in one batch.
 
-    shape: tuple[int, ...]  # of the input, rows first
+    Attributes:
+        shape: of the input, rows first
+        index: each position's unit, or `count` for none; None if ungrouped
+        present: rows by units; None if every row has them all
+    """
+
+    shape: tuple[int, ...]
     count: int
-    index: NDArray[np.int64] | None  # each position's unit, or `count` for none; None if ungrouped
-    present: NDArray[np.bool_] | None  # rows by units; None if every row has them all
+    index: NDArray[np.int64] | None
+    present: NDArray[np.bool_] | None
 
     @classmethod
     def of(
         cls,
         shape: tuple[int, ...],
-        groups: NDArray[np.int64] | None = None,  # broadcasts to `shape`; negative means none
-        mask: NDArray[np.bool_] | None = None,  # broadcasts to `shape`
+        groups: NDArray[np.int64] | None = None,
+        mask: NDArray[np.bool_] | None = None,
     ) -> Units:
-        """Find the units, leaving out whatever `mask` protects."""
+        """Find the units, leaving out whatever `mask` protects.
+
+        Args:
+            groups: broadcasts to `shape`; negative means none
+            mask: broadcasts to `shape`
+        """
         rows, size = shape[0], math.prod(shape[1:])
         if groups is None:
             allowed = None if mask is None else np.broadcast_to(mask, shape).reshape(rows, size)
@@ -126,11 +142,15 @@ class Units:
 
 # %% ../../nbs/attribution/units.ipynb #38d13bda
 class Cut(NamedTuple):
-    """Remove the top `fraction` of a ranking or, with `keep`, everything else."""
+    """Remove the top `fraction` of a ranking or, with `keep`, everything else.
+
+    Attributes:
+        k: a number of units, in place of the fraction
+    """
 
     fraction: float
     keep: bool = False
-    k: int | None = None  # a number of units, in place of the fraction
+    k: int | None = None
 
 # %% ../../nbs/attribution/units.ipynb #955a3e36
 def present_units(units: Mapping[Hashable, Units]) -> NDArray[np.bool_] | None:
@@ -152,22 +172,32 @@ def _count(fraction: float, n: int) -> int:
 # %% ../../nbs/attribution/units.ipynb #0504a1c1
 @dataclass(frozen=True)
 class Ranking:
-    """One order of the units of one or more inputs, for each row of a batch."""
+    """One order of the units of one or more inputs, for each row of a batch.
 
-    ranks: dict[Hashable, Any]  # an array or a tensor shaped like each input; -1 is never removed
-    sizes: NDArray[np.int64]  # units per row
+    Attributes:
+        ranks: an array or a tensor shaped like each input; -1 is never removed
+        sizes: units per row
+    """
+
+    ranks: dict[Hashable, Any]
+    sizes: NDArray[np.int64]
 
     @classmethod
     def of(
         cls,
-        scores: NDArray[Any],  # rows by units, the inputs side by side
+        scores: NDArray[Any],
         units: Mapping[Hashable, Units],
         *,
-        start: int = 0,  # the first row's index in the dataset
+        start: int = 0,
         seed: int = 0,
         stream: int = 0,
     ) -> Ranking:
-        """Rank the units of all inputs together."""
+        """Rank the units of all inputs together.
+
+        Args:
+            scores: rows by units, the inputs side by side
+            start: the first row's index in the dataset
+        """
         rows, width = scores.shape
         present = present_units(units)
         indices = np.arange(start, start + rows)

@@ -38,11 +38,11 @@ def _family(name: str) -> str:
         raise argparse.ArgumentTypeError(f"must be one of {', '.join(FAMILIES)}, got {name!r}")
     return name
 
-
+# %% ../../nbs/cli/main.ipynb #0c2a54a0
 def _notebook(name: str) -> str:
     return name if name == VALIDATE else _family(name)
 
-
+# %% ../../nbs/cli/main.ipynb #bf068f57
 def _add_settings(command: argparse.ArgumentParser, where: str) -> None:
     command.add_argument(
         "-p",
@@ -55,7 +55,7 @@ def _add_settings(command: argparse.ArgumentParser, where: str) -> None:
     )
     command.add_argument("--out", type=Path, default="runs", metavar="DIR", help="default: runs")
 
-
+# %% ../../nbs/cli/main.ipynb #4cbbf2d3
 _VALIDATE_HELP = """Validate a model on a table, or with no parameters an example. For your own:
 -p data FILE -p target COLUMN -p positive VALUE -p attr COLUMN -p model FILE.py:FUNCTION
 -p explainer shap. Exits with 0 on a pass, 3 on a fail, 4 if inconclusive, and 1 or 2 on an error.
@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 def _settings(parameters: dict[str, Any]) -> str:
     return ", ".join(f"{n}={json.dumps(v)}" for n, v in parameters.items()) or "the defaults"
 
-
+# %% ../../nbs/cli/main.ipynb #df7aa9e5
 def _list(arguments: argparse.Namespace) -> int:
     for family in arguments.families or FAMILIES:
         print(f"{family:15} {FAMILIES.get(family, 'sign-off for your own model')}")
@@ -109,7 +109,7 @@ def _list(arguments: argparse.Namespace) -> int:
         print(f"\nProfiles: {', '.join(PROFILES)}. For parameters: xai-metrics list FAMILY")
     return 0
 
-
+# %% ../../nbs/cli/main.ipynb #66d936a2
 def _copy(arguments: argparse.Namespace) -> int:
     target = Path(f"{arguments.family}.ipynb")
     if target.exists():
@@ -124,7 +124,7 @@ def _copy(arguments: argparse.Namespace) -> int:
 def _indented(*lines: str) -> str:
     return textwrap.indent("\n".join(lines), "  ")
 
-
+# %% ../../nbs/cli/main.ipynb #1f37ce90
 def _check(
     chosen: dict[str, dict[str, Any]],  # each family's parameters, which a placement may change
     profile: str,
@@ -190,7 +190,7 @@ def _run_all(
         print(f"Failed: {', '.join(failures)}", file=sys.stderr)
     return 1 if failures else 0
 
-
+# %% ../../nbs/cli/main.ipynb #bf2abb1d
 def _overrides_and_out(arguments: argparse.Namespace) -> tuple[dict[str, str], Path]:
     overrides, out = dict(arguments.overrides), arguments.out
     for name, flag in {"out_dir": "--out", "dry_run": "--dry-run"}.items():
@@ -200,14 +200,14 @@ def _overrides_and_out(arguments: argparse.Namespace) -> tuple[dict[str, str], P
         raise ValueError(f"--out must be a folder, got the file {out}")
     return overrides, out
 
-
+# %% ../../nbs/cli/main.ipynb #3da88cc5
 def _validate(arguments: argparse.Namespace) -> int:
     overrides, out = _overrides_and_out(arguments)
     if len(overrides) < len(arguments.overrides):  # a second -p attr would drop the first
         raise ValueError("a parameter is set twice; a list is written -p attr sex,race")
     return validate(overrides, out)
 
-
+# %% ../../nbs/cli/main.ipynb #40306d60
 def _replicate(arguments: argparse.Namespace) -> int:
     (overrides, out), profile = _overrides_and_out(arguments), arguments.profile
     chosen = resolve(arguments.families or [*FAMILIES], profile, overrides)

@@ -41,12 +41,12 @@ def bundled(name: str) -> Path:
     root = package / "_bundled"
     return (root if root.is_dir() else package.parent) / name
 
-
+# %% ../../nbs/cli/parameters.ipynb #bcf1fab2
 def notebook_path(family: str) -> Path:
     """A family's replication notebook."""
     return bundled(f"nbs/replication/{family}.ipynb")
 
-
+# %% ../../nbs/cli/parameters.ipynb #ec8ef08e
 def for_papermill(path: Path) -> str:
     """A path with its braces escaped, since papermill reads it as a format string."""
     return str(path).replace("{", "{{").replace("}", "}}")
@@ -60,7 +60,7 @@ class Parameter:
     default: Any
     help: str
 
-
+# %% ../../nbs/cli/parameters.ipynb #46755093
 def declared(family: str) -> dict[str, Parameter]:
     """The parameters of a family's notebook."""
     from papermill import inspect_notebook
@@ -85,7 +85,7 @@ def _items(text: str) -> list[str]:
     inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     return [item.strip() for item in inner.split(",")] if inner.strip() else []
 
-
+# %% ../../nbs/cli/parameters.ipynb #51c0c702
 def convert(text: str, annotation: str) -> Any:
     """Text as the type that `annotation` names."""
     if annotation.startswith("list["):
@@ -115,7 +115,7 @@ def _typed(family: str, texts: Mapping[str, str]) -> dict[str, Any]:
             check_int(values[name], name, low=0)
     return values
 
-
+# %% ../../nbs/cli/parameters.ipynb #b778ffef
 def profile_parameters(family: str, profile: str) -> dict[str, Any]:
     """What a profile in settings.ini sets."""
     profiles = ConfigParser(interpolation=None)
@@ -127,9 +127,13 @@ def profile_parameters(family: str, profile: str) -> dict[str, Any]:
 # %% ../../nbs/cli/parameters.ipynb #4e7a2084
 def typed_overrides(
     families: Sequence[str],
-    overrides: Mapping[str, str],  # each goes to the families that have it
+    overrides: Mapping[str, str],
 ) -> dict[str, dict[str, Any]]:
-    """What `-p` sets in each family. A name that none of them has is an error."""
+    """What `-p` sets in each family. A name that none of them has is an error.
+
+    Args:
+        overrides: each goes to the families that have it
+    """
     known = {family: declared(family) for family in families}
     names = sorted({name for parameters in known.values() for name in parameters})
     for name in overrides.keys() - names:
@@ -143,7 +147,7 @@ def typed_overrides(
         for family, names in known.items()
     }
 
-
+# %% ../../nbs/cli/parameters.ipynb #b6ac1be5
 def resolve(
     families: Sequence[str], profile: str, overrides: Mapping[str, str]
 ) -> dict[str, dict[str, Any]]:

@@ -42,7 +42,7 @@ def _device_name(device: str) -> str:
     chosen = resolve_device(device)
     return str(torch.cuda.get_device_name(chosen)) if chosen.startswith("cuda") else chosen.upper()
 
-
+# %% ../../nbs/cli/preflight.ipynb #6f723759
 def _workers_device_name(scheduler: str, device: str) -> str:
     from xai_metrics.retrain.executors import connect
 
@@ -58,7 +58,7 @@ class Placement:
     words: str
     parameters: Mapping[str, str]
 
-
+# %% ../../nbs/cli/preflight.ipynb #5ae58458
 def place(family: str, profile: str, parameters: Mapping[str, Any]) -> Placement:
     """Find a family's GPU, here and on the workers. It is an error if one is needed and missing."""
     given = {name: p.default for name, p in declared(family).items()} | dict(parameters)
@@ -83,16 +83,20 @@ def _bytes_needed(plan: str) -> float:
     sizes = re.findall(r"Disk needed: about ([\d,.]+) (\w+)", plan)
     return max((float(size.replace(",", "")) * _UNITS[unit] for size, unit in sizes), default=0)
 
-
+# %% ../../nbs/cli/preflight.ipynb #d01a2387
 def _existing(folder: Path) -> Path:
     folder = folder.expanduser().resolve()
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 # %% ../../nbs/cli/preflight.ipynb #db0f53c8
 def check_disk(
-    plans: Iterable[tuple[Path, str]],  # each family's store, and its printed plan
+    plans: Iterable[tuple[Path, str]],
 ) -> None:
-    """Refuse stores that would not fit on their disks."""
+    """Refuse stores that would not fit on their disks.
+
+    Args:
+        plans: each family's store, and its printed plan
+    """
     disks = defaultdict(list)
     for store, plan in plans:
         if size := _bytes_needed(plan):

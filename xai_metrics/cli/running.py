@@ -33,7 +33,7 @@ from ..core.storage import load
 class NotebookError(RuntimeError):
     """A replication notebook stopped before its end."""
 
-
+# %% ../../nbs/cli/running.ipynb #0543bd8b
 def hardware() -> str:
     """The processor and its core count."""
     info = Path("/proc/cpuinfo")
@@ -120,7 +120,7 @@ def _command(family: str, profile: str, overrides: Mapping[str, str]) -> str:
             words += ["-p", name, text]
     return shlex.join(words)
 
-
+# %% ../../nbs/cli/running.ipynb #ba661778
 def _about(profile: str, parameters: Mapping[str, Any]) -> dict[str, str]:
     """What a replication ran, from the parameters that name its data and its models."""
 
@@ -142,17 +142,23 @@ def _about(profile: str, parameters: Mapping[str, Any]) -> dict[str, str]:
     listed = {"Data": data, "Model": models}
     return {"Profile": profile} | {k: ", ".join(dict.fromkeys(v)) for k, v in listed.items()}
 
-
+# %% ../../nbs/cli/running.ipynb #eb20bfb7
 def run(
     family: str,
     parameters: Mapping[str, Any],
     out: Path,
     *,
-    profile: str = "",  # for the record
-    overrides: Mapping[str, str],  # for the record
-    device: str = "CPU",  # for the record
+    profile: str = "",
+    overrides: Mapping[str, str],
+    device: str = "CPU",
 ) -> Collection:
-    """Execute a family's notebook into `out/family`."""
+    """Execute a family's notebook into `out/family`.
+
+    Args:
+        profile: for the record
+        overrides: for the record
+        device: for the record
+    """
     folder, start = out / family, time.monotonic()
     folder.mkdir(parents=True, exist_ok=True)
     running = folder / f"{family}.unfinished.ipynb"

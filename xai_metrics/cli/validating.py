@@ -38,7 +38,7 @@ def _write_report(results: Collection, path: Path) -> None:
     sections = {**results, "How it was run": Table(table, notes)}
     report(sections, path, title=_TITLE, about=results.record["about"])
 
-
+# %% ../../nbs/cli/validating.ipynb #9e3ce04a
 def _print_verdicts(results: Collection) -> None:
     for title, part in results.items():
         if (line := part._headline()).verdict:

@@ -45,12 +45,19 @@ def check_same_rows(**columns: Any) -> None:
 
 # %% ../../nbs/core/beside.ipynb #7a2cff8f
 def read_columns(
-    given: Any,  # a list, an array, a series, a frame or a dict of columns
-    name: str,  # the argument that held it
-    rows: int,  # how many rows it must have
-    unnamed: str = "group",  # what to call a column without a name
+    given: Any,
+    name: str,
+    rows: int,
+    unnamed: str = "group",
 ) -> pd.DataFrame:
-    """One or more columns, with distinct names."""
+    """One or more columns, with distinct names.
+
+    Args:
+        given: a list, an array, a series, a frame or a dict of columns
+        name: the argument that held it
+        rows: how many rows it must have
+        unnamed: what to call a column without a name
+    """
     table = as_pandas(given)
     if hasattr(table, "detach"):
         table = to_numpy(table)
@@ -88,7 +95,7 @@ def index_marks(rows: Any) -> dict[str, str]:
     labels = pd.util.hash_pandas_object(rows.index).to_numpy()
     return {"index": fingerprint(labels), "sorted_index": fingerprint(np.sort(labels))}
 
-
+# %% ../../nbs/core/beside.ipynb #fa71499b
 def check_order(given: Any, name: str, marks: Mapping[str, Any]) -> None:
     """Refuse the rows that `marks` were taken of, in another order."""
     for part in given.values() if isinstance(given, Mapping) else [given]:

@@ -71,13 +71,20 @@ def _rectangular(value: Any, name: str) -> NDArray[Any]:
 # %% ../../nbs/core/checks.ipynb #5335b056
 def as_array(
     value: Any,
-    name: str,  # the argument's name, for messages
+    name: str,
     *,
-    ndim: int | tuple[int, ...] | None = None,  # allowed numbers of axes
-    dtype: DTypeLike | None = None,  # None keeps the type
-    finite: bool = True,  # refuse NaN and infinity
+    ndim: int | tuple[int, ...] | None = None,
+    dtype: DTypeLike | None = None,
+    finite: bool = True,
 ) -> NDArray[Any]:
-    """A non-empty numeric array. It may share memory with `value`: do not write to it."""
+    """A non-empty numeric array. It may share memory with `value`: do not write to it.
+
+    Args:
+        name: the argument's name, for messages
+        ndim: allowed numbers of axes
+        dtype: None keeps the type
+        finite: refuse NaN and infinity
+    """
     array = _rectangular(value, name)
     if array.dtype == object and array.ndim:
         missing = pd.isna(array)
@@ -132,7 +139,7 @@ def check_index(inputs: Any, value: Any, name: str, *, labels: bool = False) -> 
     if not (given.equals(plain) or (labels and own.equals(plain))):
         raise ValueError(f"{name} has another index than inputs: pass the same rows, {way_out}")
 
-
+# %% ../../nbs/core/checks.ipynb #84beb51d
 def check_shape(array: Any, name: str, expected: Sequence[int], why: str) -> None:
     """Refuse another shape than `expected`; `why` says where that shape comes from."""
     shape, expected = tuple(array.shape), tuple(expected)
@@ -193,10 +200,15 @@ def check_number(
     *,
     low: float = -math.inf,
     high: float = math.inf,
-    open_low: bool = False,  # refuse `low` itself
-    open_high: bool = False,  # refuse `high` itself
+    open_low: bool = False,
+    open_high: bool = False,
 ) -> float:
-    """A finite number from `low` to `high`."""
+    """A finite number from `low` to `high`.
+
+    Args:
+        open_low: refuse `low` itself
+        open_high: refuse `high` itself
+    """
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)

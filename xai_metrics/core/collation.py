@@ -34,7 +34,7 @@ def padded(rows: Sequence[NDArray[Any]], fill: int, name: str) -> NDArray[Any]:
         place[: len(row)] = row
     return batch
 
-
+# %% ../../nbs/core/collation.ipynb #cc8a9802
 def stack_labels(labels: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """The labels of a batch."""
     if len({label.shape for label in labels}) > 1 and labels[0].dtype.kind != "i":
@@ -47,7 +47,7 @@ def _padding_token(module: Any) -> int | None:
         return None
     return getattr(module.config, "pad_token_id", None)
 
-
+# %% ../../nbs/core/collation.ipynb #9db5f193
 def _token_mask(module: Any, ids: Any) -> Any:
     """Which tokens are not padding; None if the model cannot tell."""
     if (pad := _padding_token(module)) is None:
@@ -79,7 +79,7 @@ def _fields_for(module: Any, row: Mapping[str, Any]) -> dict[str, str]:
         )
     return {key: key for key in named}
 
-
+# %% ../../nbs/core/collation.ipynb #05d6e459
 def _is_numeric(value: Any) -> bool:
     try:
         return to_numpy(value).dtype.kind in "biuf"
@@ -118,12 +118,12 @@ def module_inputs(module: Any, x: Any) -> dict[str, Any]:
             return {"input_ids": ids, "attention_mask": mask}
     return {"": x}
 
-
+# %% ../../nbs/core/collation.ipynb #53f2afd8
 def as_arguments(inputs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """What `module_inputs` gave, as positional and keyword arguments."""
     return ((inputs[""],), {}) if "" in inputs else ((), dict(inputs))
 
-
+# %% ../../nbs/core/collation.ipynb #fc60a850
 def call_module(module: Any, x: Any) -> Any:
     """What a module returns for a tensor on its device, or for dict rows."""
     inputs = module_inputs(module, x)

@@ -121,7 +121,7 @@ class Text(Result, kind="core.Text"):
     def png(self) -> None:
         return None
 
-
+# %% ../../nbs/core/collection.ipynb #0c0d95de
 @dataclass(frozen=True, eq=False, repr=False)
 class Conclusion(Judged, Text, kind="core.Conclusion"):
     """A verdict, with its reason as `text`. Besides the usual three: "not tested" and "error"."""

@@ -51,7 +51,7 @@ def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
         findings[b, a] = {BETTER: WORSE, WORSE: BETTER}.get(finding, finding)
     return findings
 
-
+# %% ../../nbs/core/comparison.ipynb #a7d10e57
 # Settings that belong to the explanation or to chance, and not to the question that is asked.
 _MAY_DIFFER = {"seed", "ranking", "output"}
 
@@ -61,18 +61,18 @@ def _canonical(setting: Any) -> str:
     names = isinstance(setting, list) and all(isinstance(item, str) for item in setting)
     return pformat(sorted(setting) if names else setting)
 
-
+# %% ../../nbs/core/comparison.ipynb #a0f15878
 def _differ(settings: list[Any]) -> bool:
     texts = {_canonical(setting).replace("'auto'", "None") for setting in settings}
     if "'given'" in texts:  # an array without its fingerprint, which may be any other
         texts = {"'given'" if text.startswith("'given ") else text for text in texts}
     return len(texts) > 1
 
-
+# %% ../../nbs/core/comparison.ipynb #3ceecd81
 def _other_model(a: list[float], b: list[float]) -> bool:
     return len(a) != len(b) or not np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
 
-
+# %% ../../nbs/core/comparison.ipynb #499a20f1
 def _unlike(records: list[dict[str, Any]]) -> list[str]:
     settings = [record.get("settings", {}) for record in records]
     names = dict.fromkeys(name for each in settings for name in each if name not in _MAY_DIFFER)
@@ -80,13 +80,13 @@ def _unlike(records: list[dict[str, Any]]) -> list[str]:
     models = [record["model"] for record in records if "model" in record]
     return ["models", *unlike] if any(_other_model(models[0], m) for m in models) else unlike
 
-
+# %% ../../nbs/core/comparison.ipynb #b3aca53d
 def _unlike_names(results: Mapping[str, Scores]) -> list[str]:
     metrics = next(iter(results.values()))
     each = (_unlike([scores[metric].record for scores in results.values()]) for metric in metrics)
     return list(dict.fromkeys(name for names in each for name in names))
 
-
+# %% ../../nbs/core/comparison.ipynb #daf0fa9a
 def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
     """A warning in words, if the methods were not scored in the same way."""
     if not (unlike := _unlike_names(results)):
@@ -96,7 +96,7 @@ def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
         "from the settings and not from the explanations."
     ]
 
-
+# %% ../../nbs/core/comparison.ipynb #76819989
 def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> str:
     findings = _both_ways(pairs)
     others = [method for method in methods if method != control]
@@ -124,7 +124,7 @@ def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> s
         sentences.append(f"Pairs with too few defined rows to test: {among.count(UNTESTED)}.")
     return " ".join(sentences)
 
-
+# %% ../../nbs/core/comparison.ipynb #af6c275f
 def _contest(ranking: pd.DataFrame, pairs: pd.DataFrame, control: str | None) -> Contest:
     """One metric's standing, from its rows of the two tables."""
     findings = _both_ways(pairs)
@@ -247,28 +247,44 @@ class Comparison(Result, kind="core.Comparison"):
         self,
         ax: Axes | None = None,
         *,
-        against: str | None = None,  # the method that the marks refer to; by default the control
-        metrics: Sequence[str] | None = None,  # which to show, in this order
+        against: str | None = None,
+        metrics: Sequence[str] | None = None,
     ) -> Axes:
-        """A heat map of metrics by methods, with marks where a difference is significant."""
+        """A heat map of metrics by methods, with marks where a difference is significant.
+
+        Args:
+            against: the method that the marks refer to; by default the control
+            metrics: which to show, in this order
+        """
         return draw_scorecard(Card.of(self, against, metrics), ax)
 
     def plot_curves(
         self,
-        metrics: Sequence[str] | None = None,  # by default deletion and insertion, or all curves
+        metrics: Sequence[str] | None = None,
     ) -> Axes:
-        """Every method's curve with its band, in a panel per metric. Gives the first panel."""
+        """Every method's curve with its band, in a panel per metric. Gives the first panel.
+
+        Args:
+            metrics: by default deletion and insertion, or all curves
+        """
         return draw_curves(self.results, self.control, metrics)
 
     def to_latex(
         self,
         *,
-        against: str | None = None,  # the method that the stars refer to; by default the control
-        metrics: Sequence[str] | None = None,  # which to show, in this order
-        digits: int = 3,  # after the point, for numbers below 10
-        transpose: bool | None = None,  # a row per metric; by default if there are more than six
+        against: str | None = None,
+        metrics: Sequence[str] | None = None,
+        digits: int = 3,
+        transpose: bool | None = None,
     ) -> str:
-        """A booktabs table with each metric's direction, its best in bold, and stars."""
+        """A booktabs table with each metric's direction, its best in bold, and stars.
+
+        Args:
+            against: the method that the stars refer to; by default the control
+            metrics: which to show, in this order
+            digits: after the point, for numbers below 10
+            transpose: a row per metric; by default if there are more than six
+        """
         card = Card.of(self, against, metrics)
         transpose = (
             len(card.values) > 6 if transpose is None else check_flag(transpose, "transpose")
@@ -293,7 +309,7 @@ def _unpacked(results: Any) -> Any:
             entries[name if len(methods) == 1 else f"{name}: {method}"] = scores
     return entries
 
-
+# %% ../../nbs/core/comparison.ipynb #578ec94c
 def _as_scores(results: Any) -> dict[str, Scores]:
     results = _unpacked(results)
     if not isinstance(results, Mapping) or isinstance(results, Scores):
@@ -311,7 +327,7 @@ def _as_scores(results: Any) -> dict[str, Scores]:
         gathered[method] = result
     return gathered
 
-
+# %% ../../nbs/core/comparison.ipynb #b33c7c20
 def _check_pairable(results: dict[str, Scores]) -> None:
     (first, expected), *rest = results.items()
     for method, scores in rest:
@@ -352,7 +368,7 @@ def _pairs(scores: dict[str, Score], level: float, seed: int) -> pd.DataFrame:
     pairs["caution"] = pairs.pop("caution")  # as the last column
     return pairs
 
-
+# %% ../../nbs/core/comparison.ipynb #4ea125be
 def _ranking(
     scores: dict[str, Score], pairs: pd.DataFrame, level: float, seed: int
 ) -> pd.DataFrame:
@@ -367,13 +383,20 @@ def _ranking(
 
 # %% ../../nbs/core/comparison.ipynb #b64ca250
 def compare(
-    results: Mapping[str, Result] | Result,  # each method's scores on the same rows; or curves
+    results: Mapping[str, Result] | Result,
     *,
-    control: str | None = None,  # the method that the findings in words start from
-    level: float = 0.95,  # confidence level of the intervals and findings
-    seed: int = 0,  # for a metric of your own that is recomputed on resamples
+    control: str | None = None,
+    level: float = 0.95,
+    seed: int = 0,
 ) -> Comparison:
-    """Rank methods by each metric's direction, and test every pair."""
+    """Rank methods by each metric's direction, and test every pair.
+
+    Args:
+        results: each method's scores on the same rows; or curves
+        control: the method that the findings in words start from
+        level: confidence level of the intervals and findings
+        seed: for a metric of your own that is recomputed on resamples
+    """
     methods = _as_scores(results)
     _check_pairable(methods)
     check_choice(control, "control", [*methods, None])

@@ -34,13 +34,13 @@ def is_hub_dataset(data: Any) -> bool:
     """Whether `data` is a `datasets.Dataset`."""
     return is_instance(data, "datasets", "Dataset")
 
-
+# %% ../../nbs/core/dict_rows.ipynb #82201724
 def has_dict_rows(x: Any) -> bool:
     """Whether `x` is a list or an array of dicts."""
     listed = isinstance(x, list) or (isinstance(x, np.ndarray) and x.ndim == 1)
     return listed and len(x) > 0 and isinstance(x[0], Mapping)
 
-
+# %% ../../nbs/core/dict_rows.ipynb #9e80f1e0
 def is_named_pair(data: Any) -> bool:
     """Whether `data` is `(x, y)` with an `x` that only `DictRows` can read."""
     if not isinstance(data, tuple | list) or len(data) != 2 or isinstance(data[1], Mapping):
@@ -52,13 +52,21 @@ def is_named_pair(data: Any) -> bool:
 # %% ../../nbs/core/dict_rows.ipynb #d6a74555
 @dataclass(frozen=True, eq=False)
 class Form:
-    """How some dict rows were held."""
+    """How some dict rows were held.
 
-    container: Any  # the type of a `datasets.Dataset` or of a dict of columns, or else `list`
-    label: str | None  # the field of the label; None if the labels came beside the rows
-    example: Any  # a label, for its type
-    stacked: tuple[str, ...] = ()  # the columns that were arrays or tensors
-    features: Any = None  # of a `datasets.Dataset`
+    Attributes:
+        container: the type of a `datasets.Dataset` or of a dict of columns, or else `list`
+        label: the field of the label; None if the labels came beside the rows
+        example: a label, for its type
+        stacked: the columns that were arrays or tensors
+        features: of a `datasets.Dataset`
+    """
+
+    container: Any
+    label: str | None
+    example: Any
+    stacked: tuple[str, ...] = ()
+    features: Any = None
     format: str | None = None
 
     def cache_key(self) -> Any:
@@ -93,16 +101,20 @@ class Form:
 
 # %% ../../nbs/core/dict_rows.ipynb #1207c6b4
 class Row(dict[str, Any]):
-    """One row's inputs, and the `form` of the data that it came from."""
+    """One row's inputs, and the `form` of the data that it came from.
+
+    Attributes:
+        label_length: if it has a label for each token
+    """
 
     form: Form
-    label_length: int | None = None  # if it has a label for each token
+    label_length: int | None = None
 
     def cache_key(self) -> Any:
         """The row's content."""
         return self.form, row_content(self)
 
-
+# %% ../../nbs/core/dict_rows.ipynb #0623a244
 def row_content(row: Mapping[str, Any]) -> dict[str, Any]:
     """A row to hash. A list of numbers becomes one text, which is far quicker."""
 
@@ -111,7 +123,7 @@ def row_content(row: Mapping[str, Any]) -> dict[str, Any]:
 
     return {k: ("numbers", repr(v)) if is_numbers(v) else v for k, v in row.items()}
 
-
+# %% ../../nbs/core/dict_rows.ipynb #a66bb93c
 def form_of(x: Any) -> Form | None:
     """The form that a batch came in, if it was read from dict rows."""
     rows = x if has_dict_rows(x) else ()
@@ -121,13 +133,13 @@ def form_of(x: Any) -> Form | None:
 def _cell(column: Any, row: int) -> Any:
     return column.iloc[row] if isinstance(column, pd.Series) else column[row]
 
-
+# %% ../../nbs/core/dict_rows.ipynb #536568d3
 def _cells(column: Any, rows: NDArray[np.int64]) -> Any:
     if hasattr(column, "shape"):
         return take(column, rows)
     return [copy.deepcopy(column[row]) for row in rows.tolist()]
 
-
+# %% ../../nbs/core/dict_rows.ipynb #6e0db5a2
 @dataclass(frozen=True, eq=False)
 class _Subset:
     """Some items of a dataset, read on demand."""
@@ -217,7 +229,7 @@ class DictRows:
 def _mapping_type(source: Mapping[str, Any]) -> Any:
     return type(source) if isinstance(source, UserDict) else dict  # a tokenizer gives a UserDict
 
-
+# %% ../../nbs/core/dict_rows.ipynb #0b5b5a15
 def _form(source: Any, first: Mapping[str, Any], key: str | None, example: Any) -> Form:
     if isinstance(source, Mapping):
         stacked = tuple(name for name, column in source.items() if hasattr(column, "shape"))

@@ -38,12 +38,12 @@ def _row_differences(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[
     both[abs(both) <= 1e-12 * np.maximum(abs(a), abs(b))] = 0
     return np.asarray(both[~np.isnan(both)])
 
-
+# %% ../../nbs/core/differences.ipynb #f5ccb218
 def _all_alike(score: Score) -> bool:
     assert score.samples is not None
     return bool(np.nanmin(score.samples) == np.nanmax(score.samples))
 
-
+# %% ../../nbs/core/differences.ipynb #2a65e470
 def _sources(a: _Effects, b: _Effects, unit: str) -> list[Source]:
     """One kind of unit's part in a difference; paired, if both scores have as many."""
     each = [effects[unit] for effects in (a, b) if unit in effects]
@@ -51,7 +51,7 @@ def _sources(a: _Effects, b: _Effects, unit: str) -> list[Source]:
         return [Source.of(each[0] - each[1])]
     return [Source.of(effects) for effects in each]
 
-
+# %% ../../nbs/core/differences.ipynb #faa18d31
 def mask_luck(rows: Source, training_rows: int) -> Source:
     """The allowance for one draw of the training rows' masks, from the test rows' uncertainty."""
     return replace(rows, error=rows.error * math.sqrt(rows.n / (2 * training_rows)), skewness=0.0)

@@ -58,7 +58,7 @@ def _inert(cell: Any) -> Any:
         return f"'{cell}"
     return cell
 
-
+# %% ../../nbs/core/files.ipynb #825c4c8c
 def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with its index among the columns, unless the index only counts rows."""
     counts = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))

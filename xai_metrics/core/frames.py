@@ -26,7 +26,7 @@ def as_pandas(value: Any) -> Any:
         raise TypeError("a polars LazyFrame has no rows yet: call .collect()")
     return value.to_pandas() if is_instance(value, "polars", "DataFrame", "Series") else value
 
-
+# %% ../../nbs/core/frames.ipynb #9ab9f20d
 def is_sparse(value: Any) -> bool:
     """Whether `value` is one of SciPy's sparse matrices or arrays."""
     return is_instance(value, "scipy.sparse", "spmatrix", "sparray")
@@ -53,7 +53,7 @@ def in_dtype(values: NDArray[Any], dtype: Any) -> pd.Series:
             column = column.map(plain.type, na_action="ignore")
     return column.astype(dtype)
 
-
+# %% ../../nbs/core/frames.ipynb #b0bc278e
 def _polars_like(original: Any, frame: pd.DataFrame) -> Any:
     polars, columns = sys.modules["polars"], []
     for name, values in frame.items():
@@ -69,10 +69,15 @@ def _polars_like(original: Any, frame: pd.DataFrame) -> Any:
 
 # %% ../../nbs/core/frames.ipynb #6ffb8ee5
 def in_form_of(
-    original: Any,  # rows as the user gave them; only their type and columns are read
-    values: Any,  # an array, or a pandas frame with the columns of `original`
+    original: Any,
+    values: Any,
 ) -> Any:
-    """`values` in the type of `original`: an array, tensor, sparse matrix or frame."""
+    """`values` in the type of `original`: an array, tensor, sparse matrix or frame.
+
+    Args:
+        original: rows as the user gave them; only their type and columns are read
+        values: an array, or a pandas frame with the columns of `original`
+    """
     if is_tensor(original):
         tensor = sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "W"]))
         if not original.is_floating_point() and (values % 1 != 0).any():
@@ -110,7 +115,7 @@ def comparable_names(columns: Any) -> list[str]:
     """Column names as text, with underscores for spaces, as LightGBM writes them."""
     return [str(name).replace(" ", "_") for name in columns]
 
-
+# %% ../../nbs/core/frames.ipynb #3cb5b9d6
 def by_name(value: Any, columns: pd.Index | None, name: str) -> Any:
     """Put a frame, series or dict in the order of `columns`. Anything else stays as it is."""
     value = pd.Series(value) if isinstance(value, Mapping) else as_pandas(value)

@@ -77,7 +77,7 @@ class ByGroup(Result, kind="core.ByGroup"):
         ax.set_xlabel(escape_label(label))
         return interval_plot(ax, _labels(table.index), table["value"], table["low"], table["high"])
 
-
+# %% ../../nbs/core/groups.ipynb #60e2fc6a
 def _labels(index: pd.Index) -> list[str]:
     """Each group in words. A bare number or flag gets its column's name."""
 
@@ -125,7 +125,7 @@ def _pairs(parts: dict[str, Score]) -> pd.DataFrame:
     pairs["finding"] = np.select(cases, [_UNTESTED, _CHANCE, "higher"], "lower")
     return pairs
 
-
+# %% ../../nbs/core/groups.ipynb #b6230ad5
 def _reason(score: Score, parts: dict[str, Score], pairs: pd.DataFrame) -> str:
     def named(group: str) -> str:
         return f"{group} ({format_cell(parts[group].value)})"
@@ -172,7 +172,7 @@ def _undefined_notes(name: str, parts: dict[str, Score]) -> list[str]:
         )
     return notes
 
-
+# %% ../../nbs/core/groups.ipynb #893a8158
 def _notes(score: Score, parts: dict[str, Score]) -> tuple[str, ...]:
     notes = _undefined_notes(score.name, parts)
     defined = {group: part.n - part.n_undefined for group, part in parts.items()}
@@ -184,15 +184,19 @@ def _notes(score: Score, parts: dict[str, Score]) -> tuple[str, ...]:
         notes.append("The intervals and tests count the sampling of rows, and no luck of training.")
     return (*notes, *score.notes)
 
-
+# %% ../../nbs/core/groups.ipynb #3f69d58e
 def by_group(
-    score: Score,  # a score with a value per row, such as `scores["l1"]`
-    groups: Any,  # a label per row, in the rows' order; a frame or dict of columns intersects them
+    score: Score,
+    groups: Any,
 ) -> ByGroup:
     """A score's mean in each group of rows, with unpaired tests between the groups.
 
     `to_frame()` has a row per group, and `pairs` a row per two groups, with Holm's correction.
     `differs` says whether any difference is larger than chance, and `reason` says which in words.
+
+    Args:
+        score: a score with a value per row, such as `scores["l1"]`
+        groups: a label per row, in the rows' order; a frame or dict of columns intersects them
     """
     if check_score(score).samples is None:
         raise ValueError(

@@ -33,7 +33,7 @@ def _array_parts(array: NDArray[Any]) -> Iterator[bytes]:
     for start in range(0, len(array), step):
         yield array[start : start + step].tobytes()
 
-
+# %% ../../nbs/core/hashing.ipynb #c20ce921
 def _parts(value: Any) -> Iterator[bytes]:
     if isinstance(value, np.generic):
         value = value.item()

@@ -20,27 +20,37 @@ BETTER, WORSE, CHANCE, UNTESTED = "better", "worse", "within chance", "cannot be
 
 @dataclass(frozen=True)
 class Contest:
-    """The methods' standing in one metric, the control aside."""
+    """The methods' standing in one metric, the control aside.
+
+    Attributes:
+        first: the methods that rank first; several if they tie
+        close: those that the first is not shown to beat
+        against: each method against the control
+    """
 
     metric: str
-    first: tuple[str, ...]  # the methods that rank first; several if they tie
-    close: tuple[str, ...] = ()  # those that the first is not shown to beat
+    first: tuple[str, ...]
+    close: tuple[str, ...] = ()
     control: str = ""
-    against: Mapping[str, str] = field(default_factory=dict)  # each method against the control
+    against: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def alone(cls, metric: str, control: str, finding: str) -> Contest:
         """One method against the control. Having no rival, it has no name and is never "best"."""
         return cls(metric, ("",), control=control, against={"": finding})
 
-
+# %% ../../nbs/core/headlines.ipynb #7b70879e
 @dataclass(frozen=True)
 class Headline:
-    """A result's line in a report."""
+    """A result's line in a report.
+
+    Attributes:
+        control: whether the best method beats the control
+    """
 
     finding: str = ""
     verdict: str = ""
-    control: str = ""  # whether the best method beats the control
+    control: str = ""
     warnings: tuple[str, ...] = ()
     contests: tuple[Contest, ...] = ()
 
@@ -50,7 +60,7 @@ def _some(names: Iterable[str], most: int = 2) -> str:
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
 
-
+# %% ../../nbs/core/headlines.ipynb #531252a7
 def _leaders(contests: Sequence[Contest]) -> list[str]:
     wins = Counter(contest.first[0] for contest in contests if len(contest.first) == 1)
     if not wins:
@@ -137,7 +147,7 @@ def first_findings(lines: Iterable[Headline]) -> str:
     more = [f"And {len(findings) - 3} more."] if len(findings) > 3 else []
     return " ".join(findings[:3] + more)
 
-
+# %% ../../nbs/core/headlines.ipynb #bff3bce9
 def combined(lines: Mapping[str, Headline]) -> Headline:
     """One line for several results, by their titles."""
     contests = tuple(contest for line in lines.values() for contest in line.contests)

@@ -24,11 +24,16 @@ from .state import is_instance, is_torch_module
 
 # %% ../../nbs/core/libraries.ipynb #1c1f3e26
 class Access(NamedTuple):
-    """How to call one model."""
+    """How to call one model.
+
+    Attributes:
+        kind: what `scores` returns, if the model's type says
+        decide: the model's own decision rule
+    """
 
     scores: Callable[..., Any]
-    kind: str = "auto"  # what `scores` returns, if the model's type says
-    decide: Callable[..., Any] | None = None  # the model's own decision rule
+    kind: str = "auto"
+    decide: Callable[..., Any] | None = None
     multilabel: bool = False
 
 # %% ../../nbs/core/libraries.ipynb #242bad0d
@@ -41,7 +46,7 @@ def _lightgbm(booster: Any, logits: bool) -> Access:
         return Access(booster.predict, "probabilities", multilabel=separate)
     return Access(booster.predict, "auto" if objective == "custom" else "values")
 
-
+# %% ../../nbs/core/libraries.ipynb #b2dea8bd
 def _xgboost(booster: Any, logits: bool) -> Access:
     objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
     margin = logits or objective in ("binary:logitraw", "multi:softmax")
@@ -56,7 +61,7 @@ def _xgboost(booster: Any, logits: bool) -> Access:
         return Access(predict, "probabilities")
     return Access(predict, "labels" if objective == "binary:hinge" else "values")
 
-
+# %% ../../nbs/core/libraries.ipynb #a9748c16
 def _catboost(booster: Any, output: str) -> Access:
     loss = booster.get_all_params()["loss_function"].partition(":")[0]
     separate = loss in ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")
@@ -81,12 +86,12 @@ def estimator_type(model: Any) -> str | None:
         kind = getattr(model, "_estimator_type", None)
     return kind
 
-
+# %% ../../nbs/core/libraries.ipynb #5c30b4a0
 def generates(model: Any) -> bool:
     """Whether this is a Hugging Face language model, which writes text."""
     return is_torch_module(model) and hasattr(model, "can_generate") and model.can_generate()
 
-
+# %% ../../nbs/core/libraries.ipynb #a90d50cf
 def check_class_scores(estimator: Any) -> None:
     """Refuse a `decision_function` that has a column per pair of classes."""
     options = estimator.get_params() if hasattr(estimator, "get_params") else {}
@@ -94,7 +99,7 @@ def check_class_scores(estimator: Any) -> None:
     if pairwise and len(getattr(estimator, "classes_", ())) > 2:
         raise ValueError("model must score each class: set decision_function_shape='ovr'")
 
-
+# %% ../../nbs/core/libraries.ipynb #9219c6e9
 def _margins(model: Any) -> Callable[[Any], Any] | None:
     """The log-odds of XGBoost's or CatBoost's classifier, alone or at the end of a pipeline."""
     last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
@@ -104,7 +109,7 @@ def _margins(model: Any) -> Callable[[Any], Any] | None:
         return partial(model.predict, prediction_type="RawFormulaVal")
     return None
 
-
+# %% ../../nbs/core/libraries.ipynb #8714d9f7
 def _classifier(model: Any, output: str) -> Access:
     decide = getattr(model, "predict", None)
     separate = isinstance(getattr(model, "classes_", None), list) and np.ndim(model.classes_[0]) > 0
@@ -163,7 +168,7 @@ def fitted_columns(model: Any) -> list[str] | None:
     names = getattr(model, attribute, None)
     return None if names is None else list(names)
 
-
+# %% ../../nbs/core/libraries.ipynb #40481cda
 def fitted_width(model: Any) -> int | None:
     """How many columns an estimator or a booster was fitted on."""
     if is_instance(model, "xgboost", "Booster"):
@@ -177,14 +182,14 @@ def _is_encoder(step: Any) -> bool:
     encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
     return is_instance(step, "sklearn.preprocessing", *encoders)
 
-
+# %% ../../nbs/core/libraries.ipynb #e760eff2
 def _encodes(step: Any) -> bool:
     """Whether a step's own input is codes: not if it bins a quantity first."""
     steps = [inner for _, inner in getattr(step, "steps", [("", step)])]
     steps = [inner for inner in steps if not is_instance(inner, "sklearn.impute", "SimpleImputer")]
     return any(map(_is_encoder, steps[:1]))
 
-
+# %% ../../nbs/core/libraries.ipynb #d8b3228d
 def _places(chosen: Any, width: int, names: Any) -> list[int]:
     """The positions of columns that were chosen by name, number, mask or slice."""
     places = pd.Series(range(width), names)
@@ -192,7 +197,7 @@ def _places(chosen: Any, width: int, names: Any) -> list[int]:
     named = any(isinstance(end, str) for end in ends)
     return list(np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist())
 
-
+# %% ../../nbs/core/libraries.ipynb #9e54f3b6
 def inner_models(model: Any) -> list[Any]:
     """The fitted models to which a search, a calibration or an ensemble hands its rows whole."""
     if is_instance(model, "sklearn.ensemble", "VotingClassifier", "VotingRegressor") or (
@@ -209,7 +214,7 @@ def inner_models(model: Any) -> list[Any]:
         return [model]
     return [leaf for each in inner for leaf in inner_models(each)]
 
-
+# %% ../../nbs/core/libraries.ipynb #37de869a
 def pipeline_of(model: Any) -> Any:
     """The pipeline of several steps that a model, or its method, is or wraps; else None."""
     inner, *others = inner_models(getattr(model, "__self__", model))
@@ -228,7 +233,7 @@ def last_step(model: Any, x: Any) -> tuple[Any, Any]:
         x = step.transform(x) if hasattr(step, "transform") else x  # not "passthrough" or a sampler
     return last_step(inner[-1], x)
 
-
+# %% ../../nbs/core/libraries.ipynb #eebb36bf
 def leaves(model: Any, x: Any) -> Any:
     """Rows by trees: the leaf into which each row falls."""
     if is_instance(model, "lightgbm", "LGBMModel", "Booster"):

@@ -36,7 +36,7 @@ def _cell(value: Any) -> str:
         return f"<td nowrap>{text}</td>"  # 1e-20 must not break at its minus sign
     return f"<td>{text}</td>"
 
-
+# %% ../../nbs/core/markup.ipynb #88d6a7a4
 def table_html(frame: pd.DataFrame) -> str:
     """A table that scrolls sideways where it is too wide."""
     flat = with_index_as_columns(frame)
@@ -56,7 +56,7 @@ def table_html(frame: pd.DataFrame) -> str:
 def _folded(caption: str, content: str) -> str:
     return f"<details><summary>{escape(caption)}</summary>{content}</details>"
 
-
+# %% ../../nbs/core/markup.ipynb #e0053c4b
 def warnings_html(warnings: Sequence[str]) -> str:
     """Warnings in a marked box, with all but the first four folded."""
     if not warnings:
@@ -67,7 +67,7 @@ def warnings_html(warnings: Sequence[str]) -> str:
     style = "border-left:4px solid #bf8700;background:#bf870018;padding:0.2em 0.7em;margin:0.7em 0"
     return f'<div role="note" aria-label="Warnings" style="{style}">{"".join(lines)}</div>'
 
-
+# %% ../../nbs/core/markup.ipynb #67c8214c
 def definitions_html(definitions: Mapping[str, str]) -> str:
     """What each metric means; folded if there are many."""
     if not definitions:
@@ -84,10 +84,15 @@ def body_html(
     findings: Iterable[str],
     tables: Mapping[str, pd.DataFrame],
     *,
-    before: str = "",  # HTML to stand before the findings
-    between: str = "",  # and between them and the tables
+    before: str = "",
+    between: str = "",
 ) -> str:
-    """Findings and tables, of which the long ones and those of pairs are folded."""
+    """Findings and tables, of which the long ones and those of pairs are folded.
+
+    Args:
+        before: HTML to stand before the findings
+        between: and between them and the tables
+    """
     parts = [before, *(f"<p>{escape(sentence)}</p>" for sentence in findings), between]
     for caption, frame in tables.items():
         pairwise = {"other", "difference"} <= set(frame.columns)
@@ -109,7 +114,7 @@ def image_html(title: str, png: bytes | None) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return f'<img alt="{escape(title)}" style="max-width:100%" src="{source}">'
 
-
+# %% ../../nbs/core/markup.ipynb #785f0c96
 def record_html(record: Mapping[str, Any]) -> str:
     """A result's record, folded, or nothing if it has no settings."""
     if not record.get("settings"):

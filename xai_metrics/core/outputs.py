@@ -30,12 +30,12 @@ def as_scores(table: Any, kind: str) -> NDArray[np.float64]:
         check_finite(scores, "the model's output")
     return scores
 
-
+# %% ../../nbs/core/outputs.ipynb #75ed4c11
 def in_unit_range(scores: NDArray[Any]) -> bool:
     """Whether all scores lie from 0 to 1."""
     return bool(scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6)
 
-
+# %% ../../nbs/core/outputs.ipynb #84d4a82b
 def sums_to_one(scores: NDArray[Any]) -> bool:
     """Whether each row sums to 1, as closely as a softmax in half precision does."""
     return bool(abs(scores.sum(axis=1) - 1).max() < 1e-2)
@@ -65,14 +65,21 @@ GUESS = (
 
 @dataclass
 class LogitGuess:
-    """What has been seen of a column that is taken for a logit."""
+    """What has been seen of a column that is taken for a logit.
 
-    from_linear: bool = False  # the column is the output of a linear layer
+    Attributes:
+        from_linear: the column is the output of a linear layer
+        as_probability: it was read as one, and not only for its sign
+        nearest: to zero
+        signs_only: every value was -1 or 1
+    """
+
+    from_linear: bool = False
     low: float = math.inf
     high: float = -math.inf
-    as_probability: bool = False  # it was read as one, and not only for its sign
-    nearest: float = math.inf  # to zero
-    signs_only: bool = True  # every value was -1 or 1
+    as_probability: bool = False
+    nearest: float = math.inf
+    signs_only: bool = True
 
     def see(self, column: NDArray[np.float64], as_probability: bool) -> None:
         """Take note of some outputs."""

@@ -43,9 +43,13 @@ def interval_plot(
     lows: ArrayLike,
     highs: ArrayLike,
     *,
-    colors: Any = "C0",  # one colour, or one per row
+    colors: Any = "C0",
 ) -> Axes:
-    """A dot and its interval per label, from the top down."""
+    """A dot and its interval per label, from the top down.
+
+    Args:
+        colors: one colour, or one per row
+    """
     points = np.asarray(values, dtype=float)
     rows = np.arange(len(points))
     ax.hlines(rows, np.asarray(lows, float), np.asarray(highs, float), color=colors, linewidth=2)

@@ -51,13 +51,13 @@ def _lengths(value: Any) -> list[int]:
         return [len(value), *(len(x) for x in value[:1] if getattr(x, "ndim", 0) > 1)]
     return list(getattr(value, "shape", ())[:1])
 
-
+# %% ../../nbs/core/predictors.ipynb #98758a70
 def _as_rows(scores: Any, inputs: Any) -> Any:
     """Scores as a table, with as many rows as an input has."""
     lengths, own = _lengths(inputs) or _lengths(scores), _lengths(scores)[:1]
     return as_table(scores, own[0] if own and own[0] in lengths else lengths[0])
 
-
+# %% ../../nbs/core/predictors.ipynb #9b1e552e
 def _joined(returned: list[Any]) -> NDArray[Any]:
     """The positive columns of a multilabel `predict_proba`, which gives an array per label."""
     if (widths := {each.shape[1] for each in returned}) != {2}:
@@ -393,10 +393,14 @@ class Predictor(ScoreReader):
 # %% ../../nbs/core/predictors.ipynb #508d82ec
 def class_columns(
     predictor: Predictor,
-    labels: Any,  # one class, or one per row
+    labels: Any,
     name: str = "target",
 ) -> NDArray[np.int64]:
-    """The column of the model's output that each class has, in the shape of `labels`."""
+    """The column of the model's output that each class has, in the shape of `labels`.
+
+    Args:
+        labels: one class, or one per row
+    """
     single = to_numpy(labels).ndim == 0
     labels = as_labels(to_numpy(labels).reshape(1) if single else labels, name)
     known = [] if predictor.classes is None else predictor.classes.tolist()
@@ -414,7 +418,7 @@ def class_columns(
         columns = np.array([places[label] for label in distinct.tolist()], np.int64)[codes]
     return np.asarray(columns.reshape(()) if single else columns)
 
-
+# %% ../../nbs/core/predictors.ipynb #b581f9a0
 def check_target(columns: NDArray[np.int64], n_classes: int) -> None:
     """Refuse a column that the model does not have."""
     if (bad := (columns < 0) | (columns >= n_classes)).any():

@@ -37,7 +37,7 @@ def top_k_counts(scores: Array, marked: Mask, k: int | Array) -> tuple[Array, Ar
     above, tied = scores > last, scores == last
     return count(above & marked), k - count(above), count(tied), count(tied & marked)
 
-
+# %% ../../nbs/core/ranks.ipynb #1fe06dd5
 def expected_hits(scores: Array, marked: Mask, k: int | Array) -> Floats:
     """The number of marked items among each row's top `k`."""
     marked_above, places, tied, marked_tied = top_k_counts(scores, marked, k)
@@ -51,7 +51,7 @@ def _tied_runs(scores: Array, marked: Mask) -> tuple[Array, Array, Array, Array]
     start, stop = (np.searchsorted(ordered, values, side) for side in ("left", "right"))
     return len(scores) - stop, stop - start, marked_tied.sum() - marked_tied.cumsum(), marked_tied
 
-
+# %% ../../nbs/core/ranks.ipynb #7f0e2e3b
 def _marked_places(scores: Array, marked: Mask) -> tuple[Array, Floats, Floats]:
     """The places, from 0, where a marked item may be; the chance; and the marked ones above it."""
     above, tied, marked_above, marked_tied = _tied_runs(scores, marked)
@@ -71,7 +71,7 @@ def average_precision(scores: Array, marked: Mask, ties: str = "expected") -> fl
         precision = (marked_above + 1) / (place + 1)
     return min(1.0, float(weights @ precision / np.count_nonzero(marked)))
 
-
+# %% ../../nbs/core/ranks.ipynb #0b7f5ed6
 def precision_recall_area(scores: Array, marked: Mask) -> float:
     """The trapezoid area under precision against recall, starting from precision 1."""
     place, weights, marked_above = _marked_places(scores, marked)
@@ -86,7 +86,7 @@ def _unit(block: Array) -> Floats:
     rows -= rows.mean(axis=1, keepdims=True)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
 
-
+# %% ../../nbs/core/ranks.ipynb #1708e949
 def correlate(x: Array, y: Array, correlation: str) -> Floats:
     """The "pearson", "spearman" or "kendall" correlation of each row of `x` with that of `y`."""
     varied = (x != x[:, :1]).any(axis=1) & (y != y[:, :1]).any(axis=1)

@@ -154,7 +154,7 @@ class _Section:
     body: str
     members: list[_Section]
 
-
+# %% ../../nbs/core/report.ipynb #02c4ee87
 def _sections(results: Mapping[str, Result], parent: str) -> list[_Section]:
     sections = []
     for number, (title, result) in enumerate(results.items(), 1):
@@ -168,7 +168,7 @@ def _sections(results: Mapping[str, Result], parent: str) -> list[_Section]:
         sections.append(_Section(title, anchor, line, about, body, members))
     return sections
 
-
+# %% ../../nbs/core/report.ipynb #922e5c64
 def _shorten(text: str, width: int) -> str:
     """As many whole sentences as fit, or else as many words."""
     end = text.rfind(". ", 0, width)
@@ -178,16 +178,21 @@ def _shorten(text: str, width: int) -> str:
 
 # %% ../../nbs/core/report.ipynb #71498fb7
 def report(
-    results: Mapping[str, Any],  # title to a result, plain text, a DataFrame or a matplotlib figure
-    path: PathLike,  # the HTML file to write
+    results: Mapping[str, Any],
+    path: PathLike,
     *,
     title: str = "Explanation metrics",
-    about: Mapping[str, Any] | None = None,  # what was run, such as {"Model": "v2", "Data": "Q3"}
+    about: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write one HTML file, and give its path.
 
     A table of the sections' verdicts, best methods and warnings comes first. Then each has its
     findings, figure, tables and settings. Text stays text, and a blank line starts a paragraph.
+
+    Args:
+        results: title to a result, plain text, a DataFrame or a matplotlib figure
+        path: the HTML file to write
+        about: what was run, such as {"Model": "v2", "Data": "Q3"}
     """
     from jinja2 import Environment
 

@@ -98,7 +98,7 @@ def _number(value: float, limits: tuple[float, float]) -> str:
         text = f"{value:.{digits}g}"
     return text
 
-
+# %% ../../nbs/core/requirements.ipynb #ff48ba76
 def _hundredths(value: float, limits: tuple[float, float]) -> str:
     """To one decimal, or as many as tell it from a limit, from none and from all."""
     marks, digits = (*limits, 0, 1), 3
@@ -106,14 +106,14 @@ def _hundredths(value: float, limits: tuple[float, float]) -> str:
         digits += 1
     return f"{100 * round(value, digits):z.12g}"
 
-
+# %% ../../nbs/core/requirements.ipynb #3898185c
 def _wanted(limits: tuple[float, float], unit: str) -> str:
     least, most = (f"{limit * (100 if unit else 1):z.12g}{unit}" for limit in limits)
     if math.isinf(limits[1]):
         return f"at least {least}"
     return f"at most {most}" if math.isinf(limits[0]) else f"{least} to {most}"
 
-
+# %% ../../nbs/core/requirements.ipynb #cde30247
 def _judge(
     score: Score, low: float, high: float, limits: tuple[float, float], name: str, unit: str
 ) -> tuple[Outcome, str]:
@@ -155,30 +155,40 @@ def _checked_limits(
         raise ValueError(f"at_least must be below at_most, got {least:g} and {most:g}")
     return least, most
 
-
+# %% ../../nbs/core/requirements.ipynb #a34aea2f
 def require(
-    score: Score,  # one score, such as `scores["validity"]`
+    score: Score,
     *,
-    at_least: float | None = None,  # the lowest value allowed
-    at_most: float | None = None,  # the highest value allowed
+    at_least: float | None = None,
+    at_most: float | None = None,
 ) -> Requirement:
     """Judge a score by its 95% interval.
 
     The result has a `verdict` ("pass", "fail" or "inconclusive"), a `reason` in words and the
     score's warnings as `notes`. It is true only on a pass, so it can be asserted.
+
+    Args:
+        score: one score, such as `scores["validity"]`
+        at_least: the lowest value allowed
+        at_most: the highest value allowed
     """
     return in_words(check_score(score).name, score, at_least=at_least, at_most=at_most)
 
 # %% ../../nbs/core/requirements.ipynb #e9b9540c
 def in_words(
-    words: str,  # what the reason calls the score
+    words: str,
     score: Score,
-    unit: str = "",  # "%" or " points", to give the numbers in hundredths
+    unit: str = "",
     *,
     at_least: float | None = None,
     at_most: float | None = None,
 ) -> Requirement:
-    """`require`, for a reader who does not know the score's name."""
+    """`require`, for a reader who does not know the score's name.
+
+    Args:
+        words: what the reason calls the score
+        unit: "%" or " points", to give the numbers in hundredths
+    """
     limits = _checked_limits(score, at_least, at_most)
     low, high = score.interval()
     verdict, reason = _judge(score, low, high, limits, words, unit)

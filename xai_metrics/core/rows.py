@@ -41,13 +41,13 @@ def is_pair(data: Any) -> bool:
     two = isinstance(data, tuple | list) and len(data) == 2
     return two and not (has_dict_rows(data) or is_named_pair(data))
 
-
+# %% ../../nbs/core/rows.ipynb #95ca7ab6
 def _length(part: Any, name: str) -> int:
     if isinstance(part, Mapping):
         return count_columns(part, name)
     return int(part.shape[0]) if hasattr(part, "shape") else len(part)
 
-
+# %% ../../nbs/core/rows.ipynb #f7da8afa
 def count_rows(data: Any, name: str) -> int:
     """The number of rows in a pair or a dataset, which is checked."""
     expected = f"{name} must be a pair (x, y) or a dataset of (x, label) items or of dicts"
@@ -108,10 +108,15 @@ class RowReader:
 
     def read(
         self,
-        rows: NDArray[np.int64],  # row numbers in the base data
-        seed: int | None = 0,  # a dataset's own random transforms are seeded from this and the row
+        rows: NDArray[np.int64],
+        seed: int | None = 0,
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """A batch as new NumPy arrays."""
+        """A batch as new NumPy arrays.
+
+        Args:
+            rows: row numbers in the base data
+            seed: a dataset's own random transforms are seeded from this and the row
+        """
         if is_pair(self.data):
             x, y = (to_numpy(as_pandas(take(part, rows))) for part in self.data)
         elif hasattr(self.data, "read_batch"):

@@ -27,13 +27,18 @@ if TYPE_CHECKING:
 # %% ../../nbs/core/scorecards.ipynb #3a9d43d7
 @dataclass(frozen=True)
 class Card:
-    """Metrics by methods."""
+    """Metrics by methods.
+
+    Attributes:
+        marks: "*" for better, "†" for worse
+        caveats: which trivial map wins each metric, or ""
+    """
 
     values: pd.DataFrame
     ranks: pd.DataFrame
-    marks: pd.DataFrame  # "*" for better, "†" for worse
+    marks: pd.DataFrame
     higher_is_better: pd.Series
-    caveats: pd.Series  # which trivial map wins each metric, or ""
+    caveats: pd.Series
     footnotes: list[str]
 
     @classmethod
@@ -67,7 +72,7 @@ class Card:
             wide(table["value"]), wide(table["rank"]), wide(marks), higher, caveats, footnotes
         )
 
-
+# %% ../../nbs/core/scorecards.ipynb #c149b6f5
 def chosen_metrics(metrics: Sequence[str] | None, known: list[str]) -> list[str]:
     """Some of the known metrics, in the order asked for; by default all."""
     listed = known if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
@@ -75,7 +80,7 @@ def chosen_metrics(metrics: Sequence[str] | None, known: list[str]) -> list[str]
         raise ValueError("metrics must name at least one metric")
     return [check_choice(name, "metrics", known) for name in dict.fromkeys(listed)]
 
-
+# %% ../../nbs/core/scorecards.ipynb #c24db03c
 def _marks(pairs: pd.DataFrame, against: str | None) -> pd.Series:
     first, second = pairs[pairs["other"] == against], pairs[pairs["method"] == against]
     ahead = first.set_index(["metric", "method"])["finding"].map({"better": "*", "worse": "†"})
@@ -115,7 +120,7 @@ def draw_scorecard(card: Card, ax: Axes | None) -> Axes:
     ax.set_xlabel(escape_label("\n".join(notes)), fontsize=8, loc="right", multialignment="left")
     return ax
 
-
+# %% ../../nbs/core/scorecards.ipynb #7f107bd2
 def _number(value: float, digits: int, missing: str) -> str:
     if np.isnan(value):
         return missing
@@ -133,7 +138,7 @@ _MARKS = {"*": "*", "†": r"\dagger", "°": r"\circ"}
 def _text(name: str) -> str:
     return "".join(_SIGNS.get(sign, sign) for sign in " ".join(name.split()))
 
-
+# %% ../../nbs/core/scorecards.ipynb #f2969b17
 def _cell(value: float, rank: float, marks: str, digits: int) -> str:
     number = _number(value, digits, "")
     if "e" in number:

@@ -63,26 +63,26 @@ class Resampler(Stored):
         """The range of the statistic on data of this size, if it is narrower than the metric's."""
         return None
 
-
+# %% ../../nbs/core/scores.ipynb #ef358a70
 def too_few(counts: Mapping[str, int]) -> str:
     """A caution about the samples, by their units, that are too small for an interval."""
     few = [(n, unit) for unit, n in counts.items() if 0 < n < _FEWEST.get(unit, ENOUGH)]
     named = [f"{n} {unit.removesuffix('s') if n == 1 else unit}" for n, unit in few]
     return f"only {' and '.join(named)}" if few else ""
 
-
+# %% ../../nbs/core/scores.ipynb #897d6a50
 def caution_lines(caution: str) -> list[str]:
     """A caution as a sentence for a summary, if there is one."""
     if not caution:
         return []
     return [f"Caution: with {caution}, intervals and tests may claim too much."]
 
-
+# %% ../../nbs/core/scores.ipynb #8b651d70
 def without_empty_caution(table: pd.DataFrame) -> pd.DataFrame:
     """The table, with its column `caution` only if a row has one."""
     return table if table["caution"].ne("").any() else table.drop(columns="caution")
 
-
+# %% ../../nbs/core/scores.ipynb #f750de9c
 def direction(higher_is_better: bool) -> str:
     """A metric's direction in words."""
     return "higher is better" if higher_is_better else "lower is better"
@@ -244,7 +244,7 @@ class Score(Result, kind="core.Score"):
     def __float__(self) -> float:
         return self.value
 
-
+# %% ../../nbs/core/scores.ipynb #f64e38f6
 def check_score(score: Any) -> Score:
     """One `Score`, and not the mapping that holds it."""
     if isinstance(score, Score):

@@ -26,12 +26,12 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
         value, tuple(getattr(library, c, ()) for c in classes)
     )
 
-
+# %% ../../nbs/core/state.ipynb #f532c727
 def is_tensor(value: object) -> bool:
     """Whether `value` is a torch tensor."""
     return is_instance(value, "torch", "Tensor")
 
-
+# %% ../../nbs/core/state.ipynb #45ee317e
 def is_torch_module(model: Any) -> bool:
     """Whether this is a `torch.nn.Module`."""
     return is_instance(model, "torch.nn", "Module")
@@ -108,7 +108,7 @@ def split_mix(state: Any) -> Any:
     state = ((state ^ state >> 27) * 0x94D049BB133111EB) & (2**64 - 1)
     return state ^ state >> 31
 
-
+# %% ../../nbs/core/state.ipynb #96620a25
 def derive_seed(*numbers: int) -> int:
     """One 32-bit seed from several integers."""
     state = 0

@@ -28,7 +28,7 @@ def _lowest_share(k: float, n: float, level: float) -> float:
         low = min(low, special.gammaincinv(k, 1 - level) / n)
     return float(low)
 
-
+# %% ../../nbs/core/stats.ipynb #52e1f737
 def wilson(k: float, n: float, level: float = 0.95) -> tuple[float, float]:
     """Wilson's score interval for `k` hits in `n` tries, widened for rare hits and misses."""
     if n == 0:
@@ -82,7 +82,7 @@ def _reach(t: float, skewness: float) -> float:
         return t
     return max(t, 3 / skewness * (1 - float(np.cbrt(1 - skewness * (t + skewness / 6)))))
 
-
+# %% ../../nbs/core/stats.ipynb #227962da
 def _pooled(sources: Sequence[Source]) -> Source:
     error = math.hypot(*(source.error for source in sources))
     skewness = sum(source.skewness * (source.error / error) ** 3 for source in sources)
@@ -161,7 +161,7 @@ def narrowed(
     high = special.betaincinv(k + 1, n - k, 1 - tail) if k < n else 1
     return max(ends[0], float(least + span * low)), min(ends[1], float(least + span * high))
 
-
+# %% ../../nbs/core/stats.ipynb #c4bfdc3b
 def bounded_p_value(difference: float, n: int, span: float) -> float:
     """The p-value of a mean of `n` differences, had each been `span` or minus `span`."""
     k = min(n * (1 + abs(difference) / span) / 2, n)

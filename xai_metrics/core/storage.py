@@ -58,7 +58,7 @@ def _encode_array(array: NDArray[Any]) -> dict[str, Any]:
         items = [encode(item) for item in items]
     return {"dtype": array.dtype.str, "shape": list(array.shape), "values": items}
 
-
+# %% ../../nbs/core/storage.ipynb #e097f951
 def _encode_column(column: pd.Series | pd.Index) -> dict[str, Any]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         values = column.array
@@ -68,7 +68,7 @@ def _encode_column(column: pd.Series | pd.Index) -> dict[str, Any]:
         return {"array": _encode_array(column.to_numpy())}
     return {"column": [str(column.dtype), [encode(item) for item in column]]}
 
-
+# %% ../../nbs/core/storage.ipynb #e2e19269
 def _encode_index(index: pd.Index) -> dict[str, Any]:
     levels = [_encode_column(index.get_level_values(i)) for i in range(index.nlevels)]
     return {"index": [levels, encode(list(index.names))]}
@@ -118,21 +118,21 @@ def _decode_array(body: dict[str, Any]) -> NDArray[Any]:
     items = decode(body["values"])
     return np.fromiter(items, np.dtype(body["dtype"]), len(items)).reshape(body["shape"])
 
-
+# %% ../../nbs/core/storage.ipynb #2724100c
 def _decode_index(body: list[Any]) -> pd.Index:
     levels, names = decode(body)
     if len(levels) > 1:
         return pd.MultiIndex.from_arrays(levels, names=names)
     return pd.Index(levels[0], dtype=levels[0].dtype, name=names[0], tupleize_cols=False)
 
-
+# %% ../../nbs/core/storage.ipynb #0ca68850
 def _decode_frame(body: list[Any]) -> pd.DataFrame:
     index, names, columns = decode(body)
     series = {i: pd.Series(column, dtype=column.dtype) for i, column in enumerate(columns)}
     frame = pd.DataFrame(series, index=pd.RangeIndex(len(index)))
     return frame.set_axis(index).set_axis(names, axis=1)
 
-
+# %% ../../nbs/core/storage.ipynb #ed7c94b0
 def _decode_object(body: list[Any]) -> Stored:
     kind, fields = body
     package = kind.partition(".")[0]
@@ -142,7 +142,7 @@ def _decode_object(body: list[Any]) -> Stored:
         raise ValueError(f"unknown kind of result {kind!r}; a newer xai_metrics may know it")
     return _KINDS[kind](**{name: decode(item) for name, item in fields.items()})
 
-
+# %% ../../nbs/core/storage.ipynb #ac288bb0
 def _decode_column(body: list[Any]) -> Any:
     dtype, items = body
     # pandas 2 has no "str" type, and would turn a missing value into the text "nan".
@@ -182,11 +182,11 @@ def decode(data: Any) -> Any:
 def _compact(data: Any) -> str:
     return json.dumps(data, allow_nan=False, separators=(",", ":"))
 
-
+# %% ../../nbs/core/storage.ipynb #db00cbd8
 def _checksum(data: Any) -> str:
     return hashlib.sha256(_compact(data).encode()).hexdigest()
 
-
+# %% ../../nbs/core/storage.ipynb #da5df05a
 def save(result: Stored, path: PathLike) -> Path:
     """Write a result atomically."""
     data = encode(result)

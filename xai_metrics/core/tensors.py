@@ -50,15 +50,21 @@ def free_memory(device: Any) -> int:
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return int(torch.cuda.mem_get_info(device)[0] + cached)
 
-
+# %% ../../nbs/core/tensors.ipynb #82bf80cd
 def fit_to_memory(
     device: Any,
-    item_bytes: int,  # the memory that one item needs
+    item_bytes: int,
     *,
-    default: int,  # the answer for any device but a CUDA GPU
-    share: float = 0.25,  # of the free memory
+    default: int,
+    share: float = 0.25,
 ) -> int:
-    """How many items to hold on a device at once: at least 1."""
+    """How many items to hold on a device at once: at least 1.
+
+    Args:
+        item_bytes: the memory that one item needs
+        default: the answer for any device but a CUDA GPU
+        share: of the free memory
+    """
     import torch
 
     if torch.device(device).type != "cuda":
@@ -89,7 +95,7 @@ def first_weight(model: Any) -> Any:
     tensors = itertools.chain(model.parameters(), model.buffers())
     return next((tensor for tensor in tensors if tensor.is_floating_point()), None)
 
-
+# %% ../../nbs/core/tensors.ipynb #b8f1bda5
 def to_torch(value: Any, like: Any) -> Any:
     """Numbers as tensors on the device of the weight `like`, and floats in its precision."""
     if isinstance(value, Mapping):

@@ -40,12 +40,12 @@ def _text(space: Space, j: int, value: float, beside: float | None = None) -> st
     apart = (n for n in range(4, 12) if beside is None or f"{value:.{n}g}" != f"{beside:.{n}g}")
     return f"{value:.{next(apart, 12)}g}"
 
-
+# %% ../../nbs/counterfactual/changes.ipynb #0ea50f05
 def _cell(ax: Axes, x: int, y: int, text: str, kind: str) -> None:
     ax.fill_between([x - 0.48, x + 0.48], y - 0.45, y + 0.45, color=_COLOURS[kind], linewidth=0)
     ax.text(x, y, text, ha="center", va="center", fontsize=8)
 
-
+# %% ../../nbs/counterfactual/changes.ipynb #37c44321
 def _panels(
     space: Space, counterfactuals: Mapping[str, Any], row: int
 ) -> list[tuple[str, Floats | None]]:
@@ -58,14 +58,21 @@ def _panels(
 
 # %% ../../nbs/counterfactual/changes.ipynb #d16832d0
 def plot_changes(
-    factuals: Any,  # as given to `evaluate`
-    counterfactuals: Mapping[str, Any],  # per method, its counterfactuals for all the factuals
+    factuals: Any,
+    counterfactuals: Mapping[str, Any],
     *,
-    row: int = 0,  # the position of the factual to show
-    categorical: Names = (),  # numeric columns that are really category codes
+    row: int = 0,
+    categorical: Names = (),
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw what each method changed for one factual."""
+    """Draw what each method changed for one factual.
+
+    Args:
+        factuals: as given to `evaluate`
+        counterfactuals: per method, its counterfactuals for all the factuals
+        row: the position of the factual to show
+        categorical: numeric columns that are really category codes
+    """
     if not isinstance(counterfactuals, Mapping):
         kind = type(counterfactuals).__name__
         raise TypeError(f"counterfactuals must map method names to their output, got a {kind}")

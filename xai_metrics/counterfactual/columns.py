@@ -32,11 +32,17 @@ Names: TypeAlias = Hashable | Iterable[Hashable]
 
 
 def as_frame(
-    value: Any,  # a frame, or rows as an array, tensor, list or list of named rows
-    name: str,  # the argument's name, for errors
-    columns: Sequence[Hashable] | None = None,  # the columns to keep, in order
+    value: Any,
+    name: str,
+    columns: Sequence[Hashable] | None = None,
 ) -> pd.DataFrame:
-    """`value` as a frame. Named columns match by name, and others by position."""
+    """`value` as a frame. Named columns match by name, and others by position.
+
+    Args:
+        value: a frame, or rows as an array, tensor, list or list of named rows
+        name: the argument's name, for errors
+        columns: the columns to keep, in order
+    """
     value = as_pandas(value)
     if isinstance(value, list | tuple) and value:
         if all(isinstance(row, dict | pd.Series) for row in value):
@@ -56,7 +62,7 @@ def as_frame(
         )
     return value.iloc[:, value.columns.get_indexer(list(columns))]
 
-
+# %% ../../nbs/counterfactual/columns.ipynb #b1411450
 def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.DataFrame:
     if not (isinstance(value, list | tuple) or hasattr(value, "shape")):
         kind = type(value).__name__
@@ -74,14 +80,14 @@ def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.Da
     frame = pd.DataFrame(rows, columns=None if columns is None else list(columns), copy=False)
     return frame.infer_objects() if rows.dtype == object else frame
 
-
+# %% ../../nbs/counterfactual/columns.ipynb #ce7b4c9c
 def as_list(value: Any) -> list[Any]:
     """Several values, one or None as a list."""
     if value is None:
         return []
     return list(value) if types.is_list_like(value) else [value]
 
-
+# %% ../../nbs/counterfactual/columns.ipynb #dec11a7e
 def positions(names: Names, argument: str, columns: Sequence[Hashable]) -> list[int]:
     """Where the named columns stand. One name needs no list around it."""
     wanted = as_list(names)
@@ -117,12 +123,16 @@ class Number:
 # %% ../../nbs/counterfactual/columns.ipynb #a3c686e7
 @dataclass
 class Category:
-    """A text, categorical or boolean column. `levels` grows as new values are met."""
+    """A text, categorical or boolean column. `levels` grows as new values are met.
+
+    Attributes:
+        missing: encoders tell None from NaN
+    """
 
     name: Hashable
     dtype: Any
     levels: list[Any] = field(default_factory=list)
-    missing: Any = np.nan  # encoders tell None from NaN
+    missing: Any = np.nan
 
     def encode(self, values: pd.Series, table: str) -> Floats:
         """Each value's position among the levels, NaN where missing."""
@@ -195,14 +205,18 @@ def _infer_dtype(values: pd.Series, table: str) -> Any:
         )
     return dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
 
-
+# %% ../../nbs/counterfactual/columns.ipynb #37a75bac
 def infer_column(
     factual: pd.Series,
     reference: pd.Series,
     *,
-    categorical: bool,  # whether the user named it as a category
+    categorical: bool,
 ) -> Number | Category:
-    """A number if both tables hold numbers there, and otherwise a category."""
+    """A number if both tables hold numbers there, and otherwise a category.
+
+    Args:
+        categorical: whether the user named it as a category
+    """
     tables = {"factuals": factual, "reference": reference}
     dtypes = [_infer_dtype(values, table) for table, values in tables.items() if values.count()]
     dtype, other = (dtypes[0], dtypes[-1]) if dtypes else (factual.dtype, factual.dtype)

@@ -47,7 +47,7 @@ def as_range(value: Any, name: str) -> tuple[float, float]:
             return low, high
     raise ValueError(f"{name} must be (low, high) with low <= high, got {value!r}")
 
-
+# %% ../../nbs/counterfactual/constraints.ipynb #9b7b6dac
 def _allowed(column: Category, value: Any) -> list[int]:
     levels = as_list(value)
     if isinstance(value, tuple) and len(value) == 2 and getattr(column.dtype, "ordered", False):
@@ -61,7 +61,7 @@ def _allowed(column: Category, value: Any) -> list[int]:
         )
     return [column.levels.index(level) for level in levels]
 
-
+# %% ../../nbs/counterfactual/constraints.ipynb #9b6f07fe
 def _directed(space: Space, names: Names, argument: str) -> list[int]:
     places = positions(names, argument, space.names)
     for column in (space.columns[j] for j in places):
@@ -73,7 +73,7 @@ def _directed(space: Space, names: Names, argument: str) -> list[int]:
             )
     return places
 
-
+# %% ../../nbs/counterfactual/constraints.ipynb #709f125c
 def _increments(space: Space, increments: Any) -> dict[int, float]:
     if not isinstance(increments, Mapping | None):
         raise TypeError(
@@ -90,14 +90,18 @@ def _increments(space: Space, increments: Any) -> dict[int, float]:
 # %% ../../nbs/counterfactual/constraints.ipynb #52e68a87
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """What may happen to each column of a space."""
+    """What may happen to each column of a space.
+
+    Attributes:
+        allowed: the codes that a categorical column may change to
+    """
 
     space: Space
     may_rise: Bools
     may_fall: Bools
     low: Floats
     high: Floats
-    allowed: dict[int, list[int]]  # the codes that a categorical column may change to
+    allowed: dict[int, list[int]]
     increments: dict[int, float]
 
     @classmethod

@@ -64,7 +64,7 @@ class _DiceModel:
                 ranges[f"x{j}"] = [low[j], high[j]]
         return ranges
 
-
+# %% ../../nbs/counterfactual/dice.ipynb #6d7c564a
 def _ask_dice(explainer: Any, view: _DiceModel, count: int) -> Floats:
     nothing, ranges = view.problem.space.factuals[:0], view.freedom()
     if not ranges:
@@ -84,7 +84,7 @@ def _ask_dice(explainer: Any, view: _DiceModel, count: int) -> Floats:
         raise
     return view.rows(example.final_cfs_df_sparse)
 
-
+# %% ../../nbs/counterfactual/dice.ipynb #1924188e
 def dice(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields 1 and what was found, for each factual."""
     space, view = search.problem.space, _DiceModel(search.problem)

@@ -53,7 +53,7 @@ class Search:
         """Factuals by rows: whether the row's class is one that the factual wants."""
         return self.problem.reaches(labels[None, :], factual_index[:, None])
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #6f302db4
 def first_distinct(rows: Floats, factual_index: Ints, count: int) -> Ints:
     """The positions of each factual's first `count` different rows, sorted by factual."""
     if not len(rows):
@@ -63,7 +63,7 @@ def first_distinct(rows: Floats, factual_index: Ints, count: int) -> Ints:
     place = np.arange(len(kept)) - np.searchsorted(factual_index[kept], factual_index[kept])
     return np.asarray(kept[place < count])
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #f81be7eb
 def _cheapest_valid(
     search: Search, factual_index: Ints, pool: Floats, cost: Floats
 ) -> tuple[Floats, Ints, Ints]:
@@ -113,14 +113,14 @@ def _links(problem: Problem, rows: Floats, pool: Floats) -> tuple[Ints, Floats, 
     lengths = np.take_along_axis(lengths, near, axis=1)
     return near, lengths, np.where(np.isfinite(lengths), lengths, 0).max(axis=1) + 1e-12
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #529cbaf3
 def _edges(near: Ints, lengths: Floats, own: Floats, radii: Floats, n_nodes: int) -> csr_array:
     weights = lengths * (own[:, None] + radii[near]) / 2 + 1e-300  # SciPy drops zero weights
     row, place = np.nonzero(np.isfinite(weights))
     ends = row.astype(np.int32), near[row, place].astype(np.int32)
     return csr_array((weights[row, place], ends), shape=(len(near), n_nodes))
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #5e54eab8
 def face(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     problem = search.problem
@@ -158,7 +158,7 @@ def _cover(problem: Problem, pool: Floats, labels: NDArray[Any]) -> tuple[Ints, 
         gain -= holds[:, covered].sum(axis=1)
     return np.array(centres), radii[centres]
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #0d53b79b
 def _approach(problem: Problem, ends: Floats, factual_index: Ints, surface: Floats) -> Floats:
     """The first accepted point on the way from each factual to its valid end."""
     space, starts = problem.space, problem.space.factuals[factual_index]
@@ -173,7 +173,7 @@ def _approach(problem: Problem, ends: Floats, factual_index: Ints, surface: Floa
         todo, share = todo[~valid], (1 + share) / 2
     return found
 
-
+# %% ../../nbs/counterfactual/exemplars.ipynb #01204128
 def onb_style(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     problem, space = search.problem, search.problem.space

@@ -99,30 +99,49 @@ def _run(search: Search, method: str, progress: bool) -> Found:
 
 # %% ../../nbs/counterfactual/generators.ipynb #9e59d425
 def generate(
-    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-    factuals: Any,  # the rows to explain, in the columns and units that the model takes
+    model: Any,
+    factuals: Any,
     *,
-    reference: Any,  # rows that set the scales and show what is plausible; usually the training set
-    method: str = "nearest_unlike",  # one of the names above
-    count: int = 1,  # most counterfactuals per factual
-    immutable: Names = (),  # columns that must not change
-    target: Any = None,  # the wanted class, one per factual, or (low, high); None: any other
-    scaling: str | None = "minmax",  # or "standard", "mad", or None for the columns as given
-    increasing: Names = (),  # columns that may only rise
-    decreasing: Names = (),  # columns that may only fall
-    ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
-    increments: Mapping[Any, float] | None = None,  # per column, the step in which it moves
-    categorical: Names = (),  # numeric columns that are really category codes
-    max_reference: int = 5000,  # most reference rows to build on or to try
-    output: str = "auto",  # what the model returns, as in `xm.Model`
-    batch_size: int | None = None,  # most rows per model call
+    reference: Any,
+    method: str = "nearest_unlike",
+    count: int = 1,
+    immutable: Names = (),
+    target: Any = None,
+    scaling: str | None = "minmax",
+    increasing: Names = (),
+    decreasing: Names = (),
+    ranges: Mapping[Any, Any] | None = None,
+    increments: Mapping[Any, float] | None = None,
+    categorical: Names = (),
+    max_reference: int = 5000,
+    output: str = "auto",
+    batch_size: int | None = None,
     seed: int = 0,
-    progress: bool = True,  # show a bar during long searches
+    progress: bool = True,
 ) -> Counterfactuals:
     """Find counterfactuals. Pass the result to `evaluate` or `robustness` as it is.
 
     A cutoff goes in `xm.Model(model, threshold=...)`. A regressor may instead be given the range
     that it should reach, as `target=(low, high)`.
+
+    Args:
+        model: an estimator, a booster, a torch module, a function or an `xm.Model`
+        factuals: the rows to explain, in the columns and units that the model takes
+        reference: rows that set the scales and show what is plausible; usually the training set
+        method: one of the names above
+        count: most counterfactuals per factual
+        immutable: columns that must not change
+        target: the wanted class, one per factual, or (low, high); None: any other
+        scaling: or "standard", "mad", or None for the columns as given
+        increasing: columns that may only rise
+        decreasing: columns that may only fall
+        ranges: per column, (low, high) or the allowed categories
+        increments: per column, the step in which it moves
+        categorical: numeric columns that are really category codes
+        max_reference: most reference rows to build on or to try
+        output: what the model returns, as in `xm.Model`
+        batch_size: most rows per model call
+        progress: show a bar during long searches
     """
     check_choice(method, "method", tuple(_METHODS))
     check_int(count, "count")

@@ -132,7 +132,7 @@ def _squared(space: Space, queries: Floats, query: Ints, rows: Ints) -> Floats:
         total += space.gaps(space.reference[:, j][rows], queries[:, j][query], j) ** 2
     return total
 
-
+# %% ../../nbs/counterfactual/neighbours.ipynb #3efeb611
 def _shares(query: Ints, squared: Floats, counts: Ints, k: int) -> Floats:
     """How many of its query's `k` places each candidate fills. `query` is sorted."""
     query = query - query[0]
@@ -147,7 +147,7 @@ def _shares(query: Ints, squared: Floats, counts: Ints, k: int) -> Floats:
     spare = (k - np.bincount(query, counts * inside)) / np.bincount(query, counts * tied)
     return np.asarray(counts * (inside + tied * spare[query]))
 
-
+# %% ../../nbs/counterfactual/neighbours.ipynb #be9b46d5
 def _chunks(query: Ints, size: int) -> Iterator[slice]:
     """Slices of about `size` pairs that never split a query's pairs."""
     starts = np.unique(np.searchsorted(query, query[::size])).tolist()
@@ -156,10 +156,15 @@ def _chunks(query: Ints, size: int) -> Iterator[slice]:
 # %% ../../nbs/counterfactual/neighbours.ipynb #7a9b5c03
 def nearest(
     space: Space,
-    queries: Floats,  # rows of the space; at least one
-    k: int,  # at most the number of reference rows
+    queries: Floats,
+    k: int,
 ) -> tuple[Ints, Ints, Floats]:
-    """Triples of a query, a reference row and its weight. Each query's weights sum to 1."""
+    """Triples of a query, a reference row and its weight. Each query's weights sum to 1.
+
+    Args:
+        queries: rows of the space; at least one
+        k: at most the number of reference rows
+    """
     kept, counts = distinct(space.reference)
     incomplete = incomplete_columns(space.reference, queries)
     extent = np.fmax(space.span, np.fmax.reduce(np.abs(queries - space.limits[0]))) / space.scale

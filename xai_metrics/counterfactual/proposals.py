@@ -34,20 +34,20 @@ def _check_origin(space: Space, queries: Any) -> None:
             f"{other.argmax()}. Pass the rows that the generator was given, in the same order."
         )
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #bbbeac75
 def _shown_by_dice(example: Any) -> Any:
     """The frame that DiCE displays: after its sparsity pass, if it made one."""
     sparse = example.final_cfs_df_sparse
     unused = sparse is None or example.posthoc_sparsity_param is None
     return example.final_cfs_df if unused else sparse
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #a5e46047
 def _as_table(entry: Any) -> Any:
     if entry is None or np.size(entry) == 0:
         return []
     return entry if np.ndim(entry) == 2 else [entry]
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #a558b043
 def _stacked(space: Space, tables: list[Any]) -> tuple[Floats, Ints]:
     if len(tables) != len(space.factuals):
         raise ValueError(
@@ -57,7 +57,7 @@ def _stacked(space: Space, tables: list[Any]) -> tuple[Floats, Ints]:
     parts = [space.encode(_as_table(entry), "counterfactuals") for entry in tables]
     return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #398a047c
 def _grouped(space: Space, value: Any) -> tuple[Floats, Ints] | None:
     """The rows and their `factual_index`, if `value` says which factual each belongs to."""
     if isinstance(value, pd.DataFrame):
@@ -80,7 +80,7 @@ def _grouped(space: Space, value: Any) -> tuple[Floats, Ints] | None:
         return rows, np.repeat(np.arange(len(cube)), cube.shape[1])
     return None
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #dcab4b0b
 def _checked_index(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
     if factual_index is None:
         if n_rows != n_factuals:
@@ -104,7 +104,7 @@ def _checked_index(factual_index: Any, n_rows: int, n_factuals: int) -> Ints:
         )
     return index.astype(np.intp)
 
-
+# %% ../../nbs/counterfactual/proposals.ipynb #4c8f3c19
 def pair(space: Space, counterfactuals: Any, factual_index: Any = None) -> tuple[Floats, Ints]:
     """The counterfactuals as a matrix without the failures, and each one's factual, in order."""
     grouped = _grouped(space, counterfactuals)

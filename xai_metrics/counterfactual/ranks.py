@@ -30,7 +30,7 @@ def _loss(a: Score, b: Score) -> float:
         return 0.5
     return float((ours < theirs) == a.higher_is_better)
 
-
+# %% ../../nbs/counterfactual/ranks.ipynb #a6959c54
 def _ranks(scores: list[Score]) -> list[float]:
     ranks = [1.0] * len(scores)
     for i, j in combinations(range(len(scores)), 2):
@@ -41,11 +41,16 @@ def _ranks(scores: list[Score]) -> list[float]:
 
 # %% ../../nbs/counterfactual/ranks.ipynb #fbfb204d
 def mean_ranks(
-    results: Mapping[str, Mapping[str, Scores]],  # per dataset, per method, what `evaluate` gave
+    results: Mapping[str, Mapping[str, Scores]],
     *,
-    names: Sequence[str] | None = None,  # the scores to rank; by default all
+    names: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Each method's rank, where 1 is best, averaged over datasets: methods by scores."""
+    """Each method's rank, where 1 is best, averaged over datasets: methods by scores.
+
+    Args:
+        results: per dataset, per method, what `evaluate` gave
+        names: the scores to rank; by default all
+    """
     if not results or not all(
         isinstance(table, Mapping) and table and all(isinstance(s, Scores) for s in table.values())
         for table in results.values()

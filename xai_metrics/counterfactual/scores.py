@@ -52,7 +52,7 @@ def _probe(
         labels.append(problem.labels(np.concatenate([undone, rest])))
     return np.split(np.concatenate(labels), [len(row)])
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #9d436349
 def _redundancy_and_ynn(
     problem: Problem, before: Floats, after: Floats, changed: Bools, labels: NDArray[Any], k: int
 ) -> dict[str, Floats]:
@@ -68,7 +68,7 @@ def _redundancy_and_ynn(
         "ynn": np.bincount(query, weights * same) / np.bincount(query, weights),
     }
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #42b71dc7
 def _quality(
     problem: Problem, rows: Floats, factual_index: Ints, labels: NDArray[Any], k: int
 ) -> dict[str, Floats]:
@@ -88,14 +88,14 @@ def _quality(
 def _ratio(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:
     return np.asarray(np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0))
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #6bc8497b
 def per_factual(values: NDArray[Any], factual_index: Ints, n: int) -> Floats:
     """The mean of each of `n` factuals' values; NaN for one that has none."""
     return _ratio(
         np.bincount(factual_index, values, minlength=n), np.bincount(factual_index, minlength=n)
     )
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #3a3cc367
 def _diversity(space: Space, rows: Floats, factual_index: Ints) -> dict[str, Floats]:
     """`factual_index` is sorted, so every pair is two rows some fixed number of places apart."""
     n = len(space.factuals)
@@ -112,7 +112,7 @@ def _diversity(space: Space, rows: Floats, factual_index: Ints) -> dict[str, Flo
     pairs = sizes * (sizes - 1) / 2
     return {"diversity": _ratio(distance, pairs), "count_diversity": _ratio(differing, pairs)}
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #f17898d0
 def _samples(problem: Problem, rows: Floats, factual_index: Ints, k: int) -> dict[str, Floats]:
     n = len(problem.space.factuals)
     labels = problem.labels(np.concatenate([problem.space.factuals, rows]))  # one call for both
@@ -130,7 +130,7 @@ def _samples(problem: Problem, rows: Floats, factual_index: Ints, k: int) -> dic
         **_diversity(problem.space, rows, factual_index),
     }
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #4e0438a3
 def coverage_note(name: str, samples: Floats) -> tuple[str, ...]:
     """A sentence on the factuals that a score leaves out."""
     covered = int(np.isfinite(samples).sum())
@@ -139,7 +139,7 @@ def coverage_note(name: str, samples: Floats) -> tuple[str, ...]:
     subject, who = _COVERAGE.get(name.removeprefix("count_"), _COVERAGE["quality"])
     return (f"{subject} {covered} of {len(samples)} factuals: {who}.",)
 
-
+# %% ../../nbs/counterfactual/scores.ipynb #56954d35
 def _fractions_note(problem: Problem, rows: Floats, factual_index: Ints) -> tuple[str, ...]:
     """A sentence on advice, such as to hold 2.4 cards, that no stated increment forbids."""
     space = problem.space
@@ -158,28 +158,46 @@ def _fractions_note(problem: Problem, rows: Floats, factual_index: Ints) -> tupl
 
 # %% ../../nbs/counterfactual/scores.ipynb #3709214f
 def evaluate(
-    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-    factuals: Any,  # the rows to explain, in the columns and units that the model takes
-    counterfactuals: Any,  # a table, a frame per factual, or the output of DiCE or `generate`
+    model: Any,
+    factuals: Any,
+    counterfactuals: Any,
     *,
-    reference: Any,  # rows that set the scales and supply neighbours; usually the training set
-    immutable: Names = (),  # columns that must not change
-    target: Any = None,  # the wanted class, one per factual, or (low, high); None: any other
-    scaling: str | None = "minmax",  # or "standard", "mad", or None for the columns as given
-    k: int = 5,  # neighbours for yNN
-    factual_index: Any = None,  # for each counterfactual, the position of its factual
-    increasing: Names = (),  # columns that may only rise
-    decreasing: Names = (),  # columns that may only fall
-    ranges: Mapping[Any, Any] | None = None,  # per column, (low, high) or the allowed categories
-    increments: Mapping[Any, float] | None = None,  # per column, the step in which it moves
-    categorical: Names = (),  # numeric columns that are really category codes
-    output: str = "auto",  # what the model returns, as in `xm.Model`
-    batch_size: int | None = None,  # most rows per model call
+    reference: Any,
+    immutable: Names = (),
+    target: Any = None,
+    scaling: str | None = "minmax",
+    k: int = 5,
+    factual_index: Any = None,
+    increasing: Names = (),
+    decreasing: Names = (),
+    ranges: Mapping[Any, Any] | None = None,
+    increments: Mapping[Any, float] | None = None,
+    categorical: Names = (),
+    output: str = "auto",
+    batch_size: int | None = None,
 ) -> Scores:
     """Score counterfactuals against the model. Every score has one sample per factual.
 
     A cutoff goes in `xm.Model(model, threshold=...)`. A regressor may instead be given the range
     that it should reach, as `target=(low, high)`.
+
+    Args:
+        model: an estimator, a booster, a torch module, a function or an `xm.Model`
+        factuals: the rows to explain, in the columns and units that the model takes
+        counterfactuals: a table, a frame per factual, or the output of DiCE or `generate`
+        reference: rows that set the scales and supply neighbours; usually the training set
+        immutable: columns that must not change
+        target: the wanted class, one per factual, or (low, high); None: any other
+        scaling: or "standard", "mad", or None for the columns as given
+        k: neighbours for yNN
+        factual_index: for each counterfactual, the position of its factual
+        increasing: columns that may only rise
+        decreasing: columns that may only fall
+        ranges: per column, (low, high) or the allowed categories
+        increments: per column, the step in which it moves
+        categorical: numeric columns that are really category codes
+        output: what the model returns, as in `xm.Model`
+        batch_size: most rows per model call
     """
     rules = Rules(immutable, increasing, decreasing, ranges, increments)
     problem = Problem(

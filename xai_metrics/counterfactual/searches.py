@@ -26,12 +26,12 @@ def confine(problem: Problem, starts: Floats, points: Floats) -> Floats:
     points = np.minimum(np.maximum(points, np.minimum(low, starts)), np.maximum(high, starts))
     return problem.constraints.project(starts, points)
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #9c31cd7a
 def own_seed(search: Search, factual: int) -> list[int]:
     """A seed that depends on this factual's values alone."""
     return [search.seed, zlib.crc32(search.problem.space.factuals[factual].tobytes())]
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #a3f43534
 def _choices(problem: Problem, j: int) -> Floats:
     """The codes that categorical column `j` may be given. NaN leaves a value as it is."""
     seen = problem.space.seen[j]
@@ -58,7 +58,7 @@ def _shell(
         points[redrawn, j] = rng.choice(_choices(problem, int(j)), redrawn.sum())
     return points
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #52d51385
 def _sparsify(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
     starts = problem.space.factuals[factual_index]
     rows = rows.copy()
@@ -70,7 +70,7 @@ def _sparsify(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
         rows[todo[valid]] = undone[valid]
     return rows
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #cf682b71
 def _grow(search: Search, factual_index: Ints) -> Found:
     problem, space = search.problem, search.problem.space
     rngs = {factual: np.random.default_rng(own_seed(search, factual)) for factual in factual_index}
@@ -92,7 +92,7 @@ def _grow(search: Search, factual_index: Ints) -> Found:
         inner, outer = outer, 1.25 * outer
     return _sparsify(problem, rows, solved), solved
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #c13d6290
 def growing_spheres(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     for factual_index in search.blocks(4 * _DRAWS * len(search.problem.space.columns)):
@@ -115,7 +115,7 @@ def log_odds(problem: Problem, rows: Floats, factual_index: Ints) -> Floats:
     sides = [np.log((scores * side).sum(axis=1) + 1e-300) for side in (wanted, ~wanted)]
     return np.asarray(sides[0] - sides[1])
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #7cd821c8
 def _slopes(
     problem: Problem, points: Floats, factual_index: Ints, free: Ints, widths: Floats
 ) -> Floats:
@@ -133,7 +133,7 @@ def _slopes(
     rise = -np.diff(odds.reshape(len(points), 2, len(free)), axis=1)[:, 0]
     return np.asarray(rise / np.where(up > down, up - down, np.inf) * space.scale[free])
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #b9d25a6c
 def _bisect(problem: Problem, refused: Floats, accepted: Floats, factual_index: Ints) -> Floats:
     starts = problem.space.factuals[factual_index]
     for _ in range(6 if problem.range is None else 16):  # a range may be narrow
@@ -142,7 +142,7 @@ def _bisect(problem: Problem, refused: Floats, accepted: Floats, factual_index: 
         refused, accepted = np.where(valid, refused, middle), np.where(valid, middle, accepted)
     return confine(problem, starts, accepted)
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #91e97f64
 def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
     """Optimise the numeric columns from each origin; returns the runs that ended accepted."""
     space, starts = problem.space, problem.space.factuals[factual_index]
@@ -171,7 +171,7 @@ def _descend(problem: Problem, origins: Floats, factual_index: Ints) -> Found:
     valid = problem.accepts(rows, solved)  # a jump in the model may skip a wanted range
     return rows[valid], solved[valid]
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #a1b31af8
 def switches(problem: Problem, factual_index: Ints) -> Found:
     """Every allowed change of a single category of these factuals."""
     space, starts = problem.space, problem.space.factuals[factual_index]
@@ -186,7 +186,7 @@ def switches(problem: Problem, factual_index: Ints) -> Found:
             solved.append(factual_index[new])
     return np.concatenate(rows), np.concatenate(solved)
 
-
+# %% ../../nbs/counterfactual/searches.ipynb #e996a346
 def wachter(search: Search) -> Iterator[tuple[int, Found]]:
     """Yields the size of each block of factuals and what was found for it."""
     problem, space = search.problem, search.problem.space

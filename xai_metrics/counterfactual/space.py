@@ -39,12 +39,12 @@ def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str
         rows[:, j] = column.encode(values, name)
     return rows
 
-
+# %% ../../nbs/counterfactual/space.ipynb #a51e897f
 def incomplete_columns(a: Floats, b: Floats) -> Bools:
     """The columns in which either matrix has a missing value."""
     return np.asarray(np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0))
 
-
+# %% ../../nbs/counterfactual/space.ipynb #f1f418e9
 def _with_missing(differences: Any, a: Floats, b: Floats) -> Any:
     """`differences`, but 1 where either of two values is missing, and 0 where both are."""
     in_a, in_b = np.isnan(a), np.isnan(b)
@@ -52,12 +52,12 @@ def _with_missing(differences: Any, a: Floats, b: Floats) -> Any:
         return differences
     return np.where(in_a | in_b, in_a != in_b, differences)
 
-
+# %% ../../nbs/counterfactual/space.ipynb #067992a1
 def _nameless(value: Any) -> Any:
     value = as_pandas(value)
     return value.to_numpy() if isinstance(value, pd.DataFrame) else value
 
-
+# %% ../../nbs/counterfactual/space.ipynb #fa4fdd6d
 def _filled(value: Any, name: str, columns: Sequence[Hashable] | None = None) -> pd.DataFrame:
     frame = as_frame(value, name, columns)
     if frame.empty:
@@ -67,14 +67,19 @@ def _filled(value: Any, name: str, columns: Sequence[Hashable] | None = None) ->
 # %% ../../nbs/counterfactual/space.ipynb #6d8c9b12
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The columns of a table, with the factuals and the reference rows as matrices."""
+    """The columns of a table, with the factuals and the reference rows as matrices.
+
+    Attributes:
+        named: whether the factuals came with column names
+        coded: columns of numbers that are categories on the model's word
+    """
 
     columns: list[Number | Category]
     factuals: Floats
     reference: Floats
     scaling: str | None
-    named: bool  # whether the factuals came with column names
-    coded: list[int]  # columns of numbers that are categories on the model's word
+    named: bool
+    coded: list[int]
 
     @classmethod
     def fit(
@@ -83,9 +88,13 @@ class Space:
         reference: Any,
         scaling: str | None = "minmax",
         categorical: Names = (),
-        codes: Callable[[Any], list[int]] = lambda names: [],  # finds more of them, as positions
+        codes: Callable[[Any], list[int]] = lambda names: [],
     ) -> Space:
-        """Check both tables and settle each column's type."""
+        """Check both tables and settle each column's type.
+
+        Args:
+            codes: finds more of them, as positions
+        """
         if scaling is not None:
             check_choice(scaling, "scaling", ("minmax", "standard", "mad"))
         given = _filled(factuals, "factuals")

@@ -38,7 +38,7 @@ def _noisy_copies(
     noise = rng.standard_normal((n_draws, len(row))) * sizes
     return np.asarray(row + np.where(whole & (row % 1 == 0), np.round(noise), noise))
 
-
+# %% ../../nbs/counterfactual/survival.ipynb #4ada72b3
 def _under_noise(
     problem: Problem,
     rows: Floats,
@@ -79,7 +79,7 @@ def _read_alike(model: Any, models: Any) -> list[Model]:
     except TypeError as error:
         raise TypeError(f"models must hold fitted models: each {error}") from error
 
-
+# %% ../../nbs/counterfactual/survival.ipynb #80b463c6
 def _check_classes(problem: Problem, other: Problem) -> None:
     """Refuse a model that has other names for the decisions, and so could never agree."""
     ours, theirs = (
@@ -95,7 +95,7 @@ def _check_classes(problem: Problem, other: Problem) -> None:
             f"got {sorted(set(theirs))[:10]}"
         )
 
-
+# %% ../../nbs/counterfactual/survival.ipynb #05c18713
 def _retraining_fields(others: list[Problem], kept: Floats) -> dict[str, Any]:
     """The notes and details of a score with a row of `kept` per model."""
     if not others:
@@ -109,26 +109,41 @@ def _retraining_fields(others: list[Problem], kept: Floats) -> dict[str, Any]:
 
 # %% ../../nbs/counterfactual/survival.ipynb #24b645ee
 def robustness(
-    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-    factuals: Any,  # the rows to explain, in the columns and units that the model takes
-    counterfactuals: Any,  # a table, a frame per factual, or the output of DiCE or `generate`
+    model: Any,
+    factuals: Any,
+    counterfactuals: Any,
     *,
-    reference: Any,  # rows that give each column's range; usually the training set
-    noise: float = 0.01,  # the noise's standard deviation, as a share of each column's range
-    models: Sequence[Any] = (),  # a list of retrained models
-    target: Any = None,  # the wanted class, one per factual, or (low, high); None: any other
-    immutable: Names = (),  # columns that get no noise
-    categorical: Names = (),  # numeric columns that are really category codes
-    factual_index: Any = None,  # for each counterfactual, the position of its factual
-    n_draws: int = 1000,  # noisy copies of each counterfactual
-    batch_size: int | None = None,  # most rows per model call
+    reference: Any,
+    noise: float = 0.01,
+    models: Sequence[Any] = (),
+    target: Any = None,
+    immutable: Names = (),
+    categorical: Names = (),
+    factual_index: Any = None,
+    n_draws: int = 1000,
+    batch_size: int | None = None,
     seed: int = 0,
-    progress: bool = True,  # show a bar during long runs
+    progress: bool = True,
 ) -> Scores:
     """How often valid counterfactuals keep their decision under noise, and under other models.
 
     Gives "survives_noise" and "survives_retraining", from 0 to 1, with one sample per factual.
     Both are undefined for a factual with no valid counterfactual, and the second without `models`.
+
+    Args:
+        model: an estimator, a booster, a torch module, a function or an `xm.Model`
+        factuals: the rows to explain, in the columns and units that the model takes
+        counterfactuals: a table, a frame per factual, or the output of DiCE or `generate`
+        reference: rows that give each column's range; usually the training set
+        noise: the noise's standard deviation, as a share of each column's range
+        models: a list of retrained models
+        target: the wanted class, one per factual, or (low, high); None: any other
+        immutable: columns that get no noise
+        categorical: numeric columns that are really category codes
+        factual_index: for each counterfactual, the position of its factual
+        n_draws: noisy copies of each counterfactual
+        batch_size: most rows per model call
+        progress: show a bar during long runs
     """
     noise = check_number(noise, "noise", low=0, high=1, open_low=True)
     n_draws, seed = check_int(n_draws, "n_draws", high=LIMITS["draws"]), check_seed(seed)

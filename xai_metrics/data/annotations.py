@@ -33,7 +33,7 @@ def _text(path: Path) -> str:
     except ValueError as error:
         raise ValueError(f"{path}, {error}") from None
 
-
+# %% ../../nbs/data/annotations.ipynb #6ee5a42e
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record := dict(pairs)) < len(pairs):
         raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
@@ -74,17 +74,17 @@ def required(record: Any, key: str, kind: Any, where: str) -> Any:
         raise ValueError(f"{where}: {key!r} must be {name}, got {record[key]!r:.60}")
     return record[key]
 
-
+# %% ../../nbs/data/annotations.ipynb #2988b175
 def optional_list(record: Mapping[str, Any], key: str, where: str) -> list[Any]:
     """A field that is a list, and empty if it is not there."""
     return [] if record.get(key) is None else list(required(record, key, list, where))
 
-
+# %% ../../nbs/data/annotations.ipynb #732e9ad8
 def name_in(record: Any, key: str, where: str) -> str:
     """An id or a label as text, so that 1 and "1" are the same."""
     return str(required(record, key, str | int | np.integer, where))
 
-
+# %% ../../nbs/data/annotations.ipynb #e64644aa
 def span_in(record: Any, unit: str, where: str) -> tuple[int, int]:
     """The `start_<unit>` and `end_<unit>` of a record."""
     ends = [required(record, f"{side}_{unit}", object, where) for side in ("start", "end")]
@@ -93,7 +93,7 @@ def span_in(record: Any, unit: str, where: str) -> tuple[int, int]:
         raise ValueError(f"{where}: start_{unit} and end_{unit} must be whole numbers, got {ends}")
     return int(ends[0]), int(ends[1])
 
-
+# %% ../../nbs/data/annotations.ipynb #e945d426
 def check_span(span: tuple[int, int], length: int, unit: str, where: str) -> None:
     """Refuse a span that is not within a document."""
     if not 0 <= span[0] <= span[1] <= length:
@@ -110,7 +110,7 @@ class Evidence(NamedTuple):
     token: tuple[int, int]
     sentence: tuple[int, int]
 
-
+# %% ../../nbs/data/annotations.ipynb #c88e2192
 class Annotation(NamedTuple):
     """One instance: its query, its label, its documents and the evidence in them."""
 
@@ -134,7 +134,7 @@ def _annotation(record: Any, where: str) -> Annotation:
     label = name_in(record, "classification", where)
     return Annotation(str(record.get("query") or ""), label, tuple(docids), tuple(evidences), where)
 
-
+# %% ../../nbs/data/annotations.ipynb #eb6748f3
 def warn_of_lookalikes(labels: Iterable[tuple[str, str]]) -> None:
     """Warn of labels, each given with its place, that differ only in how they were typed."""
     first: dict[str, str] = {}
@@ -144,7 +144,7 @@ def warn_of_lookalikes(labels: Iterable[tuple[str, str]]) -> None:
             warn(f"{where}: {message}")
             return
 
-
+# %% ../../nbs/data/annotations.ipynb #0c81521e
 def by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str, Any]]:
     """Records under their field `key`, which must not repeat."""
     found: dict[str, tuple[str, Any]] = {}
@@ -157,11 +157,16 @@ def by_id(records: Iterable[tuple[str, Any]], key: str) -> dict[str, tuple[str, 
 # %% ../../nbs/data/annotations.ipynb #880347d0
 @dataclass(frozen=True)
 class Folder:
-    """One split of an ERASER dataset."""
+    """One split of an ERASER dataset.
+
+    Attributes:
+        sources: each document's text, or its file
+        files: the JSON Lines files that were read
+    """
 
     annotations: dict[str, Annotation]
-    sources: Mapping[str, str | Path]  # each document's text, or its file
-    files: tuple[Path, ...]  # the JSON Lines files that were read
+    sources: Mapping[str, str | Path]
+    files: tuple[Path, ...]
 
     @classmethod
     def read(cls, data_dir: PathLike, split: str) -> Folder:

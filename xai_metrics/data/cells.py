@@ -55,7 +55,7 @@ def _bare(cell: str) -> str:
     # Move the point: dividing by 100 would round twice.
     return f"{bare}e-2".replace(".e", "%") if "%" in cell else bare
 
-
+# %% ../../nbs/data/cells.ipynb #43381f4d
 def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
     return bool(_ANY_NUMBER.fullmatch(cell) or _ANY_NUMBER.fullmatch(_bare(cell)))
@@ -65,7 +65,7 @@ def plain_label(label: str) -> str:
     """A label without the case, spacing, full stop or Unicode form that it was typed in."""
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
-
+# %% ../../nbs/data/cells.ipynb #6379db9b
 def _plain_text(cell: str) -> str:
     text = unicodedata.normalize("NFC", cell.lstrip(STORED)).replace("\N{NO-BREAK SPACE}", " ")
     return text[2:-1] if re.fullmatch(r'="[^"]*"', text) else text  # Excel's way to keep zeros
@@ -75,7 +75,7 @@ def matches(cells: Any, pattern: str) -> Any:
     """Which of pyarrow's strings match as a whole, as NumPy booleans."""
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
-
+# %% ../../nbs/data/cells.ipynb #4597a891
 def _shapes(cells: Any) -> Any:
     _, offsets, text = cells.buffers()
     ones = pa.py_buffer(text.to_pybytes().translate(bytes.maketrans(b"23456789", b"11111111")))
@@ -155,7 +155,7 @@ def _check_text(column: Column, marks: str, notes: list[str]) -> None:
         if len(alike := [cell for cell in keys if keys[cell] == commonest]) > 1:
             notes.append(f"column {name!r} has {alike}, which count as different values")
 
-
+# %% ../../nbs/data/cells.ipynb #7476f4b1
 def _check_units(column: Column, values: Any) -> None:
     signed = matches(column.shapes, "(?s).*[$€£¥₹%].*")
     found = map(_UNIT.search, column.shapes.filter(signed).to_pylist())
@@ -176,7 +176,7 @@ def _mark(column: Column, marks: set[str], seen: set[str], separator: str | None
     cell = f"in column {column.name!r}, {column.first(marked)}"
     raise ValueError(f'{cell} could have decimals or thousands: pass decimal="." or decimal=","')
 
-
+# %% ../../nbs/data/cells.ipynb #35fc7f3a
 def convert(column: Column, allowed: str, seen: set[str], sep: str | None, notes: list[str]) -> Any:
     """Booleans, numbers or text, by the decimal marks `allowed` and those `seen` in the file."""
     name, shapes, blank = column.name, column.shapes, column.blank

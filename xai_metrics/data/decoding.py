@@ -26,13 +26,18 @@ def _encoding(data: bytes, allowed: list[str]) -> str:
     mess = {name: match.chaos for match in matches for name in match.could_be_from_charset}
     return min(mess, key=lambda name: mess[name] - _HEAD_START.get(name, 0), default="utf-8")
 
-
+# %% ../../nbs/data/decoding.ipynb #d4540acb
 def decode(
     data: bytes,
-    encoding: str | None = None,  # None detects it
-    notes: list[str] | None = None,  # takes the note on a code page; None allows only Unicode
+    encoding: str | None = None,
+    notes: list[str] | None = None,
 ) -> str:
-    """The text of a file, without its byte-order mark."""
+    """The text of a file, without its byte-order mark.
+
+    Args:
+        encoding: None detects it
+        notes: takes the note on a code page; None allows only Unicode
+    """
     used = encoding or _encoding(data, _UNICODE[:3] if notes is None else _UNICODE + _CODE_PAGES)
     if encoding is None and used in _CODE_PAGES and _PARTLY_UTF8.search(data):
         used = "utf-8"  # whose error names the line of the stray bytes

@@ -32,15 +32,20 @@ def check_size(size: int, max_bytes: int, what: str) -> None:
     if size > max_bytes:
         raise ValueError(f"{what} is over the limit of {max_bytes:,} bytes: raise max_bytes")
 
-
+# %% ../../nbs/data/grids.ipynb #4878a9aa
 @dataclass
 class Grid:
-    """Stripped cells, and for each row its first line and its number of fields."""
+    """Stripped cells, and for each row its first line and its number of fields.
 
-    columns: dict[int, Any]  # by place, from 0
+    Attributes:
+        columns: by place, from 0
+        separator: None for a workbook
+    """
+
+    columns: dict[int, Any]
     lines: Any
     widths: Any
-    separator: str | None  # None for a workbook
+    separator: str | None
 
     def __getitem__(self, rows: Any) -> Grid:
         take = isinstance(rows, slice)
@@ -69,7 +74,7 @@ def _stripped(table: Any, lines: Any, widths: Any, separator: str | None) -> Gri
         raise ValueError("it is empty")
     return grid[~empty] if empty.any() else grid
 
-
+# %% ../../nbs/data/grids.ipynb #45266023
 def _from_rows(records: Iterator[tuple[list[str], int]], separator: str | None) -> Grid:
     tables, lines, widths = [pa.table({})], [], []
     while batch := list(islice(records, 250)):
@@ -96,7 +101,7 @@ def _regular(text: str, separator: str) -> Grid:
     )
     return _stripped(table, np.arange(len(table)) + 1, np.full(len(table), width), separator)
 
-
+# %% ../../nbs/data/grids.ipynb #f0afad89
 def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[list[str], int]]:
     if separator != "\t":  # stray spaces after a closing quote
         text = re.sub(rf'"(?<!"")[ \t]+(?={re.escape(separator)}|\r|$)', '"', text, flags=re.M)
@@ -122,12 +127,12 @@ def _widths(sample: str, separator: str) -> list[int]:
         widths.extend(len(row) for row, _ in _records(sample, separator) if "".join(row).strip())
     return widths
 
-
+# %% ../../nbs/data/grids.ipynb #a0ff17ff
 def _fit(widths: list[int]) -> float:
     """Share of lines that have the commonest number of fields above one."""
     return max((widths.count(width) / len(widths) for width in set(widths) - {1}), default=0)
 
-
+# %% ../../nbs/data/grids.ipynb #aa9d1337
 def _guess_separator(sample: str) -> str:
     if len(sample) == _SAMPLE:
         sample = sample[: max(sample.rfind("\n"), sample.rfind("\r"))]
@@ -166,7 +171,7 @@ def name_key(name: Any) -> str:
     """A column's name without letter case and stray spaces."""
     return " ".join(str(name).lstrip(STORED).split()).casefold()
 
-
+# %% ../../nbs/data/grids.ipynb #9189734c
 def _cell(value: Any) -> str:
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
@@ -174,7 +179,7 @@ def _cell(value: Any) -> str:
         return f"{STORED}{value}"
     return "" if value is None else str(value).replace("_x000D_", "").strip()
 
-
+# %% ../../nbs/data/grids.ipynb #c439df1b
 def _choose_sheet(book: Any, sheet: str | None, columns: Sequence[str]) -> Any:
     if sheet is not None:
         for candidate in book.worksheets:
@@ -204,7 +209,7 @@ def _fill_merged(rows: dict[int, list[str]], xml: bytes) -> None:
                 row += [""] * (left - len(row))
                 row[left - 1] = rows[top][left - 1]
 
-
+# %% ../../nbs/data/grids.ipynb #444de55a
 def workbook_grid(data: bytes, sheet: str | None, columns: Sequence[str], max_bytes: int) -> Grid:
     """The cells of one sheet of an xlsx file."""
     from openpyxl.reader.excel import ExcelReader

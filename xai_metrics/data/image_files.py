@@ -38,7 +38,7 @@ def _content(path: str) -> bytes:
     except OSError as error:
         raise ValueError(f"cannot read the image {path}: {error}") from error
 
-
+# %% ../../nbs/data/image_files.ipynb #fcfbec5f
 def _open(path: str, content: bytes) -> Image.Image:
     try:
         with Image.open(io.BytesIO(content)) as opened:
@@ -106,10 +106,14 @@ class ImageFiles:
 # %% ../../nbs/data/image_files.ipynb #76b071b0
 @dataclass(frozen=True, eq=False)
 class DecodedFile:
-    """The pixels of each distinct image in the order of their digests, then each one's sides."""
+    """The pixels of each distinct image in the order of their digests, then each one's sides.
+
+    Attributes:
+        whole: whole photographs, stretched to a square, in place of centre crops
+    """
 
     files: ImageFiles
-    whole: bool = False  # whole photographs, stretched to a square, in place of centre crops
+    whole: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -175,7 +179,7 @@ def _decoded(target: DecodedFile) -> Iterator[tuple[bytes, tuple[int, int]] | Va
         for start in range(0, len(rows), 32 * threads):
             yield from pool.map(one, rows[start : start + 32 * threads])
 
-
+# %% ../../nbs/data/image_files.ipynb #d50c6f10
 def _write(target: DecodedFile, progress: bool) -> None:
     sides, errors = np.zeros((len(target._index[1]), 2), "<i4"), []
     bar = progress_bar(_decoded(target), total=len(sides), description="Decoding", enabled=progress)
@@ -195,7 +199,7 @@ def disk_needed(targets: Sequence[DecodedFile]) -> int:
     """The bytes of those files that are not there yet."""
     return sum({file.path: file.nbytes for file in targets if not file.exists()}.values())
 
-
+# %% ../../nbs/data/image_files.ipynb #718c72ea
 def write_decoded(targets: Sequence[DecodedFile], progress: bool = False) -> None:
     """Write the files that are not there yet, if all of them fit."""
     for target in targets:

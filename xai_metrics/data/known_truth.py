@@ -58,13 +58,13 @@ def _placed(shape: NDArray[np.int64], top: int, left: int) -> NDArray[np.float64
     image[top : top + shape.shape[0], left : left + shape.shape[1]] = shape
     return image
 
-
+# %% ../../nbs/data/known_truth.ipynb #23d4a685
 def _anywhere(shape: NDArray[np.int64]) -> list[NDArray[np.float64]]:
     """An image for every turn and place of the shape."""
     turns = [np.rot90(shape, quarters) for quarters in range(4)]
     return [_placed(t, *at) for t in turns for at in np.ndindex(9 - t.shape[0], 9 - t.shape[1])]
 
-
+# %% ../../nbs/data/known_truth.ipynb #a5a1391b
 def _patterns(
     scenario: str, y: NDArray[np.int64], rng: np.random.Generator
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -82,13 +82,19 @@ def _patterns(
 
 # %% ../../nbs/data/known_truth.ipynb #6731340e
 def tetrominoes(
-    scenario: str,  # "linear", "multiplicative", "moved" or "xor"
-    noise: str,  # "white" or "smoothed"
+    scenario: str,
+    noise: str,
     *,
-    n: int = 10_000,  # images
+    n: int = 10_000,
     seed: int = 0,
 ) -> Planted:
-    """XAI-TRIS's images, as (n, 1, 8, 8) with a mean square of 1. `truth` holds their masks."""
+    """XAI-TRIS's images, as (n, 1, 8, 8) with a mean square of 1. `truth` holds their masks.
+
+    Args:
+        scenario: "linear", "multiplicative", "moved" or "xor"
+        noise: "white" or "smoothed"
+        n: images
+    """
     check_choice(scenario, "scenario", list(_ALPHAS))
     alpha = _ALPHAS[scenario][check_choice(noise, "noise", ("white", "smoothed"))]
     rng = np.random.default_rng(check_seed(seed))

@@ -63,7 +63,7 @@ def _find_header(grid: Grid, wanted: set[str]) -> int:
 
     return max(above, key=rank)
 
-
+# %% ../../nbs/data/reading.ipynb #55102bab
 def _header_at(grid: Grid, header_row: int | None, columns: Sequence[str], notes: list[str]) -> int:
     if header_row is not None:
         if header_row not in grid.lines:
@@ -89,12 +89,12 @@ def _is_footer(grid: Grid, at: int, width: int) -> bool:
     among_numbers = is_number(grid.columns[place][0].as_py())
     return not others and width > 1 and not is_number(first) and (remark or among_numbers)
 
-
+# %% ../../nbs/data/reading.ipynb #858bb969
 def _blank(place: int, cells: Any) -> Any:
     shortest = pc.min(pc.utf8_length(cells)).as_py() or 0
     return shortest <= 4 and matches(cells, BLANK)  # no marker is longer
 
-
+# %% ../../nbs/data/reading.ipynb #42056973
 def _body(grid: Grid, header: dict[int, str], width: int, source: str, notes: list[str]) -> Grid:
     """The data among the rows under a header of `width` fields."""
     end, short = len(grid.lines), grid.widths <= max(header)
@@ -142,7 +142,7 @@ def _columns(body: Grid, header: dict[int, str], notes: list[str]) -> dict[str, 
             raise ValueError(f"two columns are named {name!r}: pass names with header_row")
     return columns
 
-
+# %% ../../nbs/data/reading.ipynb #1946a5f1
 def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
     """Map the file's name of each wanted column to the name as it was asked for."""
     found: dict[Any, str] = {}
@@ -158,14 +158,14 @@ def _spellings(present: list[Any], asked: Sequence[str]) -> dict[Any, str]:
             raise ValueError(f"{name!r} and {found[alike[0]]!r} are the same column")
     return found
 
-
+# %% ../../nbs/data/reading.ipynb #f5cda071
 def _looks_like_data(header: dict[int, str], body: Grid) -> bool:
     """Whether most names are also values of their own column, as in a file without a header."""
     top = body.rows(0, _TOP)
     found = [any(row.get(place) == name for row in top) for place, name in header.items()]
     return 2 * sum(found) > len(found)
 
-
+# %% ../../nbs/data/reading.ipynb #0591e7ff
 def _frame(
     body: Grid, header: dict[int, str], decimal: str | None, text: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
@@ -188,7 +188,7 @@ def _parquet(data: bytes, max_bytes: int) -> pd.DataFrame:
         raise ValueError("it is empty")
     return table.reset_index(drop=not any(table.index.names))
 
-
+# %% ../../nbs/data/reading.ipynb #5f107a61
 def _contents(path: Path, max_bytes: int) -> bytes:
     if not path.is_file():
         raise FileNotFoundError(f"path must be a file, but there is none at {str(path)!r}")
@@ -206,19 +206,32 @@ def _contents(path: Path, max_bytes: int) -> bytes:
 
 # %% ../../nbs/data/reading.ipynb #d3696e4f
 def read_table(
-    path: str | os.PathLike[str],  # the file; its contents, not its suffix, decide the format
+    path: str | os.PathLike[str],
     *,
-    columns: Sequence[str] = (),  # needed columns: found in any letter case, named as given here
-    separator: str | None = None,  # the character between fields; None detects it
-    decimal: str | None = None,  # "." or ","; None detects it
-    encoding: str | None = None,  # such as "cp1250"; None detects it
-    header_row: int | None = None,  # the line of the column names, from 1; None detects it
-    names: Sequence[str] = (),  # for a file without a header, or in place of `header_row`'s
-    sheet: str | None = None,  # the workbook's sheet; None takes the one that has `columns`
-    text: Sequence[str] = (),  # columns to keep as text, whatever they look like
-    max_bytes: int = 2**30,  # the size limit, on disk and unpacked
+    columns: Sequence[str] = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    names: Sequence[str] = (),
+    sheet: str | None = None,
+    text: Sequence[str] = (),
+    max_bytes: int = 2**30,
 ) -> pd.DataFrame:
-    """Read all columns of a table. Empty cells are NaN; an option of "" or 0 is taken as None."""
+    """Read all columns of a table. Empty cells are NaN; an option of "" or 0 is taken as None.
+
+    Args:
+        path: the file; its contents, not its suffix, decide the format
+        columns: needed columns: found in any letter case, named as given here
+        separator: the character between fields; None detects it
+        decimal: "." or ","; None detects it
+        encoding: such as "cp1250"; None detects it
+        header_row: the line of the column names, from 1; None detects it
+        names: for a file without a header, or in place of `header_row`'s
+        sheet: the workbook's sheet; None takes the one that has `columns`
+        text: columns to keep as text, whatever they look like
+        max_bytes: the size limit, on disk and unpacked
+    """
     columns, text, names = ([n] if isinstance(n, str) else list(n) for n in (columns, text, names))
     if len({name for name in names if isinstance(name, str) and name.strip()}) < len(names):
         raise ValueError(f"names must be distinct texts that are not empty, got {names}")

@@ -88,7 +88,7 @@ def _filling(folder: Path) -> Iterator[Path]:
             if not folder.is_dir():  # otherwise another process finished first
                 raise
 
-
+# %% ../../nbs/data/sources.ipynb #32746b00
 def _extract(archive: PathLike, folder: Path) -> None:
     try:
         if tarfile.is_tarfile(archive):
@@ -111,11 +111,16 @@ def unpack(archive: PathLike) -> Path:
 
 # %% ../../nbs/data/sources.ipynb #aad009e0
 def locate_files(
-    source: DataFile,  # a folder's name, its archive's address, and the SHA-256 of the files
-    pattern: str,  # of the files' names, such as "*.png"
+    source: DataFile,
+    pattern: str,
     data_dir: PathLike | None = None,
 ) -> list[Path]:
-    """A folder's files in the order of their names, or an error that says what to put where."""
+    """A folder's files in the order of their names, or an error that says what to put where.
+
+    Args:
+        source: a folder's name, its archive's address, and the SHA-256 of the files
+        pattern: of the files' names, such as "*.png"
+    """
 
     def files(folder: Path) -> list[Path]:
         return sorted(folder.rglob(pattern), key=lambda path: path.name)

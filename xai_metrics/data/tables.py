@@ -32,13 +32,13 @@ class _Entry:
     good_from: int | None = None  # for a graded target, the lowest grade that counts as 1
     complete_only: bool = False
 
-
+# %% ../../nbs/data/tables.ipynb #3eadaad6
 def _carla(name: str, sha256: str) -> DataFile:
     commit = "2d56677095bd11deba5d8e3731f8941b95e0a880"
     url = f"https://raw.githubusercontent.com/carla-recourse/cf-data/{commit}/{name}.csv"
     return DataFile(f"{name}.csv", url, sha256, "the repository carla-recourse/cf-data on GitHub")
 
-
+# %% ../../nbs/data/tables.ipynb #b8a08b59
 def _pmlb(name: str, sha256: str) -> DataFile:
     commit = "7c1f4bdc00136dc2e55c87fa6b8ba6e8af6d1a68"
     url = f"https://github.com/EpistasisLab/pmlb/raw/{commit}/datasets/{name}/{name}.tsv.gz"
@@ -174,11 +174,16 @@ def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
 
 # %% ../../nbs/data/tables.ipynb #aa0a909c
 def load_table(
-    name: str,  # adult, compas, give_me_some_credit, heloc, irish, saheart, titanic or wine
+    name: str,
     *,
-    data_dir: str | Path | None = None,  # where to look first; default `$XAI_METRICS_DATA`
+    data_dir: str | Path | None = None,
 ) -> LabelledTable:
-    """Load a benchmark table. Categories that the file codes as numbers get the category dtype."""
+    """Load a benchmark table. Categories that the file codes as numbers get the category dtype.
+
+    Args:
+        name: adult, compas, give_me_some_credit, heloc, irish, saheart, titanic or wine
+        data_dir: where to look first; default `$XAI_METRICS_DATA`
+    """
     check_choice(name, "name", tuple(_ENTRIES))
     entry = _ENTRIES[name]
     path = locate(entry.source, data_dir)

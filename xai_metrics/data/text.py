@@ -51,7 +51,7 @@ def _marks(cell: str, n_words: int, where: str) -> NDArray[np.bool_]:
         raise ValueError(f"{where}: rationale_binary has {len(marks)} marks for {n_words} words")
     return np.array(marks, dtype=bool)
 
-
+# %% ../../nbs/data/text.ipynb #c6ca9420
 def _voted(name: str, people: pd.DataFrame, min_share: float, path: Path) -> dict[str, Any]:
     where = f"{path}, text_id {name}"
     sentences = {tuple(sentence.split()) for sentence in people["sentence"]}
@@ -67,7 +67,7 @@ def _voted(name: str, people: pd.DataFrame, min_share: float, path: Path) -> dic
     row = {"id": name, "label": labels.iloc[0], "words": words, "rationale": rationale}
     return row | {"query": "", "split": "" if pd.isna(split) else plain_label(str(split))}
 
-
+# %% ../../nbs/data/text.ipynb #b2c493ea
 def _from_table(path: Path, min_share: float) -> list[dict[str, Any]]:
     table = read_table(path, columns=_COLUMNS, text=_COLUMNS)
     for column in _COLUMNS:
@@ -78,7 +78,7 @@ def _from_table(path: Path, min_share: float) -> list[dict[str, Any]]:
     warn_of_lookalikes((row["label"], f"{path}, text_id {row['id']}") for row in rows)
     return rows
 
-
+# %% ../../nbs/data/text.ipynb #050dbd9a
 def _from_folder(folder: Folder, split: str) -> list[dict[str, Any]]:
     rows = []
     for name, annotation in folder.annotations.items():
@@ -93,13 +93,20 @@ def _from_folder(folder: Folder, split: str) -> list[dict[str, Any]]:
 
 # %% ../../nbs/data/text.ipynb #22e13561
 def load_rationales(
-    name: str | os.PathLike[str] = "sst",  # or the path of a table or of an ERASER folder
+    name: str | os.PathLike[str] = "sst",
     *,
-    split: str = "test",  # of an ERASER folder
-    min_share: float = 0.5,  # of the people in a table who must have marked a word
-    data_dir: str | os.PathLike[str] | None = None,  # default `$XAI_METRICS_DATA`
+    split: str = "test",
+    min_share: float = 0.5,
+    data_dir: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
-    """Texts as lists of words, with their labels and rationales."""
+    """Texts as lists of words, with their labels and rationales.
+
+    Args:
+        name: or the path of a table or of an ERASER folder
+        split: of an ERASER folder
+        min_share: of the people in a table who must have marked a word
+        data_dir: default `$XAI_METRICS_DATA`
+    """
     min_share = check_number(min_share, "min_share", low=0, high=1, open_low=True)
     path = locate(_SST, data_dir) if name == "sst" else Path(name).expanduser()
     found = path if path.exists() else find(str(name), data_dir)

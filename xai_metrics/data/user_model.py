@@ -58,12 +58,18 @@ def _import_name(name: str, option: str) -> ModuleType:
 
 # %% ../../nbs/data/user_model.ipynb #335041a6
 def call_user(
-    reference: str,  # "package.module:function" or "folder/file.py:function"
-    option: str,  # the parameter that named it, for messages
+    reference: str,
+    option: str,
     arguments: tuple[Any, Any],
-    described: str = "the training features and target",  # the two arguments, for messages
+    described: str = "the training features and target",
 ) -> Any:
-    """Import a function, and give what it returns for two arguments."""
+    """Import a function, and give what it returns for two arguments.
+
+    Args:
+        reference: "package.module:function" or "folder/file.py:function"
+        option: the parameter that named it, for messages
+        described: the two arguments, for messages
+    """
     source, _, name = str(reference).strip().rpartition(":")
     is_file = source.endswith(".py")
     if not name.isidentifier() or not (is_file or all(map(str.isidentifier, source.split(".")))):
@@ -81,13 +87,19 @@ def call_user(
             raise TypeError(message) from None
         return function(*arguments)
 
-
+# %% ../../nbs/data/user_model.ipynb #bd34d730
 def load_model(
-    reference: str,  # "package.module:function" or "folder/file.py:function"
-    x: Any,  # the training features, of which the function gets a copy
-    y: Any,  # the training target, likewise
+    reference: str,
+    x: Any,
+    y: Any,
 ) -> Any:
-    """Import a function, call it with the training data, and return its model."""
+    """Import a function, call it with the training data, and return its model.
+
+    Args:
+        reference: "package.module:function" or "folder/file.py:function"
+        x: the training features, of which the function gets a copy
+        y: the training target, likewise
+    """
     model = call_user(reference, "model", (deepcopy(x), deepcopy(y)))
     Model(model)  # refuses what is no model
     return model

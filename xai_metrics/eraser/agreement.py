@@ -26,11 +26,15 @@ from ..core.scores import Score, Scores
 
 # %% ../../nbs/eraser/agreement.ipynb #fa299ad9
 def span_hits(
-    predicted: NDArray[np.int64],  # spans by (start, end), the end excluded
+    predicted: NDArray[np.int64],
     true: NDArray[np.int64],
     threshold: float,
 ) -> tuple[int, int]:
-    """How many predicted spans are hits, and how many true spans they find, one each at most."""
+    """How many predicted spans are hits, and how many true spans they find, one each at most.
+
+    Args:
+        predicted: spans by (start, end), the end excluded
+    """
     starts, ends = (predicted[:, [side]] for side in (0, 1))
     shared = (np.minimum(ends, true[:, 1]) - np.maximum(starts, true[:, 0])).clip(0)
     union = ends - starts + true[:, 1] - true[:, 0] - shared
@@ -38,7 +42,7 @@ def span_hits(
     pairs = linear_sum_assignment(close, maximize=True)
     return int(close.any(axis=1).sum()), int(close[pairs].sum())
 
-
+# %% ../../nbs/eraser/agreement.ipynb #f2b927da
 def f1(precision: float, recall: float) -> float:
     """The harmonic mean, or 0 if either is 0."""
     return 2 * precision * recall / (precision + recall) if precision and recall else 0.0
@@ -47,7 +51,7 @@ def f1(precision: float, recall: float) -> float:
 def _runs(marked: NDArray[np.bool_]) -> NDArray[np.int64]:
     return np.flatnonzero(np.diff(np.pad(marked, 1))).reshape(-1, 2)
 
-
+# %% ../../nbs/eraser/agreement.ipynb #e48a7cdf
 def _row(
     scores: NDArray[Any], marked: NDArray[np.bool_], k: int, threshold: float, row: int, seed: int
 ) -> list[float]:
@@ -63,7 +67,7 @@ def _row(
     ranked = average_precision(scores, marked), precision_recall_area(scores, marked)
     return [token_f1, overlap, *ranked]
 
-
+# %% ../../nbs/eraser/agreement.ipynb #fbe363e3
 def _same_lengths(rows: list[NDArray[Any]], name: str, truth: list[NDArray[Any]]) -> None:
     if len(rows) != len(truth):
         raise ValueError(f"{name} must have {len(truth)} rows, as rationales has, got {len(rows)}")
@@ -71,24 +75,33 @@ def _same_lengths(rows: list[NDArray[Any]], name: str, truth: list[NDArray[Any]]
         if len(row) != len(marked):
             raise ValueError(f"{name}[{i}] must cover {len(marked)} words, got {len(row)}")
 
-
+# %% ../../nbs/eraser/agreement.ipynb #ac435988
 def _masks(rows: Any, name: str) -> list[NDArray[np.bool_]]:
     listed = enumerate(ragged(rows, name))
     return [as_mask(row, f"{name}[{i}]") if row.size else row != 0 for i, row in listed]
 
 # %% ../../nbs/eraser/agreement.ipynb #1cdac994
 def rationale_agreement(
-    attributions: Any,  # per text, a number for each word, or a selection (True or 1); or "random"
-    rationales: Sequence[Any],  # per text, True at the words that people marked
+    attributions: Any,
+    rationales: Sequence[Any],
     *,
-    k: int | None = None,  # how many top words to take; by default as many as were marked
-    fraction: float | None = None,  # or this share of a text's words, rounded up
+    k: int | None = None,
+    fraction: float | None = None,
     iou_threshold: float = 0.5,
-    ranking: str = "signed",  # or "absolute"
-    mask: Any = None,  # for padded rows, True at the real words
+    ranking: str = "signed",
+    mask: Any = None,
     seed: int = 0,
 ) -> Scores:
-    """Token F1, IOU F1, average precision and AUPRC. A text with no marked word is undefined."""
+    """Token F1, IOU F1, average precision and AUPRC. A text with no marked word is undefined.
+
+    Args:
+        attributions: per text, a number for each word, or a selection (True or 1); or "random"
+        rationales: per text, True at the words that people marked
+        k: how many top words to take; by default as many as were marked
+        fraction: or this share of a text's words, rounded up
+        ranking: or "absolute"
+        mask: for padded rows, True at the real words
+    """
     seed, ranking = check_seed(seed), check_choice(ranking, "ranking", ("signed", "absolute"))
     threshold = check_number(iou_threshold, "iou_threshold", low=0, high=1, open_low=True)
     k = None if k is None else check_int(k, "k")

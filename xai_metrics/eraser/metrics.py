@@ -41,29 +41,51 @@ def _with_gains(scores: Scores, control: Scores) -> Scores:
 
 # %% ../../nbs/eraser/metrics.ipynb #93a84700
 def faithfulness(
-    model: Any,  # an `xm.Model`, or anything that one wraps
-    inputs: Any,  # an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
-    attributions: Any,  # in the form of the inputs; or an explainer; or "random"
+    model: Any,
+    inputs: Any,
+    attributions: Any,
     *,
-    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),  # shares of a row's features
-    fill: Any = "auto",  # "zero", "mean", "noise", "blur"... or a baseline; for tokens "mask"
-    target: Any = None,  # a class, or one per row; None follows the model's decision
-    batch_size: int | None = None,  # the most rows in one call of the model
-    seed: int = 0,  # for ties, noise and the control
-    groups: Any = None,  # a label per position; positions with one label go together
-    mask: Any = None,  # True where a position may be removed; or a function of a batch's inputs
-    reference: Any = None,  # the rows behind "mean" and "noise"; all the inputs by default
-    ranking: str = "signed",  # "absolute"; or "binary" if the attributions explain class 1
-    areas: bool = False,  # add "deletion_area" and "insertion_area"
-    steps: int = 20,  # intervals of the deletion and insertion curves
-    control: bool = False,  # add each score's gain over a random ranking
-    tokenizer: Any = None,  # for text; by default the one stored with the model
-    queries: Sequence[str] | None = None,  # a first segment for each text, never removed
-    output: str = "auto",  # what the model returns, as in `xm.Model`
-    multilabel: bool = False,  # read each output on its own, and follow the most probable
+    fractions: Sequence[float] = (0.01, 0.05, 0.1, 0.2, 0.5),
+    fill: Any = "auto",
+    target: Any = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    groups: Any = None,
+    mask: Any = None,
+    reference: Any = None,
+    ranking: str = "signed",
+    areas: bool = False,
+    steps: int = 20,
+    control: bool = False,
+    tokenizer: Any = None,
+    queries: Sequence[str] | None = None,
+    output: str = "auto",
+    multilabel: bool = False,
     progress: bool = True,
 ) -> Scores:
-    """How far the target's probability falls without, and with only, the top features."""
+    """How far the target's probability falls without, and with only, the top features.
+
+    Args:
+        model: an `xm.Model`, or anything that one wraps
+        inputs: an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
+        attributions: in the form of the inputs; or an explainer; or "random"
+        fractions: shares of a row's features
+        fill: "zero", "mean", "noise", "blur"... or a baseline; for tokens "mask"
+        target: a class, or one per row; None follows the model's decision
+        batch_size: the most rows in one call of the model
+        seed: for ties, noise and the control
+        groups: a label per position; positions with one label go together
+        mask: True where a position may be removed; or a function of a batch's inputs
+        reference: the rows behind "mean" and "noise"; all the inputs by default
+        ranking: "absolute"; or "binary" if the attributions explain class 1
+        areas: add "deletion_area" and "insertion_area"
+        steps: intervals of the deletion and insertion curves
+        control: add each score's gain over a random ranking
+        tokenizer: for text; by default the one stored with the model
+        queries: a first segment for each text, never removed
+        output: what the model returns, as in `xm.Model`
+        multilabel: read each output on its own, and follow the most probable
+    """
     fractions, steps = list(check_fractions(fractions)), check_int(steps, "steps")
     if isinstance(fill, str):
         check_choice(fill, "fill", (*FILLS, "delete", "mask"))

@@ -31,16 +31,16 @@ _Units = Mapping[tuple[str, str], set[Any]]
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
-
+# %% ../../nbs/eraser/official.ipynb #484faf01
 def _mean(values: Iterable[float], empty: float = 0.0) -> float:
     listed = list(values)
     return math.fsum(listed) / len(listed) if listed else empty
 
-
+# %% ../../nbs/eraser/official.ipynb #a1f5a574
 def _prf(precision: float, recall: float) -> dict[str, float]:
     return {"p": precision, "r": recall, "f1": f1(precision, recall)}
 
-
+# %% ../../nbs/eraser/official.ipynb #2e4bb2e1
 def _exact_scores(true: _Units, predicted: _Units) -> dict[str, dict[str, float]]:
     pairs = [(true.get(unit, set()), predicted.get(unit, set())) for unit in {**true, **predicted}]
     counts = [(len(gold & guess), len(guess), len(gold)) for gold, guess in pairs if gold or guess]
@@ -51,7 +51,7 @@ def _exact_scores(true: _Units, predicted: _Units) -> dict[str, dict[str, float]
         "instance_macro": {key: _mean(unit[key] for unit in each) for key in ("p", "r", "f1")},
     }
 
-
+# %% ../../nbs/eraser/official.ipynb #b5bfe982
 def _iou_scores(true: _Units, predicted: _Units, threshold: float) -> dict[str, Any]:
     precise, recalled = [], []
     for unit in {**true, **predicted}:
@@ -67,7 +67,7 @@ def _iou_scores(true: _Units, predicted: _Units, threshold: float) -> dict[str, 
     macro = (_mean(hits / total for hits, total in side) for side in sides)
     return {"threshold": threshold, "micro": _prf(*micro), "macro": _prf(*macro)}
 
-
+# %% ../../nbs/eraser/official.ipynb #3c8750ae
 def _hard_scores(
     folder: Folder, predictions: Mapping[str, Prediction], thresholds: Sequence[float]
 ) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def _soft_scores(
     means = (_mean(values, math.nan) for values in (areas, precisions, rocs))
     return dict(zip(("auprc", "average_precision", "roc_auc_score"), means, strict=True))
 
-
+# %% ../../nbs/eraser/official.ipynb #cd1aa8bd
 def _ablation_scores(rows: list[Any], name: str, thresholds: list[float]) -> dict[str, Any]:
     def fall(key: Any) -> float:
         return _mean(row["untouched"][0] - row[key][0] for row in rows)
@@ -126,7 +126,7 @@ def _ablation_scores(rows: list[Any], name: str, thresholds: list[float]) -> dic
         scores |= {f"{name}_aopc": _mean(points), f"{name}_aopc_points": points}
     return scores
 
-
+# %% ../../nbs/eraser/official.ipynb #30ed8a58
 def _classification_scores(
     folder: Folder, predictions: Mapping[str, Prediction], wanted: Sequence[float] | None
 ) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def _classification_scores(
     ]
     return scores | ({"tokens_to_flip": _mean(shares)} if shares else {})
 
-
+# %% ../../nbs/eraser/official.ipynb #a69290e1
 def _n_tokens(folder: Folder, name: str) -> int:
     """The length of the documents that hold an annotation's evidence, or else of all of its own."""
     annotation = folder.annotations[name]
@@ -164,15 +164,23 @@ def _n_tokens(folder: Folder, name: str) -> int:
 
 # %% ../../nbs/eraser/official.ipynb #3bb731d4
 def score_files(
-    data_dir: str | os.PathLike[str],  # holds `<split>.jsonl`, and `docs.jsonl` or `docs/`
-    split: str,  # such as "val" or "test"
-    results: str | os.PathLike[str] | Sequence[Mapping[str, Any]],  # a file, or its objects
+    data_dir: str | os.PathLike[str],
+    split: str,
+    results: str | os.PathLike[str] | Sequence[Mapping[str, Any]],
     *,
     iou_thresholds: Sequence[float] = (0.5,),
-    aopc_thresholds: Sequence[float] | None = None,  # fractions; by default all in the results
-    strict: bool = False,  # refuse results that leave annotations out, rather than warn
+    aopc_thresholds: Sequence[float] | None = None,
+    strict: bool = False,
 ) -> dict[str, Any]:
-    """Score a results file as the official ERASER scorer does, in the same layout."""
+    """Score a results file as the official ERASER scorer does, in the same layout.
+
+    Args:
+        data_dir: holds `<split>.jsonl`, and `docs.jsonl` or `docs/`
+        split: such as "val" or "test"
+        results: a file, or its objects
+        aopc_thresholds: fractions; by default all in the results
+        strict: refuse results that leave annotations out, rather than warn
+    """
     overlaps = check_fractions(iou_thresholds, "iou_thresholds")
     strict = check_flag(strict, "strict")
     if 0 in overlaps:

@@ -33,12 +33,18 @@ def _check_methods(attributions: Any) -> None:
 
 # %% ../../nbs/eraser/pictures.ipynb #5a9991b4
 def plot_words(
-    texts: Sequence[Any],  # a few strings or lists of words
-    attributions: Mapping[str, Any],  # per method, one number per word of each text
+    texts: Sequence[Any],
+    attributions: Mapping[str, Any],
     *,
-    max_words: int = 100,  # longer texts end in an ellipsis
+    max_words: int = 100,
 ) -> Figure:
-    """Each text once per method, with its words coloured by their attributions."""
+    """Each text once per method, with its words coloured by their attributions.
+
+    Args:
+        texts: a few strings or lists of words
+        attributions: per method, one number per word of each text
+        max_words: longer texts end in an ellipsis
+    """
     import matplotlib.pyplot as plt
 
     _check_methods(attributions)
@@ -72,10 +78,15 @@ def plot_words(
 
 # %% ../../nbs/eraser/pictures.ipynb #d7505725
 def plot_heatmaps(
-    images: Any,  # a few, as (rows, channels, height, width) with 1 or 3 channels, on any scale
-    attributions: Mapping[str, Any],  # per method, like the images or without their channels
+    images: Any,
+    attributions: Mapping[str, Any],
 ) -> Figure:
-    """A row per image: the image, then each method's attributions summed over channels."""
+    """A row per image: the image, then each method's attributions summed over channels.
+
+    Args:
+        images: a few, as (rows, channels, height, width) with 1 or 3 channels, on any scale
+        attributions: per method, like the images or without their channels
+    """
     import matplotlib.pyplot as plt
 
     _check_methods(attributions)

@@ -41,14 +41,19 @@ ABLATIONS = ("comprehensiveness", "sufficiency")
 
 @dataclass(frozen=True)
 class Prediction:
-    """One line of a results file."""
+    """One line of a results file.
+
+    Attributes:
+        hard: by document, for those that have the field
+        soft: by "token" or "sentence", then by document
+        scores: Probabilities, the predicted label's first: under "untouched", under each of
+            ABLATIONS, and under (ablation, threshold).
+    """
 
     where: str
-    hard: dict[str, set[Span]]  # by document, for those that have the field
-    soft: dict[str, dict[str, NDArray[np.float64]]]  # by "token" or "sentence", then by document
+    hard: dict[str, set[Span]]
+    soft: dict[str, dict[str, NDArray[np.float64]]]
     label: str | None
-    # Probabilities, the predicted label's first: under "untouched", under each of ABLATIONS, and
-    # under (ablation, threshold).
     scores: dict[Any, NDArray[np.float64]]
     tokens_to_flip: float | None
 
@@ -62,11 +67,11 @@ def _numbers(values: Iterable[Any], what: str, where: str) -> NDArray[np.float64
         raise ValueError(f"{where}: {what} must be finite, got NaN or infinity")
     return numbers
 
-
+# %% ../../nbs/eraser/submissions.ipynb #2b1323c8
 def _number(record: Any, key: str, where: str) -> float:
     return float(_numbers([required(record, key, object, where)], key, where)[0])
 
-
+# %% ../../nbs/eraser/submissions.ipynb #3899b1e5
 def _spans(rationale: Any, n_tokens: int, where: str) -> set[Span]:
     listed = required(rationale, "hard_rationale_predictions", list, where)
     spans = {span_in(item, "token", where) for item in listed}
@@ -77,7 +82,7 @@ def _spans(rationale: Any, n_tokens: int, where: str) -> set[Span]:
             raise ValueError(f"{where}: the predicted spans {left} and {right} overlap")
     return spans
 
-
+# %% ../../nbs/eraser/submissions.ipynb #38cd259c
 def _rationales(record: Any, folder: Folder, where: str) -> tuple[Any, Any]:
     listed = optional_list(record, "rationales", where)
     hard: dict[str, set[Span]] = {}
@@ -101,7 +106,7 @@ def _rationales(record: Any, folder: Folder, where: str) -> tuple[Any, Any]:
                 soft.setdefault(unit, {})[docid] = scores
     return hard, soft
 
-
+# %% ../../nbs/eraser/submissions.ipynb #f265e5e4
 def _distribution(record: Any, key: str, labels: list[str], where: str) -> NDArray[np.float64]:
     given = {str(label): p for label, p in required(record, key, Mapping, where).items()}
     if set(given) != set(labels):
@@ -112,7 +117,7 @@ def _distribution(record: Any, key: str, labels: list[str], where: str) -> NDArr
         raise ValueError(f"{where}: {key} must be probabilities that sum to 1, got {given}")
     return scores
 
-
+# %% ../../nbs/eraser/submissions.ipynb #d641125f
 def _class_scores(record: Any, where: str) -> dict[Any, NDArray[np.float64]]:
     keys = {name: f"{name}_classification_scores" for name in ABLATIONS}
     fields = ["classification_scores", "thresholded_scores", *keys.values()]
@@ -135,7 +140,7 @@ def _class_scores(record: Any, where: str) -> dict[Any, NDArray[np.float64]]:
             scores[name, threshold] = _distribution(item, key, labels, where)
     return scores
 
-
+# %% ../../nbs/eraser/submissions.ipynb #fe8f05ab
 def _prediction(record: Any, folder: Folder, where: str) -> Prediction:
     label = flips = None
     if record.get("classification") is not None:
@@ -145,7 +150,7 @@ def _prediction(record: Any, folder: Folder, where: str) -> Prediction:
     hard, soft = _rationales(record, folder, where)
     return Prediction(where, hard, soft, label, _class_scores(record, where), flips)
 
-
+# %% ../../nbs/eraser/submissions.ipynb #2cd1ecf8
 def _fields(prediction: Prediction) -> set[str]:
     """The optional fields that an instance has, named as in the file."""
     names = {SOFT_FIELDS[unit] for unit in prediction.soft}
@@ -166,7 +171,7 @@ def _warn_of_misspelling(records: Iterable[Any]) -> None:
         if meant := get_close_matches(key, known - seen, n=1, cutoff=0.9):
             warnings.warn(f"results: {key!r} is not read; is it {meant[0]!r}?", stacklevel=4)
 
-
+# %% ../../nbs/eraser/submissions.ipynb #86db348e
 def read_results(results: Any, folder: Folder) -> dict[str, Prediction]:
     """Each annotation's prediction, from a file or from a list of its objects."""
     if isinstance(results, str | os.PathLike):

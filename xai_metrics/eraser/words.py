@@ -80,17 +80,27 @@ def _piece_scores(
 
 # %% ../../nbs/eraser/words.ipynb #16acae3f
 def explain_words(
-    model: Any,  # a Hugging Face sequence classifier
-    texts: Sequence[Any],  # strings, split at white space, or lists of words
+    model: Any,
+    texts: Sequence[Any],
     *,
-    method: str = "integrated_gradients",  # or "gradient", "occlusion" or "attention"
-    tokenizer: Any = None,  # by default the one stored with the model
-    target: Any = None,  # a class, or one per text; None explains the predicted class
-    queries: Sequence[str] | None = None,  # a first segment for each text, not explained
-    steps: int = 32,  # of integrated gradients
+    method: str = "integrated_gradients",
+    tokenizer: Any = None,
+    target: Any = None,
+    queries: Sequence[str] | None = None,
+    steps: int = 32,
     progress: bool = True,
 ) -> list[NDArray[np.float64]]:
-    """One attribution per word of each text."""
+    """One attribution per word of each text.
+
+    Args:
+        model: a Hugging Face sequence classifier
+        texts: strings, split at white space, or lists of words
+        method: or "gradient", "occlusion" or "attention"
+        tokenizer: by default the one stored with the model
+        target: a class, or one per text; None explains the predicted class
+        queries: a first segment for each text, not explained
+        steps: of integrated gradients
+    """
     check_choice(method, "method", ("gradient", "integrated_gradients", "occlusion", "attention"))
     steps, progress = check_int(steps, "steps", low=2), check_flag(progress, "progress")
     stated, tokenizer = with_tokenizer(model, tokenizer)

@@ -29,34 +29,57 @@ from .verdict import Audit
 
 # %% ../../nbs/feat/auditing.ipynb #c7581e2d
 def audit(
-    model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-    x: Any,  # held-out rows before encoding: a pandas or polars frame, or any with `attr` beside
-    y: Any,  # the true outcome of each row; may be None for "pr"
+    model: Any,
+    x: Any,
+    y: Any,
     *,
-    attr: Any,  # the protected column's name, or each row's group; several add intersections
-    metric: str,  # "fpr", "fnr", "pr", "mse" or "mae"
-    method: str,  # "ratio" or "diff"
-    threshold: float,  # the edge of the band: at least 1 for a ratio, at least 0 for a difference
-    against: Any = "pooled",  # or "best", or a group: its value, or a tuple for several attributes
-    weights: Any = None,  # how much of the population each row stands for
-    encoder: Any = None,  # its `transform` gets all columns of `x`; None for a pipeline
-    seed: int = 0,  # for the shuffles, and for values within bins
-    strata: Any = None,  # columns, given as `attr` is, within whose values rows are compared
-    bins: Bins | Mapping[str, Bins] | None = None,  # quantile bins or cut points, by column
-    permutations: int = 999,  # shuffles behind each p-value
-    level: float = 0.95,  # confidence of the intervals
-    proba_threshold: float = 0.5,  # if changed, it decides in place of the model's own rule
-    positive: Any = None,  # the positive label, if not the model's second class
-    missing: str = "raise",  # or "group", to audit rows without a value as a group
-    output: str = "auto",  # what the model returns, as in `xm.Model`
-    batch_size: int | None = None,  # most rows in a model call; None for all
-    progress: bool = True,  # whether long work shows a bar
+    attr: Any,
+    metric: str,
+    method: str,
+    threshold: float,
+    against: Any = "pooled",
+    weights: Any = None,
+    encoder: Any = None,
+    seed: int = 0,
+    strata: Any = None,
+    bins: Bins | Mapping[str, Bins] | None = None,
+    permutations: int = 999,
+    level: float = 0.95,
+    proba_threshold: float = 0.5,
+    positive: Any = None,
+    missing: str = "raise",
+    output: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = True,
 ) -> Audit:
     """Judge each group's direct effect and disparity against a band of acceptable values.
 
     The result has a `verdict` ("pass", "fail" or "inconclusive") and is true only on a pass. Its
     `reason` says why, and `to_frame()` has a row per group. The four-fifths rule is
     `metric="pr", method="ratio", threshold=1.25, against="best"`.
+
+    Args:
+        model: an estimator, a booster, a torch module, a function or an `xm.Model`
+        x: held-out rows before encoding: a pandas or polars frame, or any with `attr` beside
+        y: the true outcome of each row; may be None for "pr"
+        attr: the protected column's name, or each row's group; several add intersections
+        metric: "fpr", "fnr", "pr", "mse" or "mae"
+        method: "ratio" or "diff"
+        threshold: the edge of the band: at least 1 for a ratio, at least 0 for a difference
+        against: or "best", or a group: its value, or a tuple for several attributes
+        weights: how much of the population each row stands for
+        encoder: its `transform` gets all columns of `x`; None for a pipeline
+        seed: for the shuffles, and for values within bins
+        strata: columns, given as `attr` is, within whose values rows are compared
+        bins: quantile bins or cut points, by column
+        permutations: shuffles behind each p-value
+        level: confidence of the intervals
+        proba_threshold: if changed, it decides in place of the model's own rule
+        positive: the positive label, if not the model's second class
+        missing: or "group", to audit rows without a value as a group
+        output: what the model returns, as in `xm.Model`
+        batch_size: most rows in a model call; None for all
+        progress: whether long work shows a bar
     """
     check_choice(metric, "metric", tuple(METRICS))
     rule = Rule.of(method, threshold, level, of_rates=metric in RATES)

@@ -20,10 +20,15 @@ from .groups import Intersections
 
 # %% ../../nbs/feat/beside.ipynb #17a0ea86
 def read_weights(
-    weights: Any,  # a number for each row, or None
-    groups: Intersections,  # each must have some weight
+    weights: Any,
+    groups: Intersections,
 ) -> NDArray[np.float64] | None:
-    """Weights of which the largest is 1, or None if every row counts alike."""
+    """Weights of which the largest is 1, or None if every row counts alike.
+
+    Args:
+        weights: a number for each row, or None
+        groups: each must have some weight
+    """
     if weights is None:
         return None
     values = as_array(as_pandas(weights), "weights", ndim=1, dtype=float)

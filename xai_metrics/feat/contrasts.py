@@ -72,7 +72,7 @@ def missed_loss(metric: str, mean: float, weights: NDArray[Any]) -> float:
     """What large errors that these rows did not meet could add to their mean loss."""
     return 3 * _LARGE_LOSS.get(metric, 0) * mean / effective_rows(weights)
 
-
+# %% ../../nbs/feat/contrasts.ipynb #d14769a5
 def too_few_errors(rows: int) -> str:
     """The problem with so few rows for an unbounded error, if there is one."""
     if rows >= _FEWEST_FOR_ERRORS:
@@ -86,15 +86,19 @@ class Check:
 
     With `best`, the baseline is the highest (1) or the lowest (-1) of the group itself and the
     baselines of `effects`. Otherwise there is one effect. Its unit is `scale`.
+
+    Attributes:
+        intervals: its share of the two-sided intervals that must hold together
+        unseen: what missed errors could add to metric and baseline
     """
 
     effects: Sequence[Effect] = ()
     best: int = 0
-    intervals: float = 1  # its share of the two-sided intervals that must hold together
+    intervals: float = 1
     scale: float = 1.0
     problem: str = ""
     observed: float = math.nan
-    unseen: tuple[float, float] = (0, 0)  # what missed errors could add to metric and baseline
+    unseen: tuple[float, float] = (0, 0)
 
     def estimate(self, method: str, level: float) -> tuple[float, float, float]:
         """The ratio or difference, and its limits."""
@@ -151,11 +155,17 @@ def _to_best(
 
 # %% ../../nbs/feat/contrasts.ipynb #2bcf8c39
 def against_groups(
-    estimates: Sequence[Estimate | str],  # each group's metric, or why it has none
-    reference: int | None,  # the group to compare with; None for the best
-    best: int,  # 1 if the best is the highest, -1 if it is the lowest
+    estimates: Sequence[Estimate | str],
+    reference: int | None,
+    best: int,
 ) -> list[Check]:
-    """A check of each group against another."""
+    """A check of each group against another.
+
+    Args:
+        estimates: each group's metric, or why it has none
+        reference: the group to compare with; None for the best
+        best: 1 if the best is the highest, -1 if it is the lowest
+    """
     defined = {group: each for group, each in enumerate(estimates) if isinstance(each, Estimate)}
     checks = []
     for group, estimate in enumerate(estimates):

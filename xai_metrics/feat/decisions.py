@@ -24,7 +24,7 @@ from .measures import ERRORS
 def _labels(values: NDArray[Any]) -> list[Any]:
     return list(pd.unique(values).tolist())
 
-
+# %% ../../nbs/feat/decisions.ipynb #fb56fcb9
 def _are_binary(values: NDArray[Any]) -> bool:
     return set(_labels(values)) <= {0, 1}
 

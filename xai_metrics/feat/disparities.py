@@ -161,20 +161,20 @@ def _checks(
 
 # %% ../../nbs/feat/disparities.ipynb #8cdbfe42
 def disparity(
-    predictions: Any,  # each row's decision; or its score, with `cutoff`; or a regressor's value
-    groups: Any,  # each row's group: a list, array or Series, or a frame for intersections
+    predictions: Any,
+    groups: Any,
     *,
-    y: Any = None,  # each row's true outcome; all metrics but "pr" need it
-    metric: str | Sequence[str] = "pr",  # one or a list of those named below
-    method: str = "ratio",  # or "diff"
-    threshold: float = 1.25,  # the band runs from 1/threshold, or from -threshold, to threshold
-    against: Any = "best",  # or "pooled", or a group: its value, or a tuple for an intersection
-    weights: Any = None,  # how much of the population each row stands for
-    cutoff: float | None = None,  # a score above it is a positive decision
-    positive: Any = None,  # the positive label of decisions and of `y`, if not 1 or True
-    bins: Bins | Mapping[str, Bins] | None = None,  # quantile bins or cut points, by column
-    missing: str = "raise",  # or "group", to keep rows without a group as one
-    level: float = 0.95,  # confidence with which all the intervals hold together
+    y: Any = None,
+    metric: str | Sequence[str] = "pr",
+    method: str = "ratio",
+    threshold: float = 1.25,
+    against: Any = "best",
+    weights: Any = None,
+    cutoff: float | None = None,
+    positive: Any = None,
+    bins: Bins | Mapping[str, Bins] | None = None,
+    missing: str = "raise",
+    level: float = 0.95,
 ) -> Disparity:
     """Judge each group's metric against the best group's, a named group's or the pool's.
 
@@ -184,6 +184,21 @@ def disparity(
 
     The result has a `verdict` ("pass", "fail" or "inconclusive") and is true only on a pass. Its
     `reason` says why, and `to_frame()` has a row per group.
+
+    Args:
+        predictions: each row's decision; or its score, with `cutoff`; or a regressor's value
+        groups: each row's group: a list, array or Series, or a frame for intersections
+        y: each row's true outcome; all metrics but "pr" need it
+        metric: one or a list of those named below
+        method: or "diff"
+        threshold: the band runs from 1/threshold, or from -threshold, to threshold
+        against: or "pooled", or a group: its value, or a tuple for an intersection
+        weights: how much of the population each row stands for
+        cutoff: a score above it is a positive decision
+        positive: the positive label of decisions and of `y`, if not 1 or True
+        bins: quantile bins or cut points, by column
+        missing: or "group", to keep rows without a group as one
+        level: confidence with which all the intervals hold together
     """
     metrics = _metrics(metric)
     rates = not set(metrics) <= {*ERRORS, "calibration"}

@@ -139,7 +139,11 @@ def _notes(groups: list[_Group], rule: Rule, permutations: int, weighted: bool) 
 # %% ../../nbs/feat/findings.ipynb #5b26e036
 @dataclass(frozen=True)
 class Predicted:
-    """Predictions under every shift of every attribute, and what is needed to score them."""
+    """Predictions under every shift of every attribute, and what is needed to score them.
+
+    Attributes:
+        relabelled: whether the attributes were among the model's rows
+    """
 
     attr: list[Hashable]
     groupings: list[Grouping]
@@ -147,7 +151,7 @@ class Predicted:
     truth: NDArray[Any]
     strata: NDArray[np.intp]
     weights: NDArray[np.float64] | None
-    relabelled: bool  # whether the attributes were among the model's rows
+    relabelled: bool
 
     @property
     def original(self) -> NDArray[Any]:
@@ -193,11 +197,15 @@ class Predicted:
 # %% ../../nbs/feat/findings.ipynb #47a90517
 @dataclass(frozen=True)
 class Analysis:
-    """The options of an audit that shape its tables."""
+    """The options of an audit that shape its tables.
+
+    Attributes:
+        against: "pooled", "best", or a group's code in each attribute
+    """
 
     metric: str
     rule: Rule
-    against: str | list[int]  # "pooled", "best", or a group's code in each attribute
+    against: str | list[int]
     permutations: int
     seed: int
 

@@ -41,11 +41,17 @@ class Grouping:
 
 # %% ../../nbs/feat/groups.ipynb #771c9f9a
 def as_frame(
-    frame: Any,  # the table
-    name: str,  # the argument that held it
-    columns: Sequence[Hashable],  # columns that it must have, once each
+    frame: Any,
+    name: str,
+    columns: Sequence[Hashable],
 ) -> pd.DataFrame:
-    """A pandas or polars frame that has rows and these columns, as a pandas frame."""
+    """A pandas or polars frame that has rows and these columns, as a pandas frame.
+
+    Args:
+        frame: the table
+        name: the argument that held it
+        columns: columns that it must have, once each
+    """
     if not isinstance(frame := as_pandas(frame), pd.DataFrame):
         raise TypeError(
             f"{name} must be a pandas or polars DataFrame, got {type(frame).__name__}: pass the "
@@ -64,13 +70,20 @@ def as_frame(
 
 # %% ../../nbs/feat/groups.ipynb #7bb331b7
 def group_rows(
-    column: pd.Series,  # the protected attribute
+    column: pd.Series,
     *,
-    bins: int | Sequence[float] | None = None,  # a number of quantile bins, or cut points
-    keep_missing: bool = False,  # whether rows without a value form a group
-    argument: str = "attr",  # what held the column, for messages
+    bins: int | Sequence[float] | None = None,
+    keep_missing: bool = False,
+    argument: str = "attr",
 ) -> Grouping:
-    """Split rows by the value, or the bin, of one column."""
+    """Split rows by the value, or the bin, of one column.
+
+    Args:
+        column: the protected attribute
+        bins: a number of quantile bins, or cut points
+        keep_missing: whether rows without a value form a group
+        argument: what held the column, for messages
+    """
     missing = column.isna().to_numpy()
     if missing.any() and not keep_missing:
         raise ValueError(
@@ -120,11 +133,17 @@ def _by_bin(column: pd.Series, bins: int | Sequence[float]) -> tuple[NDArray[np.
 
 # %% ../../nbs/feat/groups.ipynb #a3600ffb
 def bins_by_column(
-    bins: Any,  # bins for the only protected column, or a mapping from columns to theirs
-    protected: Sequence[Hashable],  # the protected columns
-    strata: Sequence[Hashable] = (),  # further columns that may have bins
+    bins: Any,
+    protected: Sequence[Hashable],
+    strata: Sequence[Hashable] = (),
 ) -> dict[Any, Bins]:
-    """The bins of each column that has any."""
+    """The bins of each column that has any.
+
+    Args:
+        bins: bins for the only protected column, or a mapping from columns to theirs
+        protected: the protected columns
+        strata: further columns that may have bins
+    """
     if bins is None:
         return {}
     if not isinstance(bins, Mapping):
@@ -138,12 +157,19 @@ def bins_by_column(
 
 # %% ../../nbs/feat/groups.ipynb #6c127b6b
 def group_columns(
-    table: pd.DataFrame,  # the protected columns
-    bins: dict[Any, Bins],  # by column
-    keep_missing: bool,  # whether rows without a value form a group
-    argument: str,  # what held the columns, for messages
+    table: pd.DataFrame,
+    bins: dict[Any, Bins],
+    keep_missing: bool,
+    argument: str,
 ) -> list[Grouping]:
-    """Split the rows by each column."""
+    """Split the rows by each column.
+
+    Args:
+        table: the protected columns
+        bins: by column
+        keep_missing: whether rows without a value form a group
+        argument: what held the columns, for messages
+    """
     groupings = []
     for name, column in table.items():
         found = group_rows(

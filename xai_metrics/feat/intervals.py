@@ -51,13 +51,21 @@ class Effect:
     @classmethod
     def of(
         cls,
-        observed: float,  # the group's metric
-        difference: float,  # the metric minus its baseline
-        influences: tuple[NDArray[Any], NDArray[Any]],  # of each row, on those two
-        extremes: NDArray[Any],  # the same for extreme rows: shape (2, candidates)
-        spare: float = 0,  # further variance of the difference, from outside these rows
+        observed: float,
+        difference: float,
+        influences: tuple[NDArray[Any], NDArray[Any]],
+        extremes: NDArray[Any],
+        spare: float = 0,
     ) -> Effect:
-        """Summarise the rows' influences."""
+        """Summarise the rows' influences.
+
+        Args:
+            observed: the group's metric
+            difference: the metric minus its baseline
+            influences: of each row, on those two
+            extremes: the same for extreme rows: shape (2, candidates)
+            spare: further variance of the difference, from outside these rows
+        """
         a, d = influences
         aa, dd = a * a, d * d
         squares = (float(a @ a), float(a @ d), float(d @ d) + spare)

@@ -66,6 +66,9 @@ class Measured:
     """The rows that count for a metric: their groups, weights and values in units of `scale`.
 
     Values are scores for the AUC, and probabilities for calibration. Those two also read `truth`.
+
+    Attributes:
+        bounded: whether each value is 0 or 1
     """
 
     metric: str
@@ -74,7 +77,7 @@ class Measured:
     values: NDArray[np.float64]
     truth: NDArray[Any] | None = None
     scale: float = 1.0
-    bounded: bool = True  # whether each value is 0 or 1
+    bounded: bool = True
 
     def estimate(self, rows: NDArray[np.bool_] | slice) -> Estimate | str:
         """The metric of these rows, or why they have none."""
@@ -122,13 +125,21 @@ def loss_unit(losses: NDArray[Any]) -> float:
 
 # %% ../../nbs/feat/measures.ipynb #2e020bdc
 def measure(
-    metric: str,  # a key of `GROUP_METRICS`
-    predicted: NDArray[Any],  # decisions as booleans, or scores or quantities
-    truth: NDArray[Any],  # outcomes as booleans, or quantities
-    codes: NDArray[np.intp],  # each row's group
-    weights: NDArray[np.float64] | None,  # each row's weight
+    metric: str,
+    predicted: NDArray[Any],
+    truth: NDArray[Any],
+    codes: NDArray[np.intp],
+    weights: NDArray[np.float64] | None,
 ) -> Measured:
-    """Keep the rows that count for a metric, with the value of each."""
+    """Keep the rows that count for a metric, with the value of each.
+
+    Args:
+        metric: a key of `GROUP_METRICS`
+        predicted: decisions as booleans, or scores or quantities
+        truth: outcomes as booleans, or quantities
+        codes: each row's group
+        weights: each row's weight
+    """
     weights = np.ones(len(codes)) if weights is None else weights
     kept = weights > 0
     if metric in ("auc", "calibration"):
@@ -154,11 +165,17 @@ class Compared(NamedTuple):
 
 # %% ../../nbs/feat/measures.ipynb #844cd1f0
 def compare_groups(
-    rows: Measured,  # the rows that count
-    count: int,  # the number of groups
-    against: str | int,  # "best", "pooled" or a group's code
+    rows: Measured,
+    count: int,
+    against: str | int,
 ) -> Compared:
-    """Check each group's metric against the pool, a given group or the best one."""
+    """Check each group's metric against the pool, a given group or the best one.
+
+    Args:
+        rows: the rows that count
+        count: the number of groups
+        against: "best", "pooled" or a group's code
+    """
     best = GROUP_METRICS[rows.metric].best
     estimates = [rows.estimate(rows.codes == group) for group in range(count)]
     values = np.array([math.nan if isinstance(each, str) else each.value for each in estimates])
@@ -186,7 +203,7 @@ def _in_pool(estimate: Estimate | str, pool: Estimate | str, own: NDArray[np.boo
         return Check(problem="no group to compare it with has a value")
     return Check([estimate.within(pool, own)], observed=estimate.value)
 
-
+# %% ../../nbs/feat/measures.ipynb #6c24347d
 def _guarded(rows: Measured, group: int, check: Check, pooled: bool) -> Check:
     """The check of an error, which has no upper bound unless it is a decision's."""
     if rows.bounded:
@@ -198,12 +215,19 @@ def _guarded(rows: Measured, group: int, check: Check, pooled: bool) -> Check:
 
 # %% ../../nbs/feat/measures.ipynb #e651fe69
 def size_notes(
-    metric: str,  # a key of `GROUP_METRICS`
-    codes: NDArray[np.intp],  # the group of each row that counts
-    weights: NDArray[np.float64],  # and its weight
-    names: list[str],  # the groups' names
+    metric: str,
+    codes: NDArray[np.intp],
+    weights: NDArray[np.float64],
+    names: list[str],
 ) -> list[str]:
-    """Sentences on the groups that have little evidence."""
+    """Sentences on the groups that have little evidence.
+
+    Args:
+        metric: a key of `GROUP_METRICS`
+        codes: the group of each row that counts
+        weights: and its weight
+        names: the groups' names
+    """
     notes, sizes = [], np.bincount(codes, minlength=len(names))
     if metric in ERRORS and (few := too_few({"rows": int(sizes.min())})):
         notes += caution_lines(f"{few} for {names[sizes.argmin()]}")

@@ -35,7 +35,7 @@ def _is_beside(given: Any, rows: int) -> bool:
         return len(given) == rows and len(set(map(str, given))) < rows
     return len(getattr(given, "shape", ())) > 0
 
-
+# %% ../../nbs/feat/passes.ipynb #8f8cd0b1
 def _columns(x: Any, given: Any, argument: str, unnamed: str) -> tuple[pd.DataFrame, bool]:
     """The columns that an argument names or holds, and whether they are columns of `x`."""
     if _is_beside(given, row_count(x)):
@@ -55,13 +55,18 @@ def _columns(x: Any, given: Any, argument: str, unnamed: str) -> tuple[pd.DataFr
 # %% ../../nbs/feat/passes.ipynb #bf4e614d
 @dataclass(frozen=True)
 class AuditRows:
-    """The rows as they were `given` and as `x`, with the columns of `attr` and `strata`."""
+    """The rows as they were `given` and as `x`, with the columns of `attr` and `strata`.
+
+    Attributes:
+        x: a polars frame has become a pandas one
+        in_x: whether the columns of `attr` are among those of `x`
+    """
 
     given: Any
-    x: Any  # a polars frame has become a pandas one
+    x: Any
     attr: pd.DataFrame
     strata: pd.DataFrame
-    in_x: bool  # whether the columns of `attr` are among those of `x`
+    in_x: bool
 
     @classmethod
     def of(cls, given: Any, attr: Any, strata: Any, y: Any) -> AuditRows:

@@ -134,11 +134,17 @@ class Perturbation:
 
     def add_predictions_to_df(
         self,
-        df: Any,  # a pandas or polars frame of rows before encoding
-        model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-        encoder: Any = None,  # its `transform` gets all of `df`; None for a pipeline
+        df: Any,
+        model: Any,
+        encoder: Any = None,
     ) -> pd.DataFrame:
-        """A pandas copy of `df` with a `prediction` column, which is boolean for a classifier."""
+        """A pandas copy of `df` with a `prediction` column, which is boolean for a classifier.
+
+        Args:
+            df: a pandas or polars frame of rows before encoding
+            model: an estimator, a booster, a torch module, a function or an `xm.Model`
+            encoder: its `transform` gets all of `df`; None for a pipeline
+        """
         frame, outcomes = as_frame(df, "df", []), self._outcomes(model, encoder)
         predictions = outcomes.predict(in_form_of(df, frame.copy()))
         outcomes.predictor.finish(len(frame))
@@ -146,9 +152,13 @@ class Perturbation:
 
     def get_metric_dict(
         self,
-        df: pd.DataFrame,  # the attribute, `truth` and `prediction`; for rates, 0 and 1
+        df: pd.DataFrame,
     ) -> tuple[dict[str, float], list[int]]:
-        """Each group's metric, and the sample sizes that its error bars use."""
+        """Each group's metric, and the sample sizes that its error bars use.
+
+        Args:
+            df: the attribute, `truth` and `prediction`; for rates, 0 and 1
+        """
         df = as_frame(df, "df", [self.attr, "truth", "prediction"])
         groups = _groups(df[self.attr])
         truth, predicted = (self._numbers(df[name]) for name in ("truth", "prediction"))
@@ -172,12 +182,18 @@ class Perturbation:
 
     @staticmethod
     def perturb_df(
-        attr: str,  # the column to shuffle
-        df: Any,  # a pandas or polars frame of rows before encoding
+        attr: str,
+        df: Any,
         *,
-        seed: int | None = None,  # None draws from `np.random`
+        seed: int | None = None,
     ) -> Any:
-        """A copy of `df` with one column shuffled, in its own dtype."""
+        """A copy of `df` with one column shuffled, in its own dtype.
+
+        Args:
+            attr: the column to shuffle
+            df: a pandas or polars frame of rows before encoding
+            seed: None draws from `np.random`
+        """
         frame = as_frame(df, "df", [attr]).copy()
         generator = np.random if seed is None else np.random.RandomState(check_seed(seed))
         frame[attr] = frame[attr].iloc[generator.permutation(len(df))].set_axis(frame.index)
@@ -244,12 +260,19 @@ class Perturbation:
 
     def run(
         self,
-        x_test: Any,  # a pandas or polars frame of rows before encoding
-        y_test: Any,  # the true outcome of each row
-        model: Any,  # an estimator, a booster, a torch module, a function or an `xm.Model`
-        encoder: Any = None,  # its `transform` gets all of `x_test`; None for a pipeline
+        x_test: Any,
+        y_test: Any,
+        model: Any,
+        encoder: Any = None,
     ) -> bool:
-        """Set `result` and `passed`, and return whether every group passed."""
+        """Set `result` and `passed`, and return whether every group passed.
+
+        Args:
+            x_test: a pandas or polars frame of rows before encoding
+            y_test: the true outcome of each row
+            model: an estimator, a booster, a torch module, a function or an `xm.Model`
+            encoder: its `transform` gets all of `x_test`; None for a pipeline
+        """
         self.result = self.passed = None  # an error must not leave an earlier verdict standing
         self.result = self.get_result(x_test, y_test, model, encoder)
         self.passed = bool(self.result["passed"].all())
@@ -258,10 +281,15 @@ class Perturbation:
 
     def plot(
         self,
-        alpha: float = 0.05,  # one minus the level of the error bars
-        save_plots: bool = True,  # whether to keep the figure in `plots`, as an SVG data URI
+        alpha: float = 0.05,
+        save_plots: bool = True,
     ) -> None:
-        """Draw each group's metric before and after the shuffle."""
+        """Draw each group's metric before and after the shuffle.
+
+        Args:
+            alpha: one minus the level of the error bars
+            save_plots: whether to keep the figure in `plots`, as an SVG data URI
+        """
         check_number(alpha, "alpha", low=0, high=1, open_low=True, open_high=True)
         if self.result is None:
             raise TypeError("there is no result to plot: call run first")

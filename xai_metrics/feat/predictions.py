@@ -51,11 +51,17 @@ def row_losses(metric: str, truth: NDArray[Any], predicted: NDArray[Any]) -> NDA
 
 # %% ../../nbs/feat/predictions.ipynb #3bea4606
 def aligned(
-    values: Any,  # one value per row
-    x: pd.DataFrame,  # the rows
-    name: str,  # the argument that held the values
+    values: Any,
+    x: pd.DataFrame,
+    name: str,
 ) -> NDArray[Any]:
-    """The values in the order of the rows, with none missing."""
+    """The values in the order of the rows, with none missing.
+
+    Args:
+        values: one value per row
+        x: the rows
+        name: the argument that held the values
+    """
     if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(x):
         if not values.index.equals(x.index):
             values = _by_label(values, x.index, name)
@@ -85,10 +91,14 @@ def _by_label(values: Any, index: pd.Index, name: str) -> Any:
 # %% ../../nbs/feat/predictions.ipynb #6403be15
 @dataclass
 class Labels:
-    """The two labels of an outcome. `classes` is empty if the model does not name them."""
+    """The two labels of an outcome. `classes` is empty if the model does not name them.
+
+    Attributes:
+        named: the user's `positive`
+    """
 
     classes: list[Any]
-    named: Any  # the user's `positive`
+    named: Any
 
     @property
     def positive(self) -> Any:
@@ -121,7 +131,7 @@ class _NotCallable:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
-
+# %% ../../nbs/feat/predictions.ipynb #0abd4c74
 def _through_predict(model: Model) -> Model:
     own = model.model
     if callable(own) and hasattr(own, "predict") and not is_torch_module(own):

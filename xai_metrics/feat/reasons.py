@@ -40,7 +40,7 @@ def worst(verdicts: Sequence[str]) -> str:
     """The verdict of several checks together."""
     return min(verdicts, key=("fail", "inconclusive", "pass").index)
 
-
+# %% ../../nbs/feat/reasons.ipynb #46e2839e
 def listed(items: Sequence[str]) -> str:
     """Items as a sentence lists them."""
     return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
@@ -60,7 +60,7 @@ def _measured(phrase: Phrase, rule: Rule) -> str:
     form = "a ratio to" if rule.method == "ratio" else "a difference from"
     return f"{phrase.subject}, as {form} {phrase.baseline},"
 
-
+# %% ../../nbs/feat/reasons.ipynb #b4c76fae
 def _cases(checks: pd.DataFrame, limits: tuple[float, float]) -> str:
     """The groups of some checks, each with its estimate and interval."""
     cases = []
@@ -98,12 +98,19 @@ def _undecided(
 
 # %% ../../nbs/feat/reasons.ipynb #24d54fc7
 def finding(
-    checks: pd.DataFrame,  # a row per group and check
-    phrases: Mapping[str, Phrase],  # by the name of the check
-    rule: Rule,  # the band, and the level at which all intervals hold
-    groups: str,  # all the groups, such as "all 2 groups of sex"
+    checks: pd.DataFrame,
+    phrases: Mapping[str, Phrase],
+    rule: Rule,
+    groups: str,
 ) -> str:
-    """The verdict and what decided it, as a sentence."""
+    """The verdict and what decided it, as a sentence.
+
+    Args:
+        checks: a row per group and check
+        phrases: by the name of the check
+        rule: the band, and the level at which all intervals hold
+        groups: all the groups, such as "all 2 groups of sex"
+    """
     limits = band(rule.method, rule.threshold)
     allowed = f"the allowed {limits[0]:.4g} to {limits[1]:.4g}"
     intervals = f"simultaneous {100 * rule.level:g}% intervals"
@@ -131,10 +138,15 @@ def finding(
 
 # %% ../../nbs/feat/reasons.ipynb #02e01ee5
 def hidden_breach(
-    rates: pd.Series,  # the positive rates of groups that share no row, by name
-    failed: Sequence[str],  # the groups that the reason has named already
+    rates: pd.Series,
+    failed: Sequence[str],
 ) -> list[str]:
-    """Clauses on the groups whose positive rate is under four-fifths of the highest."""
+    """Clauses on the groups whose positive rate is under four-fifths of the highest.
+
+    Args:
+        rates: the positive rates of groups that share no row, by name
+        failed: the groups that the reason has named already
+    """
     highest = rates.max()
     under = rates[(rates < 0.8 * highest * (1 - 1e-12)) & ~rates.index.isin(failed)]
     if under.empty:
@@ -142,7 +154,7 @@ def hidden_breach(
     cases = [f"{name} has {_number(rate / highest, [0.8])}" for name, rate in under.items()]
     return [f"{listed(cases)} of the positive rate of {rates.idxmax()}"]
 
-
+# %% ../../nbs/feat/reasons.ipynb #607daae8
 def breach_sentence(clauses: Sequence[str]) -> str:
     """The sentence that follows a reason, if there is a hidden breach."""
     if not clauses:

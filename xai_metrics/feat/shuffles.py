@@ -68,11 +68,17 @@ def _crossed_totals(losses: Losses, count: int, rng: np.random.Generator) -> NDA
 
 # %% ../../nbs/feat/shuffles.ipynb #999372ee
 def permutation_p_values(
-    losses: Losses,  # the eligible rows
-    count: int,  # number of shuffles
-    rng: np.random.Generator,  # source of the shuffles
+    losses: Losses,
+    count: int,
+    rng: np.random.Generator,
 ) -> NDArray[np.float64]:
-    """Two-sided p-value of each group's disparity, before any adjustment."""
+    """Two-sided p-value of each group's disparity, before any adjustment.
+
+    Args:
+        losses: the eligible rows
+        count: number of shuffles
+        rng: source of the shuffles
+    """
     totals = (_binary_totals if losses.binary else _crossed_totals)(losses, count, rng)
     sizes = np.bincount(losses.strata)
     p_values = np.empty(len(totals))

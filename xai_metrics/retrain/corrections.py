@@ -28,7 +28,7 @@ def _first_rows(reader: RowReader) -> tuple[Any, Any]:
     with isolated_rng():
         return reader.read(np.arange(min(2, count_rows(reader.data, "data"))))
 
-
+# %% ../../nbs/retrain/corrections.ipynb #20df3d48
 def _broadcast_targets(recipe: Any, reader: RowReader) -> bool:
     if recipe.loss is None or 1 in (recipe.batch_size, recipe.micro_batch_size):
         return False

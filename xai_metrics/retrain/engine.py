@@ -44,7 +44,7 @@ class RetrainError(RuntimeError):
         super().__init__(message)
         self.failures = failures or {}
 
-
+# %% ../../nbs/retrain/engine.ipynb #8739a1ff
 class _Work:
     """Checked jobs with their devices and keys, sorted into what is stored and what is not."""
 
@@ -104,7 +104,7 @@ class _Work:
             self.store.write(self.keys[index], Entry(entry.info | about, entry.arrays))
         self.accept(index, entry, reused=False)
 
-
+# %% ../../nbs/retrain/engine.ipynb #f481a854
 def _check_jobs(jobs: Iterable[Job]) -> list[Job]:
     if not isinstance(jobs, Iterable):
         raise TypeError(f"jobs must be a list of Job, got {type(jobs).__name__}")
@@ -116,20 +116,20 @@ def _check_jobs(jobs: Iterable[Job]) -> list[Job]:
             raise ValueError(f"output={job.output!r} needs test data, and {job} has none")
     return listed
 
-
+# %% ../../nbs/retrain/engine.ipynb #5e052caa
 def _devices(jobs: list[Job], executor: Executor | None) -> list[str]:
     """Each recipe's device; "" for the other learners."""
     asked = [job.learner.device if isinstance(job.learner, Recipe) else "" for job in jobs]
     best = best_device(executor) if "auto" in asked else ""
     return [best if device == "auto" else device for device in asked]
 
-
+# %% ../../nbs/retrain/engine.ipynb #e137ad35
 @functools.cache
 def _versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch")}
     return {"xai_metrics": make_record()["versions"]["xai_metrics"], **libraries}
 
-
+# %% ../../nbs/retrain/engine.ipynb #a857c903
 def _error(work: _Work, failed: dict[int, Failure]) -> RetrainError:
     messages = {i: f"{work.jobs[i]}: {failed[i].message}" for i in sorted(failed)}
     lines = [f"{len(failed)} of {len(work.jobs)} trainings failed."]
@@ -146,13 +146,17 @@ def _error(work: _Work, failed: dict[int, Failure]) -> RetrainError:
 def run(
     jobs: Iterable[Job],
     *,
-    store: StorePath = None,  # a folder that keeps the results; None keeps nothing
-    executor: Executor | None = None,  # None trains here, one group after another
+    store: StorePath = None,
+    executor: Executor | None = None,
     progress: bool = True,
 ) -> list[Outcome]:
     """Train the jobs that are not stored yet, and give every job's outcome, in order.
 
     If some fail, the others still run and are stored; `RetrainError` then names the failed ones.
+
+    Args:
+        store: a folder that keeps the results; None keeps nothing
+        executor: None trains here, one group after another
     """
     executor, progress = check_executor(executor), check_flag(progress, "progress")
     work = _Work(jobs, store, executor)
@@ -207,13 +211,17 @@ def fit(
         job = replace(job, output=None)
     return run([job], store=store, executor=executor, progress=progress)[0].model()
 
-
+# %% ../../nbs/retrain/engine.ipynb #81bd97d1
 def job_key(
     job: Job,
     *,
-    executor: Executor | None = None,  # decides what `device="auto"` means
+    executor: Executor | None = None,
 ) -> str:
-    """The key under which a job's result is stored."""
+    """The key under which a job's result is stored.
+
+    Args:
+        executor: decides what `device="auto"` means
+    """
     return Keys()(job, _devices([job], check_executor(executor))[0].partition(":")[0])
 
 # %% ../../nbs/retrain/engine.ipynb #ae2f98a0
@@ -237,7 +245,7 @@ class Plan:
             f"{self.trainings - self.stored:,} to run)\nDisk needed: about {size}"
         )
 
-
+# %% ../../nbs/retrain/engine.ipynb #6a4635fb
 def _model_size(job: Job) -> tuple[int, int]:
     """The bytes in a job's weights, and a guess at its number of classes."""
     weights, classes = 0, 1
@@ -250,7 +258,7 @@ def _model_size(job: Job) -> tuple[int, int]:
         classes = len(np.unique(to_numpy(labels)))
     return weights, classes
 
-
+# %% ../../nbs/retrain/engine.ipynb #de161d87
 def _entry_size(job: Job, weights: int, classes: int) -> int:
     recipe = job.learner if isinstance(job.learner, Recipe) else None
     one_number = job.test is None or job.output in (None, "accuracy")
@@ -263,16 +271,19 @@ def _entry_size(job: Job, weights: int, classes: int) -> int:
         size += weights * (epochs if job.keep == "checkpoints" else 1)
     return math.ceil(size / 4096) * 4096
 
-
+# %% ../../nbs/retrain/engine.ipynb #0b74f130
 def plan(
     jobs: Iterable[Job],
     *,
     store: StorePath = None,
-    executor: Executor | None = None,  # decides what `device="auto"` means
+    executor: Executor | None = None,
 ) -> Plan:
     """What `run` would do. Nothing is trained or written.
 
     The disk estimate covers the missing results and one training's resume point.
+
+    Args:
+        executor: decides what `device="auto"` means
     """
     work = _Work(jobs, store, check_executor(executor))
     sizes: dict[tuple[int, int, bool], tuple[int, int]] = {}

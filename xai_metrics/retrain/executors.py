@@ -46,9 +46,13 @@ from .workers import Missing, Raised, SharedPickles, Task, WorkerMessage
 # %% ../../nbs/retrain/executors.ipynb #f11a107f
 @contextmanager
 def connect(
-    scheduler: str = "",  # "" (serial), "local:N", a Dask scheduler's address, or its .json file
+    scheduler: str = "",
 ) -> Iterator[Executor | None]:
-    """Turn a replication's `scheduler` parameter into an executor."""
+    """Turn a replication's `scheduler` parameter into an executor.
+
+    Args:
+        scheduler: "" (serial), "local:N", a Dask scheduler's address, or its .json file
+    """
     if not isinstance(scheduler, str):
         raise TypeError(f"scheduler must be a string, got {type(scheduler).__name__}")
     if not scheduler:
@@ -82,7 +86,7 @@ def connect(
             target = {"address": stack.enter_context(cluster)}
         yield stack.enter_context(Client(**target, set_as_default=False)).get_executor(pure=False)
 
-
+# %% ../../nbs/retrain/executors.ipynb #43f6f018
 def check_executor(executor: Any) -> Executor | None:
     """An executor or None. A Dask client stands for its executor."""
     if executor is None or isinstance(executor, Executor):
@@ -94,11 +98,11 @@ def check_executor(executor: Any) -> Executor | None:
         "for Dask, write `with retrain.connect(scheduler) as executor:`"
     )
 
-
+# %% ../../nbs/retrain/executors.ipynb #8f2e65e9
 def _best_device(nonce: str = "") -> str:
     return str(resolve_device("auto")).partition(":")[0]
 
-
+# %% ../../nbs/retrain/executors.ipynb #4fe57ded
 def best_device(executor: Executor | None) -> str:
     """What `device="auto"` means where the jobs will run; the driver may have no GPU."""
     return executor.submit(_best_device, uuid.uuid4().hex).result() if executor else _best_device()
@@ -111,7 +115,7 @@ def _thread_share(executor: Executor) -> int:
         return 1  # OpenMP hangs in a forked process if it uses its parent's threads
     return int(max(1, cpu_count() // getattr(executor, "_max_workers", 1)))
 
-
+# %% ../../nbs/retrain/executors.ipynb #dcb66638
 class _Dispatch:
     """Keeps the workers of one executor busy."""
 
@@ -231,7 +235,7 @@ class _Dispatch:
                 with suppress(OSError):
                     self.client.run(workers.release, self.run, on_error="ignore")
 
-
+# %% ../../nbs/retrain/executors.ipynb #9ace7a32
 class _Call:
     def __init__(self, message: WorkerMessage) -> None:
         self.message, self.__name__ = message, "retrain"
@@ -239,7 +243,7 @@ class _Call:
     def __call__(self) -> Any:
         return workers.work(self.message)
 
-
+# %% ../../nbs/retrain/executors.ipynb #e9826112
 def free_rank(address: str, ranks: dict[str, int]) -> int:
     """The lowest rank that no other worker on the machine of `address` holds."""
     host = address.rpartition(":")[0]
@@ -255,11 +259,11 @@ class JobGroup:
     device: str
     resume: ResumePoint | None
 
-
+# %% ../../nbs/retrain/executors.ipynb #e1efb561
 def _train(group: JobGroup, device: str) -> list[Entry | Failure]:
     return train_group(group.jobs, device, group.resume)
 
-
+# %% ../../nbs/retrain/executors.ipynb #744df470
 def _send_groups(groups: Sequence[JobGroup], executor: Executor, stored: bool) -> _Dispatch:
     jobs = [job for group in groups for job in group.jobs]
     shared = [value for job in jobs for value in (job.learner, job.train, job.test)]
@@ -272,7 +276,7 @@ def _send_groups(groups: Sequence[JobGroup], executor: Executor, stored: bool) -
     pickles = SharedPickles(shared, private)
     return _Dispatch(tasks, pickles, claims, executor, torch=torch, strict=stored)
 
-
+# %% ../../nbs/retrain/executors.ipynb #3ae2f51a
 def execute(
     groups: Sequence[JobGroup], executor: Executor | None, progress: bool, *, stored: bool
 ) -> Generator[tuple[int, list[Entry | Failure]], None, None]:
@@ -291,14 +295,21 @@ def execute(
 
 # %% ../../nbs/retrain/executors.ipynb #88d5437d
 def execute_parts(
-    function: Callable[[Any, Any, str], Any],  # (shared, part, device) -> result
-    shared: Any,  # what every part needs
+    function: Callable[[Any, Any, str], Any],
+    shared: Any,
     parts: Iterable[Any],
-    executor: Executor | None,  # None runs the parts here, in order
+    executor: Executor | None,
     *,
-    device: str = "cpu",  # "cuda" gives each worker a GPU of its own; "auto" asks a worker
+    device: str = "cpu",
 ) -> Generator[tuple[int, Any], None, None]:
-    """Call `function` on each part, and give its position and result as they arrive."""
+    """Call `function` on each part, and give its position and result as they arrive.
+
+    Args:
+        function: (shared, part, device) -> result
+        shared: what every part needs
+        executor: None runs the parts here, in order
+        device: "cuda" gives each worker a GPU of its own; "auto" asks a worker
+    """
     executor = check_executor(executor)
     if device == "auto":
         device = best_device(executor)

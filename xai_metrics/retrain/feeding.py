@@ -33,9 +33,13 @@ from .streaming import DeviceRows, fits, upload
 
 # %% ../../nbs/retrain/feeding.ipynb #469e3571
 class Feed(ABC):
-    """Gives batches of one job's data as tensors on the device."""
+    """Gives batches of one job's data as tensors on the device.
 
-    resident: tuple[Tensor, Tensor] | None = None  # all inputs and labels, ready for the model
+    Attributes:
+        resident: all inputs and labels, ready for the model
+    """
+
+    resident: tuple[Tensor, Tensor] | None = None
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
@@ -97,11 +101,17 @@ class _Ready(Feed):
 # %% ../../nbs/retrain/feeding.ipynb #36adf35c
 @dataclass(frozen=True)
 class WholeImages:
-    """A batch of whole photographs, for the recipe's crop."""
+    """A batch of whole photographs, for the recipe's crop.
 
-    pixels: Tensor  # each stretched to one square
-    sides: Tensor  # each one's own height and width, on the host
-    size: tuple[int, ...]  # of the crops
+    Attributes:
+        pixels: each stretched to one square
+        sides: each one's own height and width, on the host
+        size: of the crops
+    """
+
+    pixels: Tensor
+    sides: Tensor
+    size: tuple[int, ...]
 
 # %% ../../nbs/retrain/feeding.ipynb #70639e2f
 _PLAIN = tuple(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
@@ -112,11 +122,11 @@ def _is_images(data: Any) -> bool:
     ours = is_instance(data, "xai_metrics.data.image_sets", "ImageSet", "Photographs")
     return ours and type(data).__module__ == "xai_metrics.data.image_sets"
 
-
+# %% ../../nbs/retrain/feeding.ipynb #fcc5cfc6
 def _is_photographs(data: Any) -> bool:
     return is_instance(data, "xai_metrics.data.image_sets", "Photographs")
 
-
+# %% ../../nbs/retrain/feeding.ipynb #871e9c51
 def _input_rows(data: Any, device: torch.device, threads: int) -> DeviceRows:
     if _is_images(data):
         shape = len(data), *data.shape
@@ -124,7 +134,7 @@ def _input_rows(data: Any, device: torch.device, threads: int) -> DeviceRows:
     x = to_numpy(data[0]) if isinstance(data[0], Tensor) else data[0]
     return DeviceRows(lambda rows, out: np.copyto(out, x[rows]), x.shape, x.dtype, device, threads)
 
-
+# %% ../../nbs/retrain/feeding.ipynb #f4c36608
 def _mask_rows(view: Any, x: DeviceRows) -> DeviceRows:
     shape = x.shape[0], *view.removed(np.arange(1)).shape[1:]
     return DeviceRows(view.removed, shape, np.dtype(bool), x.device, x.threads)
@@ -200,7 +210,7 @@ def _small(x: Any, recipe: Recipe, device: torch.device) -> bool:
     # Above 1 GiB, a copy on the host in the model's precision is not worth its memory.
     return fits(size, device) if device.type == "cuda" else size < 2**30
 
-
+# %% ../../nbs/retrain/feeding.ipynb #d0abc6d9
 def _is_plain(data: Any) -> bool:
     if not is_pair(data):
         return _is_images(data)
@@ -213,10 +223,15 @@ def feed_of(
     reader: RowReader,
     recipe: Recipe,
     device: torch.device,
-    rows: Any = slice(None),  # those that will be asked for
-    like: Feed | None = None,  # another job's feed of the same data, whose inputs can be shared
+    rows: Any = slice(None),
+    like: Feed | None = None,
 ) -> Feed:
-    """The quickest feed for this data on this device."""
+    """The quickest feed for this data on this device.
+
+    Args:
+        rows: those that will be asked for
+        like: another job's feed of the same data, whose inputs can be shared
+    """
     if type(reader.data) is TensorDataset and len(reader.data.tensors) == 2:
         reader = RowReader(reader.data.tensors, reader.view, reader.labels)
     data, view = reader.data, reader.view

@@ -37,11 +37,11 @@ def kind_of_module(name: str, file: str | None) -> str:
         return "editable"
     return "installed" if {"site-packages", "dist-packages"} & set(Path(file).parts) else "editable"
 
-
+# %% ../../nbs/retrain/installed.ipynb #a2cfd18e
 def _file_of(name: str) -> str | None:
     return getattr(sys.modules.get(name), "__file__", None)
 
-
+# %% ../../nbs/retrain/installed.ipynb #ef0cf0d2
 def is_library(name: str | None) -> bool:
     """Whether the imported module of this name is keyed as a whole, and not followed."""
     return kind_of_module(name or "", _file_of(name or "")) != "editable"
@@ -58,7 +58,7 @@ def file_hash(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-
+# %% ../../nbs/retrain/installed.ipynb #fe0be569
 def _is_published(top: str) -> bool:
     """Whether a package came from an index, or from conda, which also records a folder."""
     found = [importlib.metadata.distribution(name) for name in _distributions().get(top, ())]
@@ -67,7 +67,7 @@ def _is_published(top: str) -> bool:
         for each in found
     )
 
-
+# %% ../../nbs/retrain/installed.ipynb #c192658e
 def _stamp(top: str, file: Path) -> str:
     package = sys.modules.get(top)
     version = getattr(package, "__version__", "")
@@ -80,7 +80,7 @@ def _stamp(top: str, file: Path) -> str:
     others = [path for path in sorted(paths) if path.name.endswith(_SOURCES) and path != file]
     return " ".join([stamp, *map(file_hash, others)])
 
-
+# %% ../../nbs/retrain/installed.ipynb #6c80db19
 def library_stamp(name: str) -> str:
     """What stands for a library module's code. A framework goes by its name alone."""
     file, top = _file_of(name), name.partition(".")[0]

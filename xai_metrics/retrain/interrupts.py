@@ -26,13 +26,17 @@ def _handles_ctrl_c() -> bool:
     in_main = threading.current_thread() is threading.main_thread()
     return in_main and callable(signal.getsignal(signal.SIGINT))
 
-
+# %% ../../nbs/retrain/interrupts.ipynb #90d20ef7
 @contextmanager
 def interrupt_on_exit(
     *,
-    at_once: bool,  # also let it interrupt the block
+    at_once: bool,
 ) -> Iterator[None]:
-    """Raise a Ctrl-C that came during the block when the block ends."""
+    """Raise a Ctrl-C that came during the block when the block ends.
+
+    Args:
+        at_once: also let it interrupt the block
+    """
     if not _handles_ctrl_c():
         yield
         return
@@ -72,18 +76,22 @@ def _between_tasks(frame: FrameType | None) -> bool:
     called = names[: names.index("_process_worker")]
     return not called or called[-1] in ("get", "_sendback_result", "__init__")
 
-
+# %% ../../nbs/retrain/interrupts.ipynb #59dc6686
 def _interrupt_task(number: int, frame: FrameType | None) -> None:
     global _last_ctrl_c
     _last_ctrl_c = time.monotonic()
     if not _between_tasks(frame):
         raise KeyboardInterrupt
 
-
+# %% ../../nbs/retrain/interrupts.ipynb #12eb7543
 def guard_pool_worker(
-    started: float,  # the driver's `time.monotonic()` when the run began
+    started: float,
 ) -> None:
-    """Keep Ctrl-C away from this worker's queues, and stop if it came during the run."""
+    """Keep Ctrl-C away from this worker's queues, and stop if it came during the run.
+
+    Args:
+        started: the driver's `time.monotonic()` when the run began
+    """
     if _handles_ctrl_c():
         signal.signal(signal.SIGINT, _interrupt_task)
     if _last_ctrl_c > started:
@@ -100,7 +108,7 @@ def _end_survivors(processes: dict[int, BaseProcess]) -> None:
             for process in list(processes.values()):
                 process.terminate()
 
-
+# %% ../../nbs/retrain/interrupts.ipynb #0f498e54
 def watch_pool(pool: Executor) -> None:
     """For the rest of a started process pool's life, end its workers if one of them dies."""
     if pool not in _WATCHED:

@@ -94,22 +94,22 @@ def shared_parts(job: Job) -> dict[str, Any]:
     roles = ("learner", "train", "test", "train_view", "test_view", "output")
     return {role: getattr(job, role) for role in roles}
 
-
+# %% ../../nbs/retrain/jobs.ipynb #f97b4bc7
 def unwrapped(learner: Any) -> Any:
     """A learner without its `versioned` wrapper."""
     return unwrapped(learner.inner) if isinstance(learner, Versioned) else learner
 
-
+# %% ../../nbs/retrain/jobs.ipynb #e7795b02
 def bare_model(model: Any) -> Any:
     """A model without its `Model` wrapper."""
     return model.model if isinstance(model, Model) else model
 
-
+# %% ../../nbs/retrain/jobs.ipynb #72932417
 def is_estimator(learner: Any) -> bool:
     """Whether `learner` follows scikit-learn's interface."""
     return hasattr(learner, "fit") and hasattr(learner, "get_params")
 
-
+# %% ../../nbs/retrain/jobs.ipynb #bab78613
 def unfitted_copy(estimator: Any) -> Any:
     """A new estimator with the same parameters."""
     from sklearn.base import clone
@@ -124,7 +124,7 @@ def unfitted_copy(estimator: Any) -> Any:
             "model that builds and fits it, or give CatBoost's lists (cat_features) as tuples"
         ) from error
 
-
+# %% ../../nbs/retrain/jobs.ipynb #9c7d85a9
 def booster_seeds(estimator: Any) -> dict[str, Any]:
     """The parameters other than `random_state` that seed the boosters in an estimator."""
     found = {}
@@ -141,7 +141,7 @@ def booster_seeds(estimator: Any) -> dict[str, Any]:
             found |= {prefix + n: value for n, value in part.get_params().items() if n in names}
     return found
 
-
+# %% ../../nbs/retrain/jobs.ipynb #297e942a
 def _check_learner(learner: Any) -> None:
     learner = unwrapped(learner)
     expected = "learner must be an estimator, a Recipe or a function (data, seed) -> model"
@@ -161,7 +161,7 @@ def _check_learner(learner: Any) -> None:
     if is_instance(last, "sklearn.frozen", "FrozenEstimator"):
         raise ValueError("learner is a FrozenEstimator, whose fit is fixed: it cannot be retrained")
 
-
+# %% ../../nbs/retrain/jobs.ipynb #f90e7dfc
 def _row_numbers(rows: Any, n: int) -> NDArray[np.int64]:
     given = np.asarray(to_numpy(rows))
     if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
@@ -182,9 +182,13 @@ def _row_numbers(rows: Any, n: int) -> NDArray[np.int64]:
 # %% ../../nbs/retrain/jobs.ipynb #346785e9
 def seeds(
     seed: int,
-    n: int,  # how many to draw
+    n: int,
 ) -> list[int]:
-    """`n` different seeds for jobs."""
+    """`n` different seeds for jobs.
+
+    Args:
+        n: how many to draw
+    """
     seed, n = check_seed(seed), check_int(n, "n", low=0, high=LIMITS["draws"])
     drawn: dict[int, None] = {}
     attempt = 0
@@ -237,7 +241,7 @@ class Keys:
             own += self._corrections(job)
         return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
-
+# %% ../../nbs/retrain/jobs.ipynb #1a91bbc5
 def unfitted(value: Any) -> Any:
     """`value`, without the fit if it is an estimator."""
     if isinstance(value, Versioned):

@@ -46,12 +46,17 @@ class Versioned:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.inner(*args, **kwargs)
 
-
+# %% ../../nbs/retrain/keys.ipynb #7aec8c48
 def versioned(
-    function: Any,  # a learner function, an estimator, a model factory, a view or any callable
-    version: str | int,  # change it when something changes that the hash cannot see
+    function: Any,
+    version: str | int,
 ) -> Versioned:
-    """Add a version to the key of `function`, and excuse the parts that cannot be hashed."""
+    """Add a version to the key of `function`, and excuse the parts that cannot be hashed.
+
+    Args:
+        function: a learner function, an estimator, a model factory, a view or any callable
+        version: change it when something changes that the hash cannot see
+    """
     if not isinstance(version, str | int):
         raise TypeError(f"version must be a string or an integer, got {type(version).__name__}")
     if not (callable(function) or hasattr(function, "fit")):
@@ -78,14 +83,14 @@ def _library_name(value: Any) -> tuple[str, str, str] | None:
         return module, name, library_stamp(module)
     return None
 
-
+# %% ../../nbs/retrain/keys.ipynb #f2f66f47
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
 
-
+# %% ../../nbs/retrain/keys.ipynb #8bef151b
 def _imported(name: str, level: int, package: str | None) -> list[types.ModuleType]:
     """The user's own modules behind an import statement inside a function."""
     with suppress(ImportError, ValueError):
@@ -107,7 +112,7 @@ class _Uses:
     attributes: set[str] = field(default_factory=set)
     imports: list[tuple[str, int]] = field(default_factory=list)  # name and relative level
 
-
+# %% ../../nbs/retrain/keys.ipynb #0c970084
 def _uses(outer: types.CodeType) -> _Uses:
     uses, lookups = _Uses(), ("LOAD_ATTR", "LOAD_METHOD")
     for code in _codes(outer):
@@ -129,7 +134,7 @@ def _uses(outer: types.CodeType) -> _Uses:
                 uses.imports += [(name, level) for name in names]
     return uses
 
-
+# %% ../../nbs/retrain/keys.ipynb #a8447e7b
 def _warn_of_lookups(function: types.FunctionType) -> None:
     """Say so if a function of the user's finds code by a name that it computes."""
     if is_library(function.__globals__.get("__name__")) or own_name(function):
@@ -182,7 +187,7 @@ def _inputs(
             inputs.append((name, value))
     return inputs
 
-
+# %% ../../nbs/retrain/keys.ipynb #f03b6783
 def module_attributes(function: types.FunctionType) -> list[tuple[types.ModuleType, str]]:
     """The attributes of the user's modules that a function reads, other than submodules."""
     _inputs(function, followed := list[tuple[types.ModuleType, str]]())
@@ -200,7 +205,7 @@ def _members(kind: type) -> dict[str, Any]:
         and (not name.startswith("__") or callable(member) or isinstance(member, classmethod))
     }
 
-
+# %% ../../nbs/retrain/keys.ipynb #a6bd0ee1
 def _methods(kind: type) -> list[types.FunctionType]:
     """The functions that the user wrote in a class's body."""
     found = list(vars(kind).values())
@@ -208,7 +213,7 @@ def _methods(kind: type) -> list[types.FunctionType]:
     functions = [each for each in found if isinstance(each, types.FunctionType)]
     return [f for f in functions if not (is_library(f.__globals__.get("__name__")) or own_name(f))]
 
-
+# %% ../../nbs/retrain/keys.ipynb #66b50d37
 def _field_defaults(kind: type) -> list[Any]:
     """What a pydantic or msgspec class gives the fields that its caller leaves out."""
     tables = [table for name in _FIELD_TABLES if isinstance(table := vars(kind).get(name), dict)]
@@ -220,7 +225,7 @@ def _field_defaults(kind: type) -> list[Any]:
     ]
     return [*defaults, *getattr(kind, "__struct_defaults__", ())]
 
-
+# %% ../../nbs/retrain/keys.ipynb #f72b2347
 def _subclass_parts(value: Any) -> list[Any]:
     """What an inherited `cache_key` misses: the subclasses, and the state they add to ours."""
     lineage = type(value).__mro__
@@ -233,21 +238,21 @@ def _subclass_parts(value: Any) -> list[Any]:
         parts.append({name: part for name, part in vars(value).items() if name in used})
     return parts
 
-
+# %% ../../nbs/retrain/keys.ipynb #18f8f1b4
 @dataclass(frozen=True)
 class _Leniently:
     """Values of which a part that cannot be hashed is no error."""
 
     values: list[Any]
 
-
+# %% ../../nbs/retrain/keys.ipynb #e8d6de59
 @dataclass(frozen=True)
 class _ClassOfInstance:
     """A config class whose defaults do not matter, since an instance holds every field."""
 
     kind: type
 
-
+# %% ../../nbs/retrain/keys.ipynb #0eb39cd6
 def _class_parts(kind: type) -> tuple[Any, ...]:
     return "class", kind.__name__, kind.__bases__, _members(kind)
 
@@ -255,7 +260,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
 def _our_name(value: Any) -> str | None:
     return own_name(value) if isinstance(value, types.FunctionType | type) else None
 
-
+# %% ../../nbs/retrain/keys.ipynb #4ffde30a
 def _code_parts(value: Any) -> tuple[Any, ...] | None:
     """What identifies a function, class or module; None for anything else."""
     if name := _our_name(value):
@@ -313,7 +318,7 @@ def _content(array: np.ndarray[Any, Any]) -> Any:
         state.update(array[start : start + step].tobytes())
     return state.digest()
 
-
+# %% ../../nbs/retrain/keys.ipynb #2a5109d4
 def _value_parts(value: Any) -> tuple[Any, ...] | None:
     """What identifies an array or another object whose pickle is not stable; else None."""
     torch, sparse = sys.modules.get("torch"), sys.modules.get("scipy.sparse")
@@ -340,7 +345,7 @@ def _value_parts(value: Any) -> tuple[Any, ...] | None:
         return "estimator", type(value), dict(sorted(vars(value).items()))
     return None
 
-
+# %% ../../nbs/retrain/keys.ipynb #1d987ed6
 def _state_parts(value: Any) -> tuple[Any, ...]:
     """What pickle would keep of an object."""
     reducer = copyreg.dispatch_table.get(type(value))
@@ -455,7 +460,7 @@ class Hasher:
         self._reach = min(self._reach, self._open[id(kind)])  # its methods are being hashed
         return parts
 
-
+# %% ../../nbs/retrain/keys.ipynb #0431682b
 def digest(*values: Any) -> str:
     """A hash of data, settings and code that is the same in every process."""
     return Hasher()(*values)
@@ -482,12 +487,16 @@ def _inside(value: Any) -> list[Any]:
         return [*own, *(each for _, each in inputs)]
     return [] if isinstance(value, type) and tag != "class" else parts
 
-
+# %% ../../nbs/retrain/keys.ipynb #51945769
 def reachable(
     value: Any,
-    stop: Callable[[Any], Any] = lambda value: False,  # true for a value that is not to be entered
+    stop: Callable[[Any], Any] = lambda value: False,
 ) -> Iterator[Any]:
-    """`value` and everything that its hash covers, each once."""
+    """`value` and everything that its hash covers, each once.
+
+    Args:
+        stop: true for a value that is not to be entered
+    """
     waiting, seen = [value], {}
     while waiting:
         if id(value := waiting.pop()) not in seen:

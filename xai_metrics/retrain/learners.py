@@ -48,7 +48,7 @@ def _lacking_classes(model: Any, job: Job, y: Any) -> list[int]:
     needs_three = str(model.objective).startswith("multi:") and len(seen) < 3
     return np.setdiff1d(every, seen).tolist() if has_gap or needs_three else []
 
-
+# %% ../../nbs/retrain/learners.ipynb #0efe9a7d
 def _fit_estimator(model: Any, job: Job, x: Any, y: Any) -> None:
     last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
     if not (lacking := _lacking_classes(last, job, y)):
@@ -75,7 +75,7 @@ def _captured(function: Any) -> list[Any]:
             found.append(cell.cell_contents)
     return found
 
-
+# %% ../../nbs/retrain/learners.ipynb #74431fa7
 def train_model(job: Job) -> Any:
     """Train an estimator's or a function's model. The caller seeds the global generators."""
     learner, reader = unwrapped(job.learner), RowReader(job.train, job.train_view, job.labels)
@@ -121,14 +121,19 @@ def seeded(job: Job) -> Iterator[None]:
     ):
         yield
 
-
+# %% ../../nbs/retrain/learners.ipynb #e1cb42c7
 def train_group(
     jobs: Sequence[Job],
-    device: str,  # where a recipe trains
+    device: str,
     resume: ResumePoint | None,
-    progress: bool = False,  # show a long recipe's epochs
+    progress: bool = False,
 ) -> list[Entry | Failure]:
-    """Train the jobs of one group in this process."""
+    """Train the jobs of one group in this process.
+
+    Args:
+        device: where a recipe trains
+        progress: show a long recipe's epochs
+    """
     try:
         with seeded(jobs[0]):
             if isinstance(recipe := jobs[0].learner, Recipe):

@@ -35,7 +35,7 @@ def _would_cross(a: Tensor, b: Tensor) -> bool:
         m != n for m, n in zip(reversed(a.shape), reversed(b.shape), strict=False)
     )
 
-
+# %% ../../nbs/retrain/losses.ipynb #127bbe5c
 class _RowByRow(TorchFunctionMode):
     def __init__(self, outputs: Tensor, targets: Tensor) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _RowByRow(TorchFunctionMode):
             )
         return func(*args, **kwargs or {})
 
-
+# %% ../../nbs/retrain/losses.ipynb #49ee849a
 def apply_loss(loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
     """`loss(outputs, targets)`, where an axis of length 1 may be on one side only."""
     if outputs.ndim == targets.ndim:
@@ -60,7 +60,7 @@ def apply_loss(loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
     with _RowByRow(outputs, targets):
         return loss(outputs, targets)
 
-
+# %% ../../nbs/retrain/losses.ipynb #84e16b04
 def reshapes_targets(loss: Loss, outputs: Tensor, targets: Tensor) -> bool:
     """Whether `apply_loss` computes something else than `loss` alone."""
     if outputs.ndim == targets.ndim:

@@ -36,12 +36,12 @@ def as_rows(x: Any) -> Any:
     """Images flattened to rows, as an estimator takes them."""
     return to_numpy(x).reshape(len(x), -1) if getattr(x, "ndim", 0) > 2 else x
 
-
+# %% ../../nbs/retrain/outputs.ipynb #10b5fa6c
 def with_row_axis(scores: Any, rows: int) -> Any:
     """An array or a tensor of a batch's outputs, with the rows on its first axis."""
     return scores[None] if rows == 1 and scores.shape[:1] != (1,) else scores
 
-
+# %% ../../nbs/retrain/outputs.ipynb #05672190
 @contextmanager
 def squeeze_advice(rows: int) -> Iterator[None]:
     """Say what to do if a model misses the axis that it has squeezed away itself."""
@@ -76,13 +76,13 @@ def read_labels(data: Any, name: str) -> Any:
     batches = RowReader(data).batches(1, name)  # one at a time, as the inputs may differ in shape
     return data[1] if is_pair(data) else stack_labels([y[0, ...] for _, y in batches])
 
-
+# %% ../../nbs/retrain/outputs.ipynb #11da9c04
 def labels_of(data: Any, name: str) -> Array:
     """One label for each row of a pair or a dataset."""
     count_rows(data, name)
     return as_labels(read_labels(data, name), f"the labels of {name}")
 
-
+# %% ../../nbs/retrain/outputs.ipynb #e443c42f
 @dataclass
 class ClassColumns:
     """The label that each column of a job's scores stands for."""
@@ -132,19 +132,19 @@ class ClassColumns:
 def _log(probabilities: Array) -> Array:
     return np.asarray(np.log(np.maximum(probabilities, _FLOOR, dtype=np.float64)))
 
-
+# %% ../../nbs/retrain/outputs.ipynb #7d2f7c39
 def _per_class(logits: Array, classes: int = 2) -> Array:
     """Give the first of two classes the logit 0, if it has no column."""
     return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] < classes else logits
 
-
+# %% ../../nbs/retrain/outputs.ipynb #bb0d9370
 def _prefers_decision_function(model: Any) -> bool:
     last = model[-1] if is_instance(model, "sklearn.pipeline", "Pipeline") else model
     if type(last).__name__.startswith("LogisticRegression"):  # a subclass may score otherwise
         return True
     return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
 
-
+# %% ../../nbs/retrain/outputs.ipynb #16fbed6f
 def _scores(predictor: Predictor, x: Any) -> Array:
     """The model's rows by columns, of a kind that is known."""
     table = to_numpy(predictor.raw(x))
@@ -157,14 +157,14 @@ def _scores(predictor: Predictor, x: Any) -> Array:
         raise ValueError("the model's probabilities must lie from 0 to 1; are they logits?")
     return table if predictor.kind == "labels" else _finite(table)
 
-
+# %% ../../nbs/retrain/outputs.ipynb #e78d8026
 def _finite(scores: Array) -> Array:
     # Minus infinity rules one class out, but a row needs a class that is left.
     if not np.isfinite(scores.max(axis=1)).all():
         raise FloatingPointError("the model's outputs on test are NaN or infinite")
     return scores
 
-
+# %% ../../nbs/retrain/outputs.ipynb #28fa5e78
 def _logits(predictor: Predictor, x: Any, rows: int) -> Array:
     if _prefers_decision_function(model := predictor.model):
         check_class_scores(model)

@@ -45,12 +45,12 @@ class Claim:
         """Measure here."""
         return cls(subject, measure, arguments, _quietly(measure, arguments))
 
-
+# %% ../../nbs/retrain/proofs.ipynb #6bb8d1b7
 def _quietly(measure: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     with warnings.catch_warnings(action="ignore"):  # the key has given them
         return measure(*arguments)
 
-
+# %% ../../nbs/retrain/proofs.ipynb #d908d484
 def objection(claims: Iterable[Claim]) -> str:
     """Why this process must not do the work; "" if every claim holds here."""
     unlike = []
@@ -73,20 +73,20 @@ def _look_up(module: str, name: str) -> Any:
     found = importlib.import_module(module)
     return functools.reduce(getattr, name.split("."), found) if name else found
 
-
+# %% ../../nbs/retrain/proofs.ipynb #4d849dff
 def _code_hash(module: str, name: str) -> str:
     return Hasher(lenient=True)(_look_up(module, name))
 
-
+# %% ../../nbs/retrain/proofs.ipynb #d190b6a4
 def _stamp(module: str) -> str:
     importlib.import_module(module)
     return library_stamp(module)
 
-
+# %% ../../nbs/retrain/proofs.ipynb #72289b51
 def _algorithms() -> list[tuple[str, int]]:
     return versions.raised(*sorted(versions.VERSIONS))
 
-
+# %% ../../nbs/retrain/proofs.ipynb #b48ddde5
 def _address(value: Any) -> tuple[str, str] | None:
     """The module and the name under which a worker imports `value`; None if it travels whole."""
     if isinstance(value, types.ModuleType):
@@ -103,7 +103,7 @@ def _address(value: Any) -> tuple[str, str] | None:
             return module, name
     return None
 
-
+# %% ../../nbs/retrain/proofs.ipynb #4c743b54
 def code_claims(values: Sequence[Any]) -> list[Claim]:
     """Claims about the code that these values bring by name."""
     addresses: dict[tuple[str, str], None] = {}
@@ -126,16 +126,16 @@ def code_claims(values: Sequence[Any]) -> list[Claim]:
 def _weights(learner: Any) -> list[tuple[str, str]]:
     return loaded_weights(unfitted(learner))
 
-
+# %% ../../nbs/retrain/proofs.ipynb #70d3a1d8
 def _rows(data: Any) -> str:
     return Hasher(lenient=True)(data.cache_key() if hasattr(data, "cache_key") else probe(data))
 
-
+# %% ../../nbs/retrain/proofs.ipynb #84340a34
 def _files(data: Any) -> str:
     found = map(os.stat, sorted(set.union(*dataset_files(data))))
     return digest([(info.st_size, int(info.st_mtime)) for info in found])  # archives keep seconds
 
-
+# %% ../../nbs/retrain/proofs.ipynb #96f6c2e9
 def data_claims(jobs: Sequence[Job]) -> list[Claim]:
     """Claims about what these jobs read from files."""
     learners = {id(job.learner): job.learner for job in jobs}

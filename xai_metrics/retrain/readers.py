@@ -63,7 +63,7 @@ class _Batches(Dataset[tuple[Tensor, Tensor]]):
         if "_folder" in vars(self):
             vars(self).pop("_folder").cleanup()
 
-
+# %% ../../nbs/retrain/readers.ipynb #dbc51f97
 def _load(path: Path) -> _Batches:
     with path.open("rb") as file:
         return _Batches(pickle.load(file))

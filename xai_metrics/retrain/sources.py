@@ -35,14 +35,14 @@ def _fields_key(rows: DictRows, row: int, fields: Mapping[str, Any]) -> str:
     label = None if rows.y is None else rows.label(row, fields)
     return Hasher(files=True)(row_content(fields), label)
 
-
+# %% ../../nbs/retrain/sources.ipynb #7702e45f
 def _dict_row_key(rows: DictRows, row: int) -> str:
     """The hash of a dict row and its label, if it has one."""
     if not isinstance(rows.source, list | Mapping):  # it may draw random numbers
         seed_globals(row)
     return _fields_key(rows, row, rows.row(row))
 
-
+# %% ../../nbs/retrain/sources.ipynb #e18c09c4
 def probe(data: Any) -> list[str]:
     """The hashes of evenly spread rows of a dataset."""
     rows = np.unique(np.linspace(0, count_rows(data, "data") - 1, PROBES).astype(np.int64))
@@ -52,18 +52,18 @@ def probe(data: Any) -> list[str]:
             return [_dict_row_key(reader.dict_rows, int(row)) for row in rows]
         return [digest(reader.item(int(row), 0)) for row in rows]
 
-
+# %% ../../nbs/retrain/sources.ipynb #e346cce5
 def _ending(text: str) -> str:
     found = re.search(r"\.[A-Za-z]\w{0,11}$", text)
     return found[0] if found else ""
 
-
+# %% ../../nbs/retrain/sources.ipynb #f30783ce
 def _folders(texts: Iterable[str]) -> set[str]:
     """The folders that these strings name or begin with. "." and "/" are mere separators."""
     candidates = {text if os.path.isdir(text) else os.path.dirname(text) for text in texts}
     return {text for text in candidates if Path(text).name and os.path.isdir(text)}
 
-
+# %% ../../nbs/retrain/sources.ipynb #618c052c
 def _files_below(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         if "store.json" in names:  # a run store
@@ -75,7 +75,7 @@ def _files_below(folder: str) -> Iterator[str]:
 def _is_constructor(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and value.__name__ == "__init__"
 
-
+# %% ../../nbs/retrain/sources.ipynb #e81b58b7
 def dataset_files(data: Any) -> tuple[set[str], set[str]]:
     """The files that a dataset holds as strings or paths, and the others that it may read."""
     texts, in_arrays = set[str](), set[str]()
@@ -93,13 +93,13 @@ def dataset_files(data: Any) -> tuple[set[str], set[str]]:
     named = files & texts
     return named, (files | set(filter(os.path.isfile, built))) - named
 
-
+# %% ../../nbs/retrain/sources.ipynb #72106253
 def holds_its_rows(data: Any) -> bool:
     """Whether `data` is dict rows in a list, in columns or in a `datasets.Dataset`."""
     rows = RowReader(data).dict_rows
     return bool(rows and (isinstance(rows.source, list | Mapping) or is_hub_dataset(rows.source)))
 
-
+# %% ../../nbs/retrain/sources.ipynb #d26f5908
 def _content_key(data: Any) -> str:
     """A hash of every dict row, and of the kind of container."""
     rows, state = DictRows.of(data), hashlib.sha256()
@@ -115,7 +115,7 @@ def _content_key(data: Any) -> str:
     transform = rows.source.format["format_kwargs"] if is_hub_dataset(rows.source) else None
     return digest(rows.form, transform, state.digest())
 
-
+# %% ../../nbs/retrain/sources.ipynb #aa3400f3
 def data_key(data: Any, hasher: Hasher) -> str:
     """A hash of a pair or a dataset."""
     if data is None or hasattr(data, "cache_key"):
@@ -152,7 +152,7 @@ def _loaded_tensors(recipe: Recipe) -> list[tuple[str, str]]:
             loaded.append((name, values(tensor)))
     return [(name, hashed) for name, hashed in loaded if hashed not in held]
 
-
+# %% ../../nbs/retrain/sources.ipynb #ac42c42f
 def _weight_files(texts: set[str]) -> list[str]:
     names = {text for text in texts if text.endswith(_WEIGHTS)}
     files = set(names)
@@ -162,7 +162,7 @@ def _weight_files(texts: set[str]) -> list[str]:
             files.update(str(path) for path in Path(folder).iterdir() if path.suffix in _WEIGHTS)
     return sorted(filter(os.path.isfile, files))
 
-
+# %% ../../nbs/retrain/sources.ipynb #1934787e
 def loaded_weights(learner: Any) -> list[tuple[str, str]]:
     """The names and hashes of what a learner loads when it starts."""
     if isinstance(learner, Recipe):

@@ -45,7 +45,7 @@ class _Masked(nn.Module):
             return x
         return x * next(self.stack.masks)
 
-
+# %% ../../nbs/retrain/stacking.ipynb #3305df6e
 def _dense_layers(model: nn.Module) -> list[tuple[str, nn.Module]] | None:
     """The layers of a plain MLP, each with its parameters' prefix; None for any other model."""
     layers = list(model.named_modules(remove_duplicate=False))
@@ -64,7 +64,7 @@ def _dense_layers(model: nn.Module) -> list[tuple[str, nn.Module]] | None:
         return None
     return [(f"{name}." if name else "", m) for name, m in layers if type(m) is not nn.Sequential]
 
-
+# %% ../../nbs/retrain/stacking.ipynb #24e97fe8
 def _places(model: nn.Module) -> dict[str, str]:
     """Where each tensor sits, and its first name. Torch's own tying breaks on a reused layer."""
     first: dict[int, str] = {}
@@ -76,7 +76,7 @@ def _places(model: nn.Module) -> dict[str, str]:
             places[place] = first.setdefault(id(tensor), place)
     return places
 
-
+# %% ../../nbs/retrain/stacking.ipynb #e55e26e2
 class Stack(Loop):
     """Trains the models of several jobs as one."""
 
@@ -211,6 +211,6 @@ class Stack(Loop):
         )
         return each.flatten(1).mean(1)
 
-
+# %% ../../nbs/retrain/stacking.ipynb #ebf93191
 def _unstackable(reason: str) -> ValueError:
     return ValueError(f"this model cannot be stacked; train it with stack=1. The reason: {reason}")

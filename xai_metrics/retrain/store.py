@@ -37,7 +37,7 @@ class Entry:
     info: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
 
-
+# %% ../../nbs/retrain/store.ipynb #d023311c
 def storable(output: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
     """Check that an output is finite, and can be stored without pickle."""
     if output is None:
@@ -150,7 +150,7 @@ class RunStore:
         name = hashlib.sha256(" ".join(keys).encode()).hexdigest()
         return ResumePoint(self.path.joinpath("resume", f"{name}.bin"))
 
-
+# %% ../../nbs/retrain/store.ipynb #0e4153f2
 def _checksum(key: str, arrays: dict[str, NDArray[Any]]) -> str:
     state = hashlib.sha256(key.encode())
     for name, array in arrays.items():

@@ -38,9 +38,13 @@ def fits(size: int, device: torch.device) -> bool:
 # %% ../../nbs/retrain/streaming.ipynb #d854cfc8
 @dataclass(eq=False)
 class DeviceRows:
-    """An array that the host reads by rows, as batches on the device."""
+    """An array that the host reads by rows, as batches on the device.
 
-    read: Callable[[NDArray[np.int64], NDArray[Any]], None]  # (rows, out)
+    Attributes:
+        read: (rows, out)
+    """
+
+    read: Callable[[NDArray[np.int64], NDArray[Any]], None]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     device: torch.device

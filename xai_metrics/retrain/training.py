@@ -41,14 +41,19 @@ _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm
 
 @dataclass(frozen=True)
 class Pass:
-    """One forward pass: a slice of the epoch's rows, and its place in an optimiser step."""
+    """One forward pass: a slice of the epoch's rows, and its place in an optimiser step.
+
+    Attributes:
+        share: of the step's rows
+        last: of its step
+    """
 
     rows: slice
     step: int
-    share: float  # of the step's rows
-    last: bool  # of its step
+    share: float
+    last: bool
 
-
+# %% ../../nbs/retrain/training.ipynb #0cd7e188
 def _optimizer(
     recipe: Recipe, model: nn.Module, parameters: dict[str, Tensor], fused: bool
 ) -> torch.optim.Optimizer:
@@ -68,7 +73,7 @@ def _optimizer(
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
     return kind(groups, fused=fused or None, **shared)
 
-
+# %% ../../nbs/retrain/training.ipynb #a6242aaf
 class Loop:
     """Trains one job's model."""
 
@@ -230,13 +235,13 @@ def _repeatable(device: torch.device) -> Iterator[None]:
     with repeatable_kernels(device), torch.inference_mode(False), torch.enable_grad():
         yield
 
-
+# %% ../../nbs/retrain/training.ipynb #edda7c53
 def _save(loop: Loop, history: dict[str, Any], resume: ResumePoint) -> None:
     states = [loop.state(), loop.optimizer.state_dict(), loop.scaler.state_dict(), history]
     torch.save(states, content := io.BytesIO())
     resume.write(content.getvalue())
 
-
+# %% ../../nbs/retrain/training.ipynb #ccb47593
 def _restore(loop: Loop, resume: ResumePoint | None) -> dict[str, Any]:
     if resume is None or (content := resume.read()) is None:
         return {"losses": [], "rates": [], "seconds": 0.0, "kept": [{} for _ in loop.jobs]}
@@ -248,12 +253,12 @@ def _restore(loop: Loop, resume: ResumePoint | None) -> dict[str, Any]:
     loop.scaler.load_state_dict(scaler)
     return dict(history)
 
-
+# %% ../../nbs/retrain/training.ipynb #c4a0c700
 def _keep(loop: Loop, index: int, prefix: int | str) -> dict[str, Tensor]:
     weights = loop.weights(index).items()
     return {f"{prefix}/{n}": t.detach().to("cpu", copy=True).contiguous() for n, t in weights}
 
-
+# %% ../../nbs/retrain/training.ipynb #fa7fdc7c
 def _finish(loop: Loop, index: int, history: dict[str, Any]) -> Entry | Failure:
     job, losses = loop.jobs[index], [epoch[index] for epoch in history["losses"]]
     try:
@@ -275,15 +280,19 @@ def _finish(loop: Loop, index: int, history: dict[str, Any]) -> Entry | Failure:
     info = {"seconds": seconds, "losses": losses, "learning_rates": history["rates"]}
     return Entry(info | {"epochs": epochs}, arrays)
 
-
+# %% ../../nbs/retrain/training.ipynb #82696834
 def train(
-    kind: type[Loop],  # `Loop` for one job, `Stack` for several
+    kind: type[Loop],
     jobs: Sequence[Job],
     device: str,
     resume: ResumePoint | None,
     progress: bool = False,
 ) -> list[Entry | Failure]:
-    """Train jobs that share a recipe."""
+    """Train jobs that share a recipe.
+
+    Args:
+        kind: `Loop` for one job, `Stack` for several
+    """
     with _repeatable(torch.device(device)), closing(kind(jobs, torch.device(device))) as loop:
         history, epochs = _restore(loop, resume), math.ceil(loop.steps / loop.per_epoch)
         saved = time.perf_counter()

@@ -42,7 +42,7 @@ class Task:
     arguments: tuple[Any, ...]
     device: str
 
-
+# %% ../../nbs/retrain/workers.ipynb #5358210d
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, pickles: SharedPickles, root: Any) -> None:
         super().__init__(file)
@@ -67,7 +67,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return value.detach().clone().__reduce_ex__(4)  # a slice would bring its whole base
         return super().reducer_override(value)
 
-
+# %% ../../nbs/retrain/workers.ipynb #60cb30f2
 class SharedPickles:
     """The driver's pickles of what tasks share, each made once."""
 
@@ -100,19 +100,27 @@ class SharedPickles:
 # %% ../../nbs/retrain/workers.ipynb #7bb0ddf9
 @dataclass(frozen=True)
 class WorkerMessage:
-    """What the executor carries: tasks, and the numbers of the pickles that they need."""
+    """What the executor carries: tasks, and the numbers of the pickles that they need.
+
+    Attributes:
+        threads: the most that a job may use; None on Dask, where the worker knows
+        torch: whether the jobs may use it, so that it is seeded, limited and given a GPU
+        pickles: those that a worker has asked for
+        strict: whether a worker that fails a claim refuses the tasks, or only says so
+        started: when the run began, for a process pool of this machine
+    """
 
     run: str
     tasks: bytes
     claims: bytes
     needs: set[int]
-    threads: int | None  # the most that a job may use; None on Dask, where the worker knows
-    torch: bool  # whether the jobs may use it, so that it is seeded, limited and given a GPU
-    pickles: dict[int, bytes]  # those that a worker has asked for
-    strict: bool  # whether a worker that fails a claim refuses the tasks, or only says so
-    started: float | None  # when the run began, for a process pool of this machine
+    threads: int | None
+    torch: bool
+    pickles: dict[int, bytes]
+    strict: bool
+    started: float | None
 
-
+# %% ../../nbs/retrain/workers.ipynb #37328690
 @dataclass(frozen=True)
 class Reply:
     """A worker's pickled results, the time that they took, and its objection to the claims."""
@@ -121,16 +129,20 @@ class Reply:
     seconds: float
     objection: str
 
-
+# %% ../../nbs/retrain/workers.ipynb #77e2d950
 @dataclass(frozen=True)
 class Missing:
-    """A worker's request for pickles."""
+    """A worker's request for pickles.
+
+    Attributes:
+        address: on Dask
+    """
 
     needs: set[int]
-    address: str | None  # on Dask
+    address: str | None
     pid: int
 
-
+# %% ../../nbs/retrain/workers.ipynb #27baabda
 @dataclass(frozen=True)
 class Raised:
     """A task's exception, with its traceback as text, since pickling drops that."""
@@ -169,7 +181,7 @@ class _WorkerCache:
 
         return Unpickler(io.BytesIO(content)).load()
 
-
+# %% ../../nbs/retrain/workers.ipynb #ed5e9b91
 _CACHES: dict[str, _WorkerCache] = {}
 
 
@@ -180,17 +192,22 @@ def deliver(run: str, pickles: dict[int, bytes], rank: int | None = None) -> Non
         cache.blobs.setdefault(number, blob)
     cache.rank = cache.rank if rank is None else rank
 
-
+# %% ../../nbs/retrain/workers.ipynb #d16ef868
 def release(run: str) -> None:
     """Drop a finished run's pickles."""
     _CACHES.pop(run, None)
 
 # %% ../../nbs/retrain/workers.ipynb #9da8f1fa
 def place(
-    device: str,  # the kind that the job's key names, or one device such as "cuda:1"
-    rank: int,  # of this worker on its machine
+    device: str,
+    rank: int,
 ) -> str:
-    """The device for this worker. A machine's workers take its visible GPUs in turn."""
+    """The device for this worker. A machine's workers take its visible GPUs in turn.
+
+    Args:
+        device: the kind that the job's key names, or one device such as "cuda:1"
+        rank: of this worker on its machine
+    """
     if device != "cuda":
         return device
     import torch
@@ -199,13 +216,13 @@ def place(
         raise RuntimeError("the job needs a CUDA device, and this worker has none")
     return f"cuda:{rank % count}"
 
-
+# %% ../../nbs/retrain/workers.ipynb #d3bb55fd
 @functools.lru_cache(maxsize=1)
 def _pools(n_modules: int) -> Any:
     """The BLAS and OpenMP pools. Finding them is slow, so it is done again only after an import."""
     return ThreadpoolController()
 
-
+# %% ../../nbs/retrain/workers.ipynb #583b5197
 def _limit_threads(threads: int) -> AbstractContextManager[Any]:
     stack = ExitStack()
     if (torch := sys.modules.get("torch")) and torch.get_num_threads() > threads:
@@ -225,7 +242,7 @@ def _attempt(task: Task, rank: int) -> Any:
     except Exception as error:
         return Raised.of(error)
 
-
+# %% ../../nbs/retrain/workers.ipynb #febb4ed6
 def _run(message: WorkerMessage, cache: _WorkerCache, threads: int) -> Reply:
     rank = cache.rank
     if rank is None:  # a pool numbers its processes in a row
@@ -248,7 +265,7 @@ def _run(message: WorkerMessage, cache: _WorkerCache, threads: int) -> Reply:
         results = [_attempt(task, rank) for task in tasks]
         return Reply(cloudpickle.dumps(results), time.perf_counter() - start, cache.objection)
 
-
+# %% ../../nbs/retrain/workers.ipynb #019682d4
 def work(message: WorkerMessage) -> Missing | Reply:
     """Run a message's tasks, or ask for pickles."""
     if message.started is not None:

@@ -62,10 +62,14 @@ def _weights(fractions: Sequence[float]) -> NDArray[np.float64]:
 
 # %% ../../nbs/roar/curves.ipynb #0ab8c1ef
 def tabulate(
-    correct: Mapping[str, NDArray[np.bool_]],  # per method: fractions by repeats by test rows
+    correct: Mapping[str, NDArray[np.bool_]],
     fractions: Sequence[float],
 ) -> pd.DataFrame:
-    """A row per method, fraction and repeat, with its accuracy."""
+    """A row per method, fraction and repeat, with its accuracy.
+
+    Args:
+        correct: per method: fractions by repeats by test rows
+    """
     rows = [
         (method, float(fractions[i]), repeat, float(accuracy))
         for method, hits in correct.items()
@@ -73,14 +77,14 @@ def tabulate(
     ]
     return pd.DataFrame(rows, columns=["method", "fraction", "repeat", "accuracy"])
 
-
+# %% ../../nbs/roar/curves.ipynb #e9cccc3d
 def row_areas(
     correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
 ) -> NDArray[np.float64]:
     """Methods by test rows: the area under each row's own curve, averaged over repeats."""
     return np.array([_weights(fractions) @ hits.mean(axis=1) for hits in correct.values()])
 
-
+# %% ../../nbs/roar/curves.ipynb #ed706125
 def row_variances(
     correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
 ) -> list[float]:
@@ -89,7 +93,7 @@ def row_variances(
     gaps = areas - areas[list(correct).index(CONTROL)]
     return [float(np.var(gap) / max(len(gap) - 1, 1)) for gap in gaps]
 
-
+# %% ../../nbs/roar/curves.ipynb #839f449a
 def _point_interval(accuracies: pd.Series, n_test: int, level: float) -> tuple[float, float]:
     """Wilson's interval over the test rows and Student's over repeats, added in squares."""
     mean = accuracies.mean()
@@ -405,12 +409,17 @@ class Curves(Result, kind="roar.Curves"):
 # %% ../../nbs/roar/curves.ipynb #52bbd1a8
 def gather(
     protocol: str,
-    correct: Mapping[str, NDArray[np.bool_]],  # per method: fractions by repeats by test rows
+    correct: Mapping[str, NDArray[np.bool_]],
     fractions: Sequence[float],
-    labels: NDArray[Any],  # of the test rows
+    labels: NDArray[Any],
     **fields: Any,
 ) -> Curves:
-    """The curves of a run."""
+    """The curves of a run.
+
+    Args:
+        correct: per method: fractions by repeats by test rows
+        labels: of the test rows
+    """
     runs, variances = tabulate(correct, fractions), row_variances(correct, fractions)
     chance = float(pd.Series(labels).value_counts().max() / len(labels))
     areas = row_areas(correct, fractions)
@@ -435,13 +444,18 @@ def _picture(row: NDArray[Any]) -> NDArray[np.float64]:
     step = -(-max(image.shape[:2]) // 112)
     return image[::step, ::step]
 
-
+# %% ../../nbs/roar/curves.ipynb #c87e9b89
 def thumbnails(
-    x: NDArray[Any],  # a batch of one image; its range sets black and white
+    x: NDArray[Any],
     row: int,
-    views: Iterable[Sequence[Callable[..., NDArray[Any]]]],  # by method and fraction
+    views: Iterable[Sequence[Callable[..., NDArray[Any]]]],
 ) -> NDArray[np.uint8]:
-    """Pictures of one test row through each view. A missing value is black."""
+    """Pictures of one test row through each view. A missing value is black.
+
+    Args:
+        x: a batch of one image; its range sets black and white
+        views: by method and fraction
+    """
     small = np.array([[_picture(view(x, np.array([row]))[0]) for view in line] for line in views])
     low, high = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
     scaled = np.clip(np.nan_to_num((small - low) / (high - low or 1)), 0, 1)

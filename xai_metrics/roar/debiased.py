@@ -78,7 +78,7 @@ def _hits(predictor: Predictor, test: Split, view: _Imputed, size: int | None) -
         predicted = [predictor.labels(test.as_given(x, predictor.model)) for x in batches]
     return hits(np.concatenate(predicted), test.labels)
 
-
+# %% ../../nbs/roar/debiased.ipynb #12281979
 def _check_images(test: Split, methods: Mapping[str, Any], model: Any) -> None:
     if len(test.shape) == 4:
         raise ValueError("road imputes flat images, but test holds volumes: use roar")
@@ -90,7 +90,7 @@ def _check_images(test: Split, methods: Mapping[str, Any], model: Any) -> None:
         if isinstance(how, tuple) and len(how) == 2 != test.n:
             raise TypeError(f"attributions[{name!r}] must be the maps for test alone; got a pair")
 
-
+# %% ../../nbs/roar/debiased.ipynb #d14e20ec
 def _check_labels(predictor: Predictor, test: Split) -> None:
     """Refuse labels that the model can never predict."""
     classes = predictor.classes
@@ -104,20 +104,31 @@ def _check_labels(predictor: Predictor, test: Split) -> None:
 
 # %% ../../nbs/roar/debiased.ipynb #d4dd57a0
 def road(
-    model: Any,  # a trained classifier, or an `xm.Model` of one
-    test: Any,  # (images, labels) or a torch dataset
-    attributions: Mapping[str, Any],  # by method: an explainer, or attributions for test
+    model: Any,
+    test: Any,
+    attributions: Mapping[str, Any],
     *,
-    fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),  # each below 1
-    order: str = "most",  # which pixels go first: the "most" or the "least" relevant
-    noise: float = 0.01,  # standard deviation, in the images' own units
-    example: int | None = 0,  # the test image to keep pictures of
+    fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),
+    order: str = "most",
+    noise: float = 0.01,
+    example: int | None = 0,
     batch_size: int | None = None,
-    store: str | Path | None = None,  # a folder from which an interrupted run resumes
+    store: str | Path | None = None,
     progress: bool = True,
     seed: int = 0,
 ) -> Curves:
-    """Accuracy after imputing each method's pixels, beside a random control."""
+    """Accuracy after imputing each method's pixels, beside a random control.
+
+    Args:
+        model: a trained classifier, or an `xm.Model` of one
+        test: (images, labels) or a torch dataset
+        attributions: by method: an explainer, or attributions for test
+        fractions: each below 1
+        order: which pixels go first: the "most" or the "least" relevant
+        noise: standard deviation, in the images' own units
+        example: the test image to keep pictures of
+        store: a folder from which an interrupted run resumes
+    """
     fractions, seed = sorted(set(check_fractions(fractions))), check_seed(seed)
     check_choice(order, "order", ("most", "least"))
     check_flag(progress, "progress")

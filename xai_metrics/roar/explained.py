@@ -41,23 +41,31 @@ def _with_model(shared: tuple[Any, ...], part: Any, device: str) -> Any:
     function, common, model = shared
     return function(common, part, lambda: model.to(device))
 
-
+# %% ../../nbs/roar/explained.ipynb #e75d1678
 @dataclass(frozen=True)
 class Workers:
-    """An executor whose workers run the explained model."""
+    """An executor whose workers run the explained model.
+
+    Attributes:
+        trained: gives the model on the CPU
+    """
 
     executor: Executor
     device: str
-    trained: Callable[[], Any]  # gives the model on the CPU
+    trained: Callable[[], Any]
 
     def map(
         self,
-        function: Callable[..., Any],  # (shared, part, a function that gives the model) -> result
+        function: Callable[..., Any],
         shared: Any,
         parts: Sequence[Any],
         needs_model: bool = True,
     ) -> Iterator[tuple[int, Any]]:
-        """Each part's position and result, as they arrive."""
+        """Each part's position and result, as they arrive.
+
+        Args:
+            function: (shared, part, a function that gives the model) -> result
+        """
         sent = function, shared, self.trained() if needs_model else None
         return execute_parts(_with_model, sent, parts, self.executor, device=self.device)
 
@@ -125,10 +133,14 @@ def explained_model(
     learner: Any,
     train: Any,
     *,
-    store: str | Path | None = None,  # a recipe's weights are read from here if `roar` left them
+    store: str | Path | None = None,
     executor: Executor | None = None,
     seed: int = 0,
 ) -> Any:
-    """The model that `roar` trains and explains, given the same arguments."""
+    """The model that `roar` trains and explains, given the same arguments.
+
+    Args:
+        store: a recipe's weights are read from here if `roar` left them
+    """
     job = clean_job(learner, Split(train, "train"), seed)
     return ExplainedModel(job, None, store, check_executor(executor)).here

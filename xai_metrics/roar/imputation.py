@@ -39,7 +39,7 @@ def _stencil(height: int, width: int) -> tuple[NDArray[np.int32], _Floats]:
     coefficients[:, 4] = -coefficients.sum(axis=1)
     return around, coefficients
 
-
+# %% ../../nbs/roar/imputation.ipynb #8f056431
 def _system(image: NDArray[Any], holes: NDArray[np.intp]) -> tuple[Any, _Floats]:
     """The matrix over the removed pixels, and a right-hand side per channel."""
     channels, height, width = image.shape
@@ -79,7 +79,7 @@ def _factorised(
         return lambda right: np.asarray(lapack.dpbtrs(factor, right, lower=1)[0])
     return lambda right: np.asarray(lapack.dpbtrs(factor, right.take(order, 0), lower=1)[0])[place]
 
-
+# %% ../../nbs/roar/imputation.ipynb #fb6a2423
 @lru_cache(maxsize=16)
 def _bilinear(height: int, width: int) -> Any:
     """Interpolation to every pixel from those at even rows and columns."""
@@ -91,7 +91,7 @@ def _bilinear(height: int, width: int) -> Any:
 
     return sparse.kron(line(height), line(width), format="csr")
 
-
+# %% ../../nbs/roar/imputation.ipynb #3235adbe
 def _thin(removed: NDArray[np.bool_]) -> bool:
     """Whether every removed pixel lies within three steps of a kept one."""
     deep = np.pad(removed, 3, constant_values=True)
@@ -100,7 +100,7 @@ def _thin(removed: NDArray[np.bool_]) -> bool:
         deep = deep[:, 2:] & deep[:, 1:-1] & deep[:, :-2]
     return not deep.any()
 
-
+# %% ../../nbs/roar/imputation.ipynb #66ffb349
 def _cycle(matrix: Any, removed: NDArray[np.bool_], channels: int) -> Callable[[_Floats], _Floats]:
     """An approximate inverse: smooth, correct on the coarse grid, smooth again."""
     step = (1.6 / np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1]))[:, None]
@@ -121,7 +121,7 @@ def _cycle(matrix: Any, removed: NDArray[np.bool_], channels: int) -> Callable[[
 
     return apply
 
-
+# %% ../../nbs/roar/imputation.ipynb #4e85d9e7
 def _solve(matrix: Any, right: _Floats, removed: NDArray[np.bool_]) -> _Floats:
     if matrix.shape[0] > 1024 and matrix.nnz < 4 * matrix.shape[0]:  # many small, separate holes
         exact = _factorised(matrix, csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True))
@@ -145,7 +145,7 @@ def _solve(matrix: Any, right: _Floats, removed: NDArray[np.bool_]) -> _Floats:
         residual -= length * pushed
     raise ArithmeticError("the imputation did not converge")
 
-
+# %% ../../nbs/roar/imputation.ipynb #862e21ab
 def fill_holes(
     images: NDArray[Any], removed: NDArray[np.bool_], noise: float, seed: int, rows: NDArray[Any]
 ) -> NDArray[np.floating[Any]]:
@@ -166,13 +166,19 @@ def fill_holes(
 
 # %% ../../nbs/roar/imputation.ipynb #26b040fd
 def impute_linear(
-    images: ArrayLike,  # with their channels first or last, or (images, height, width) if grey
-    removed: ArrayLike,  # (images, height, width); true where a pixel is removed
+    images: ArrayLike,
+    removed: ArrayLike,
     *,
-    noise: float = 0.01,  # standard deviation, in the images' own units
+    noise: float = 0.01,
     seed: int = 0,
 ) -> NDArray[np.floating[Any]]:
-    """A copy of the images with each removed pixel filled from its neighbours."""
+    """A copy of the images with each removed pixel filled from its neighbours.
+
+    Args:
+        images: with their channels first or last, or (images, height, width) if grey
+        removed: (images, height, width); true where a pixel is removed
+        noise: standard deviation, in the images' own units
+    """
     pixels = as_array(images, "images", ndim=(3, 4))
     sides = pixels.shape[1:3] if has_channels_last(pixels.shape[1:]) else pixels.shape[-2:]
     mask = as_mask(removed, "removed", shape=(len(pixels), *sides))

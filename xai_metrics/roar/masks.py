@@ -40,20 +40,20 @@ def count_of(fraction: float, n: int) -> int:
     """How many of `n` units a fraction takes; rounded down, as in the papers' code."""
     return int(removal_count(fraction, n, rounding="floor"))
 
-
+# %% ../../nbs/roar/masks.ipynb #ed1c4b32
 def check_counts(fractions: Sequence[float], n: int) -> None:
     """Warn of fractions that round down to nothing."""
     if idle := [t for t in fractions if t and not count_of(t, n)]:
         warn(f"fractions {idle} take none of the {n} units of a row")
 
-
+# %% ../../nbs/roar/masks.ipynb #d750a5ec
 def _read_at(file: io.FileIO, buffer: memoryview, place: int) -> int:
     if hasattr(os, "preadv"):  # one system call a row in place of two
         return os.preadv(file.fileno(), [buffer], place)
     file.seek(place)
     return file.readinto(buffer) or 0
 
-
+# %% ../../nbs/roar/masks.ipynb #bb8fdc80
 def rank_cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
     if n <= 2**16:
         return ()
@@ -63,13 +63,20 @@ def rank_cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
 # %% ../../nbs/roar/masks.ipynb #514d7554
 @dataclass(frozen=True)
 class RankFile:
-    """One method's ranking of every row of a split."""
+    """One method's ranking of every row of a split.
+
+    Attributes:
+        key: covers everything that decides the ranking
+        n: rows
+        shape: of one row's units
+        cuts: if given, only the place between these ranks is kept
+    """
 
     folder: Path
-    key: str  # covers everything that decides the ranking
-    n: int  # rows
-    shape: tuple[int, ...]  # of one row's units
-    cuts: tuple[int, ...] = ()  # if given, only the place between these ranks is kept
+    key: str
+    n: int
+    shape: tuple[int, ...]
+    cuts: tuple[int, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -167,7 +174,7 @@ def ranks_folder(store: str | Path | None) -> Iterator[Path]:
         with TemporaryDirectory(prefix="xai-metrics-") as folder:
             yield Path(folder)
 
-
+# %% ../../nbs/roar/masks.ipynb #7a46438d
 def cached_array(folder: Path, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
     """The array kept under `key`, computed if it is absent or damaged."""
     path = folder / f"{key[:40]}.v1.npz"
@@ -186,17 +193,24 @@ def cached_array(folder: Path, key: str, compute: Callable[[], NDArray[Any]]) ->
 def _permutation(n: int, seed: int) -> NDArray[np.int64]:
     return np.argsort(keyed_uniform([0], n, seed=seed)[0], kind="stable")
 
-
+# %% ../../nbs/roar/masks.ipynb #cadb1d10
 @dataclass(frozen=True, eq=False)
 class Removal:
-    """A view of the data that fills the top `count` units of each row, or all the others."""
+    """A view of the data that fills the top `count` units of each row, or all the others.
+
+    Attributes:
+        keep: keep the top units and fill the rest
+        fill: None shows only the mask: 1 where filled
+        fill_key: identifies `fill`, which may be unknown when a run is only planned
+        shuffle: the seed by which rows swap masks; None leaves each its own
+    """
 
     ranks: RankFile
     count: int
-    keep: bool = False  # keep the top units and fill the rest
-    fill: NDArray[Any] | None = None  # None shows only the mask: 1 where filled
-    fill_key: str = ""  # identifies `fill`, which may be unknown when a run is only planned
-    shuffle: int | None = None  # the seed by which rows swap masks; None leaves each its own
+    keep: bool = False
+    fill: NDArray[Any] | None = None
+    fill_key: str = ""
+    shuffle: int | None = None
 
     def sources(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """The rows of the ranking whose masks these rows get."""

@@ -33,10 +33,14 @@ _Pair = tuple[NDArray[Any], NDArray[Any]]
 
 def sixteen_features(
     *,
-    n: int = 5000,  # rows in each split
+    n: int = 5000,
     seed: int = 0,
 ) -> tuple[_Pair, _Pair, dict[str, _Pair]]:
-    """The paper's synthetic `train`, `test`, and its "true" and "inverted" attributions."""
+    """The paper's synthetic `train`, `test`, and its "true" and "inverted" attributions.
+
+    Args:
+        n: rows in each split
+    """
     n, rng = check_int(n, "n"), np.random.default_rng(check_seed(seed))
     a, d = rng.standard_normal((2, 16))
     a[4:] = 0
@@ -55,7 +59,7 @@ class _Normalise(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return (x - self.mean) / self.std
 
-
+# %% ../../nbs/roar/paper.ipynb #b737a149
 def _small_cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
     channels, height, width = shape
     return nn.Sequential(
@@ -66,7 +70,7 @@ def _small_cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
         nn.Linear(64, classes),
     )
 
-
+# %% ../../nbs/roar/paper.ipynb #c0138c99
 def _one_cycle(epochs: int, epoch: float) -> float:
     """Up from a twenty-fifth for 30% of training, then down to zero, along cosines."""
     done = epoch / epochs
@@ -76,13 +80,17 @@ def _one_cycle(epochs: int, epoch: float) -> float:
 
 # %% ../../nbs/roar/paper.ipynb #0a92dc01
 def cnn_recipe(
-    data: Images,  # from `load_images`
+    data: Images,
     *,
     epochs: int = 3,
     batch_size: int = 128,
     device: str = "auto",
 ) -> Recipe:
-    """Two convolutions and two linear layers, with Adam: small enough for ROAR on a laptop."""
+    """Two convolutions and two linear layers, with Adam: small enough for ROAR on a laptop.
+
+    Args:
+        data: from `load_images`
+    """
     return Recipe(
         partial(_small_cnn, data.train.shape, len(data.classes)),
         epochs=epochs,
@@ -107,22 +115,31 @@ def _resnet50(classes: int) -> nn.Module:
     normalise = _Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     return nn.Sequential(normalise, resnet50(num_classes=classes, zero_init_residual=True))
 
-
+# %% ../../nbs/roar/paper.ipynb #56f7fca5
 def _crop_and_flip(batch: torch.Tensor) -> torch.Tensor:
     return resized_crop_and_flip(batch)
 
 # %% ../../nbs/roar/paper.ipynb #12fdfc3a
 def resnet50_recipe(
-    data: Images,  # from `load_images`
-    dataset: str,  # whose settings to use: "imagenet", "birdsnap" or "food101"
+    data: Images,
+    dataset: str,
     *,
-    steps: int | None = None,  # default the paper's
-    batch_size: int | None = None,  # default the paper's; the learning rate follows it
-    micro_batch_size: int = 128,  # images that pass at once; batch norm sees this many
-    workers: int = 0,  # threads that read images for a GPU that cannot hold them
+    steps: int | None = None,
+    batch_size: int | None = None,
+    micro_batch_size: int = 128,
+    workers: int = 0,
     device: str = "auto",
 ) -> Recipe:
-    """ResNet-50 with the paper's training settings."""
+    """ResNet-50 with the paper's training settings.
+
+    Args:
+        data: from `load_images`
+        dataset: whose settings to use: "imagenet", "birdsnap" or "food101"
+        steps: default the paper's
+        batch_size: default the paper's; the learning rate follows it
+        micro_batch_size: images that pass at once; batch norm sees this many
+        workers: threads that read images for a GPU that cannot hold them
+    """
     batch, base, length = _SETTINGS[check_choice(dataset, "dataset", tuple(_SETTINGS))]
     batch = batch if batch_size is None else check_int(batch_size, "batch_size")
     length = length if steps is None else check_int(steps, "training steps")
@@ -210,11 +227,16 @@ _TABLE = {
 
 # %% ../../nbs/roar/paper.ipynb #c2807535
 def published(
-    dataset: str,  # "imagenet", "birdsnap" or "food101"
+    dataset: str,
     *,
-    keep: bool = False,  # KAR instead of ROAR
+    keep: bool = False,
 ) -> pd.DataFrame:
-    """The paper's accuracy, from 0 to 1, by method and fraction."""
+    """The paper's accuracy, from 0 to 1, by method and fraction.
+
+    Args:
+        dataset: "imagenet", "birdsnap" or "food101"
+        keep: KAR instead of ROAR
+    """
     rows = []
     for line in _TABLE[check_choice(dataset, "dataset", tuple(_TABLE))].strip().splitlines():
         method, *cells = line.split()
@@ -229,10 +251,15 @@ def published(
 
 # %% ../../nbs/roar/paper.ipynb #6b396720
 def beside_published(
-    curves: Curves,  # from `roar`, with methods named as by `paper_explainers`
-    dataset: str,  # "imagenet", "birdsnap" or "food101"
+    curves: Curves,
+    dataset: str,
 ) -> Table:
-    """Measured accuracies beside the paper's, and where the two agree about beating random."""
+    """Measured accuracies beside the paper's, and where the two agree about beating random.
+
+    Args:
+        curves: from `roar`, with methods named as by `paper_explainers`
+        dataset: "imagenet", "birdsnap" or "food101"
+    """
     keep = check_choice(curves.protocol, "the protocol of curves", ("ROAR", "KAR")) == "KAR"
     ours, theirs = curves.means()[["method", "fraction", "accuracy"]], published(dataset, keep=keep)
     both = ours.merge(theirs, "left", ["method", "fraction"], suffixes=("", "_published"))

@@ -114,7 +114,7 @@ def _pair(how: Any, name: str, train: Split) -> Sequence[Any]:
         f"vector; got {type(how).__name__} of shape {np.shape(how)}"
     )
 
-
+# %% ../../nbs/roar/protocol.ipynb #e89ea93b
 def _check_explainer(how: Any, name: str, learner: Any, model: Any) -> bool:
     """Refuse an explainer that cannot explain the model. Returns whether it needs the model."""
     label, explainer = f"attributions[{name!r}]", adapted(how, name)
@@ -131,7 +131,7 @@ def _check_explainer(how: Any, name: str, learner: Any, model: Any) -> bool:
         check_explainable(learner.build(), label, how)
     return True
 
-
+# %% ../../nbs/roar/protocol.ipynb #0c83c4d5
 def _categorical(train: Split, learner: Any, predictor: Predictor | None) -> list[int]:
     """The columns of a table that hold categories or their codes."""
     if len(train.shape) > 1:
@@ -247,7 +247,7 @@ def _jobs(run: _Experiment) -> tuple[list[Job], dict[tuple[bool, str], NDArray[n
                     jobs.append(replace(job, name=name | {"repeat": repeat}))
     return jobs, places
 
-
+# %% ../../nbs/roar/protocol.ipynb #8b5b17f1
 def _retrained(run: _Experiment) -> dict[tuple[bool, str], NDArray[np.bool_]]:
     """For each curve, which test rows are right: fractions by repeats by rows."""
     jobs, places = _jobs(run)
@@ -273,7 +273,7 @@ def _score(shared: tuple[Any, ...], part: tuple[str, Any], model: Callable[[], A
 
     return masks.cached_array(folder, key, compute)
 
-
+# %% ../../nbs/roar/protocol.ipynb #d02e75fd
 def _not_retrained(run: _Experiment, folder: Path) -> pd.DataFrame:
     """The explained model's accuracy on the masked test rows."""
     views, keys = {}, {method: list[str]() for method in run.rankings[1].files}
@@ -303,7 +303,7 @@ def _record(run: _Experiment) -> dict[str, Any]:
     settings |= {"fill": run.values.ravel().tolist(), "train": run.train.key, "test": run.test.key}
     return make_record(**settings, explainers=run.rankings[0].described()) | run.about_model
 
-
+# %% ../../nbs/roar/protocol.ipynb #d6be9da3
 def _curves(run: _Experiment, folder: Path) -> Curves:
     write_decoded(run.decoded_files(), run.progress)
     if isinstance(run.fill, str):
@@ -330,30 +330,49 @@ def _curves(run: _Experiment, folder: Path) -> Curves:
 
 # %% ../../nbs/roar/protocol.ipynb #e0623489
 def roar(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y) or a torch dataset
-    test: Any,  # (x, y) or a torch dataset
+    learner: Any,
+    train: Any,
+    test: Any,
     attributions: Mapping[
         str, Any
-    ],  # by method: an explainer, (for train, for test) or a global vector
+    ],
     *,
     fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),
-    repeats: int = 5,  # trainings per method and fraction
-    unit: str = "value",  # rank each "value", as the paper's code does, or each whole "pixel"
-    keep: bool = False,  # KAR: keep the top fraction and fill the rest
-    fill: str | ArrayLike = "mean",  # or "zero", a number, or a value per column or channel
-    train_masks: str = "own",  # or "shuffled" between rows, or "random": masks that cannot leak
-    leak_fractions: Sequence[float] = (),  # fractions at which to train on the masks alone too
-    without_retraining: bool = False,  # also score the explained model on the masked test rows
-    model: Any = None,  # a trained model to explain; by default the learner trains one
-    example: int | None = 0,  # the test image to keep pictures of
-    batch_size: int | None = None,  # rows explained at once; on a GPU, by default what fits
-    store: str | Path | None = None,  # a folder from which an interrupted run resumes
-    executor: Executor | None = None,  # where the trainings run, and a recipe's explanations
+    repeats: int = 5,
+    unit: str = "value",
+    keep: bool = False,
+    fill: str | ArrayLike = "mean",
+    train_masks: str = "own",
+    leak_fractions: Sequence[float] = (),
+    without_retraining: bool = False,
+    model: Any = None,
+    example: int | None = 0,
+    batch_size: int | None = None,
+    store: str | Path | None = None,
+    executor: Executor | None = None,
     progress: bool = True,
     seed: int = 0,
 ) -> Curves:
-    """Accuracy after removing each method's top features and retraining, beside a control."""
+    """Accuracy after removing each method's top features and retraining, beside a control.
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y) or a torch dataset
+        test: (x, y) or a torch dataset
+        attributions: by method: an explainer, (for train, for test) or a global vector
+        repeats: trainings per method and fraction
+        unit: rank each "value", as the paper's code does, or each whole "pixel"
+        keep: KAR: keep the top fraction and fill the rest
+        fill: or "zero", a number, or a value per column or channel
+        train_masks: or "shuffled" between rows, or "random": masks that cannot leak
+        leak_fractions: fractions at which to train on the masks alone too
+        without_retraining: also score the explained model on the masked test rows
+        model: a trained model to explain; by default the learner trains one
+        example: the test image to keep pictures of
+        batch_size: rows explained at once; on a GPU, by default what fits
+        store: a folder from which an interrupted run resumes
+        executor: where the trainings run, and a recipe's explanations
+    """
     experiment = _Experiment(
         learner,
         train,
@@ -387,9 +406,13 @@ def plan(
     train: Any,
     test: Any,
     attributions: Mapping[str, Any],
-    **options: Any,  # those of `roar`
+    **options: Any,
 ) -> Plan:
-    """The trainings and disk that `roar` would need, and what is stored. Nothing is trained."""
+    """The trainings and disk that `roar` would need, and what is stored. Nothing is trained.
+
+    Args:
+        options: those of `roar`
+    """
     arguments = inspect.signature(roar).bind(learner, train, test, attributions, **options)
     arguments.apply_defaults()
     experiment = _Experiment(**arguments.arguments)

@@ -48,7 +48,7 @@ class _Ranks:
         ranks = rank_on_device(scores.flatten(1), rows=request.rows, seed=request.seed)
         return Explained(to_numpy(ranks), "target")
 
-
+# %% ../../nbs/roar/ranker.ipynb #71cfad6a
 def _gpu_of(predictor: Predictor | None) -> torch.device | None:
     weight = None if predictor is None else predictor.weight
     return weight.device if weight is not None and weight.is_cuda else None
@@ -57,7 +57,7 @@ def _gpu_of(predictor: Predictor | None) -> torch.device | None:
 def _on_array(function: Any, model: Any, x: Any, target: Any) -> Any:
     return function(model, to_numpy(x), target)
 
-
+# %% ../../nbs/roar/ranker.ipynb #41e09561
 def _for_rows(how: Any, name: str, x: Any, split: Split, model: Any) -> Any:
     """An explainer that can take these rows."""
     unwrap = is_sparse(x) or (is_instance(x, "polars", "DataFrame") and not split.text)
@@ -78,14 +78,19 @@ class Part(NamedTuple):
 # %% ../../nbs/roar/ranker.ipynb #2c4ded7f
 @dataclass(frozen=True)
 class Ranker:
-    """Writes methods' rankings of a split to their files."""
+    """Writes methods' rankings of a split to their files.
+
+    Attributes:
+        methods: an explainer, `StoredMaps`, or None for the control
+        fits_memory: whether a GPU may choose its own batch size
+    """
 
     split: Split
-    methods: Mapping[str, Any]  # an explainer, `StoredMaps`, or None for the control
+    methods: Mapping[str, Any]
     files: Mapping[str, RankFile]
     unit: str
     seed: int
-    fits_memory: bool  # whether a GPU may choose its own batch size
+    fits_memory: bool
 
     def only(self, names: Sequence[str]) -> Ranker:
         """The same for some of the methods."""

@@ -52,7 +52,7 @@ def check_methods(attributions: Any) -> dict[str, Any]:
         raise ValueError(f"attributions has a method {CONTROL!r}, the control's name; rename it")
     return dict(attributions)
 
-
+# %% ../../nbs/roar/rankings.ipynb #1fc667e1
 def adapted(how: Any, name: str) -> Explainer:
     """One of the user's methods as an explainer, whose `stored` holds any attributions."""
     return as_explainer(unwrapped(how), f"attributions[{name!r}]")
@@ -96,14 +96,20 @@ def _was_misread(predictor: Predictor | None, split: Split) -> bool:
 # %% ../../nbs/roar/rankings.ipynb #b0bc9cb4
 @dataclass
 class Rankings:
-    """Every method's ranking of one split, the control's first."""
+    """Every method's ranking of one split, the control's first.
+
+    Attributes:
+        methods: stored attributions or an explainer, by name
+        predictor: of the user's own model
+        classes: for `StoredMaps`; by default the split's own
+    """
 
     split: Split
-    methods: Mapping[str, Any]  # stored attributions or an explainer, by name
+    methods: Mapping[str, Any]
     unit: str
     seed: int
-    predictor: Predictor | None = None  # of the user's own model
-    classes: NDArray[Any] | None = None  # for `StoredMaps`; by default the split's own
+    predictor: Predictor | None = None
+    classes: NDArray[Any] | None = None
     files: dict[str, RankFile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -124,9 +130,13 @@ class Rankings:
         folder: Path,
         fractions: Sequence[float],
         model_key: str | None,
-        device: str = "cpu",  # where our estimators will run
+        device: str = "cpu",
     ) -> None:
-        """Name the files. `model_key` is None if they will not outlive the call."""
+        """Name the files. `model_key` is None if they will not outlive the call.
+
+        Args:
+            device: where our estimators will run
+        """
         shape = self.split.unit_shape(self.unit)
         cuts = rank_cuts(math.prod(shape), fractions)
         if model_key is not None and _was_misread(self.predictor, self.split):
@@ -159,12 +169,16 @@ class Rankings:
 
     def compute(
         self,
-        model: Callable[[], Any],  # gives a `Predictor`, if a method needs one
+        model: Callable[[], Any],
         batch_size: int | None,
         progress: bool,
         workers: Workers | None = None,
     ) -> None:
-        """Rank whatever is not stored."""
+        """Rank whatever is not stored.
+
+        Args:
+            model: gives a `Predictor`, if a method needs one
+        """
         self.files[CONTROL].folder.mkdir(parents=True, exist_ok=True)
         methods = {CONTROL: None} | {name: unwrapped(how) for name, how in self.methods.items()}
         ranker = Ranker(
@@ -184,7 +198,7 @@ def _rank_part(ranker: Ranker, part: Part, model: Callable[[], Any]) -> None:
     needed = ranker.needs_model(part)
     ranker.rank(part, Predictor(model(), trained_on_classes=True) if needed else None)
 
-
+# %% ../../nbs/roar/rankings.ipynb #936eb5ec
 def _rank_on(
     workers: Workers, ranker: Ranker, batch_size: int | None, description: str, progress: bool
 ) -> None:

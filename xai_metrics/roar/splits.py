@@ -135,7 +135,7 @@ def _check_repeatable(split: Split) -> None:
             "Move random transforms into the learner (Recipe's augment)"
         )
 
-
+# %% ../../nbs/roar/splits.ipynb #395ee0d8
 def check_alike(train: Split, test: Split) -> None:
     """Refuse test rows of another kind."""
     if test.shape != train.shape:

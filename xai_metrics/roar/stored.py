@@ -54,14 +54,19 @@ def _by_class(data: Any, shape: tuple[int, ...]) -> Any:
 # %% ../../nbs/roar/stored.ipynb #45b50e3d
 @dataclass
 class StoredMaps:
-    """Attributions computed elsewhere. They may be memory-mapped, and are read in batches."""
+    """Attributions computed elsewhere. They may be memory-mapped, and are read in batches.
+
+    Attributes:
+        predictor: of the user's own model
+        classes: the label of each class position, for a learner that names none
+    """
 
     given: Any
     split: Split
     unit: str
     name: str
-    predictor: Predictor | None  # of the user's own model
-    classes: NDArray[Any]  # the label of each class position, for a learner that names none
+    predictor: Predictor | None
+    classes: NDArray[Any]
 
     def __post_init__(self) -> None:
         split, shape = self.split, tuple(getattr(self.given, "shape", ()))

@@ -39,13 +39,18 @@ class EachView:
 
 # %% ../../nbs/roar/train_masks.ipynb #7f5d0c36
 def masked_job(
-    clean: Job,  # one repeat's job on the clean data
+    clean: Job,
     method: str,
-    train: Mapping[str, Removal],  # each method's view of the training rows, at one fraction
+    train: Mapping[str, Removal],
     test: Mapping[str, Removal],
     train_masks: str,
 ) -> Job:
-    """The training behind one point of a method's curve."""
+    """The training behind one point of a method's curve.
+
+    Args:
+        clean: one repeat's job on the clean data
+        train: each method's view of the training rows, at one fraction
+    """
     if train_masks == "random":
         output = EachView(clean, tuple(test.values()))
         return replace(clean, train_view=train[CONTROL], output=output)

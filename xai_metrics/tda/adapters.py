@@ -88,15 +88,20 @@ class Dattri:
 # %% ../../nbs/tda/adapters.ipynb #bce9da45
 @dataclass(frozen=True)
 class Kronfluence:
-    """An explainer from a `kronfluence.Task`, with its `FactorArguments` and `ScoreArguments`."""
+    """An explainer from a `kronfluence.Task`, with its `FactorArguments` and `ScoreArguments`.
+
+    Attributes:
+        device: "cpu", or kronfluence's own choice of a GPU
+        seed: of the labels that the task draws
+    """
 
     task: Any
     _: KW_ONLY
     factor_args: Any = None
     score_args: Any = None
     batch_size: int = 256
-    device: str = "auto"  # "cpu", or kronfluence's own choice of a GPU
-    seed: int = 0  # of the labels that the task draws
+    device: str = "auto"
+    seed: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.task, type) or not hasattr(self.task, "compute_train_loss"):
@@ -136,7 +141,7 @@ class Kronfluence:
             )
             return _total(analyzer.load_self_scores("self"))
 
-
+# %% ../../nbs/tda/adapters.ipynb #375f4435
 def _total(scores: dict[str, torch.Tensor]) -> Floats:
     """The sum over modules, if they were scored apart."""
     return np.asarray(sum(to_numpy(part).astype(float) for part in scores.values()))

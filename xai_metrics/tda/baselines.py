@@ -53,7 +53,7 @@ def _inputs(data: Any, name: str) -> Any:
     n = count_rows(data, name)
     return data[0] if is_pair(data) else RowReader(data).whole(np.arange(n))[0]
 
-
+# %% ../../nbs/tda/baselines.ipynb #286ab0f6
 def _pooled(features: Array, model: Any, x: Any) -> Array:
     """For dict rows, a layer's features at each token become their mean over the real tokens."""
     mask = module_inputs(model, x).get("attention_mask") if has_dict_rows(x) else None
@@ -61,7 +61,7 @@ def _pooled(features: Array, model: Any, x: Any) -> Array:
         return features
     return np.asarray(features.mean(axis=1, where=mask[:, :, None] != 0))
 
-
+# %% ../../nbs/tda/baselines.ipynb #3a03c6a0
 def model_inputs(model: Any, data: Any, name: str) -> tuple[Any, Any]:
     """The estimator at the end of any pipeline, and the inputs of `data` as it gets them."""
     x = as_rows(_inputs(data, name))
@@ -69,7 +69,7 @@ def model_inputs(model: Any, data: Any, name: str) -> tuple[Any, Any]:
         (None, x) if model is None else last_step(bare_model(model), Predictor(model).arranged(x))
     )
 
-
+# %% ../../nbs/tda/baselines.ipynb #7a78bdab
 def as_features(x: Any, name: str) -> Any:
     """Rows of finite floats, sparse if they were."""
     if is_sparse(x):

@@ -64,7 +64,7 @@ def _check_names(explainers: Explainers, tasks: Sequence[Task]) -> None:
     if not tasks or len({task.name for task in tasks}) < len(tasks):
         raise ValueError(f"tasks must be one or more of different kinds, got {tasks!r}")
 
-
+# %% ../../nbs/tda/benchmarking.ipynb #3067e262
 def _build(
     learner: Any, train: Any, test: Any, explainers: Explainers, tasks: Sequence[Task], seed: int
 ) -> tuple[ModelCache, list[Experiment], list[Job]]:
@@ -123,7 +123,7 @@ def _check_devices(
             if planned is None or planned.stored < planned.trainings:
                 raise ValueError(f"the explainer {name!r} cannot run: {error}") from error
 
-
+# %% ../../nbs/tda/benchmarking.ipynb #7649d6f1
 def _score_file(store: Store, view: ExplainerRun, task: Task) -> Path | None:
     """Where a finished score is kept; None without a store, or if the explainer has no hash."""
     if not store:
@@ -139,7 +139,7 @@ def _score_file(store: Store, view: ExplainerRun, task: Task) -> Path | None:
         return None
     return Path(os.fspath(store)).expanduser() / "tda" / f"{key}.json"
 
-
+# %% ../../nbs/tda/benchmarking.ipynb #eedd1d7d
 def _score(name: str, view: ExplainerRun, task: Task, scorer: Scorer, store: Store) -> Scores:
     path = _score_file(store, view, task)
     if path is not None and path.exists() and isinstance(kept := load(path), Scores):
@@ -153,7 +153,7 @@ def _score(name: str, view: ExplainerRun, task: Task, scorer: Scorer, store: Sto
         scores.save(path)
     return scores
 
-
+# %% ../../nbs/tda/benchmarking.ipynb #9db865b6
 def _describe(thing: Any) -> dict[str, Any]:
     """A task's or an explainer's name and plain options, for the record."""
     shown = [f.name for f in fields(thing) if f.repr] if is_dataclass(thing) else []
@@ -162,18 +162,27 @@ def _describe(thing: Any) -> dict[str, Any]:
 
 # %% ../../nbs/tda/benchmarking.ipynb #fc38e4ae
 def benchmark(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), dict rows or a dataset, which is read into memory
-    test: Any,  # the same, for the rows that are explained
-    explainers: Explainers,  # name to callable (model, train, test); "random" is added
+    learner: Any,
+    train: Any,
+    test: Any,
+    explainers: Explainers,
     *,
     tasks: Sequence[Task] = _DEFAULT_TASKS,
-    store: Store = None,  # folder that keeps finished trainings and scores
-    executor: Executor | None = None,  # for the trainings and the built-in explainers
+    store: Store = None,
+    executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Collection:
-    """A `Comparison` of the explainers under each task's name, and a table under "checks"."""
+    """A `Comparison` of the explainers under each task's name, and a table under "checks".
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y), dict rows or a dataset, which is read into memory
+        test: the same, for the rows that are explained
+        explainers: name to callable (model, train, test); "random" is added
+        store: folder that keeps finished trainings and scores
+        executor: for the trainings and the built-in explainers
+    """
     cache, experiments, jobs = _prepare(
         learner, train, test, explainers, tasks, seed, store=store, executor=executor
     )
@@ -215,7 +224,7 @@ def benchmark(
 
 # %% ../../nbs/tda/benchmarking.ipynb #824527f8
 def plan_benchmark(
-    learner: Any,  # the arguments are those of `benchmark`
+    learner: Any,
     train: Any,
     test: Any,
     explainers: Explainers,
@@ -225,7 +234,11 @@ def plan_benchmark(
     executor: Executor | None = None,
     seed: int = 0,
 ) -> Plan:
-    """How many trainings `benchmark` would need, and how many are stored. Trains nothing."""
+    """How many trainings `benchmark` would need, and how many are stored. Trains nothing.
+
+    Args:
+        learner: the arguments are those of `benchmark`
+    """
     jobs = _prepare(learner, train, test, explainers, tasks, seed, store=store, executor=executor)[
         2
     ]

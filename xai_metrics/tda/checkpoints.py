@@ -29,18 +29,18 @@ from .tracing import working_copy
 def _is_saved(checkpoint: Any) -> bool:
     return isinstance(checkpoint, Mapping | str | os.PathLike)
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #3ffc7ec3
 def _state_in(saved: Any) -> Any:
     for key in ("state_dict", "model_state_dict", "model"):
         if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping):
             return saved[key]
     return saved
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #620af0b9
 def _plain(name: Any) -> str:
     return re.sub(r"^(module\.|_orig_mod\.)+", "", str(name))
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #2c5dbcfa
 def _load_state(module: Any, saved: Any) -> None:
     state, own = _state_in(saved), {_plain(name): name for name in module.state_dict()}
     if own.keys().isdisjoint(map(_plain, state)):
@@ -52,7 +52,7 @@ def _load_state(module: Any, saved: Any) -> None:
         state = {own.get(_plain(name), name): value for name, value in state.items()}
     module.load_state_dict(state)
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #97f03c87
 def _read(path: Path) -> Any:
     try:
         return torch.load(path, "cpu", weights_only=True)
@@ -67,7 +67,7 @@ def _read(path: Path) -> Any:
     except (EOFError, OSError, RuntimeError) as error:
         raise ValueError(f"it is cut off or damaged ({error!r})") from error
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #6e0d4d16
 def _load_into(module: Any, saved: Any) -> None:
     if isinstance(saved, Mapping):
         _load_state(module, saved)
@@ -113,7 +113,7 @@ class Checkpoint:
 def _places(state: Mapping[str, Any]) -> tuple[int, ...]:
     return tuple(t.data_ptr() for t in state.values() if is_tensor(t) and not t.is_sparse)
 
-
+# %% ../../nbs/tda/checkpoints.ipynb #aa08c8de
 def _check_saved(saved: list[Any]) -> None:
     for path in saved:
         if not isinstance(path, Mapping) and not Path(path).expanduser().exists():

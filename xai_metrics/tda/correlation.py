@@ -33,14 +33,22 @@ def _row_correlations(
 
 # %% ../../nbs/tda/correlation.ipynb #bda260c6
 def loo_correlation(
-    attributions: Matrix,  # test rows by training rows; larger means more support
-    effects: Matrix,  # the same shape: output with all rows minus output without one
+    attributions: Matrix,
+    effects: Matrix,
     *,
-    correlation: str = "pearson",  # or "spearman" or "kendall"
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    correlation: str = "pearson",
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Correlation of each test row's attributions with the effects of leaving one row out."""
+    """Correlation of each test row's attributions with the effects of leaving one row out.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        effects: the same shape: output with all rows minus output without one
+        correlation: or "spearman" or "kendall"
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
+    """
     matrix, truth = as_matrix(attributions), as_matrix(effects, "effects")
     kept, identity = kept_rows(keep, len(matrix)), ""
     samples = _row_correlations(matrix, truth, "effects", correlation, batch_size)
@@ -58,15 +66,24 @@ def loo_correlation(
 
 # %% ../../nbs/tda/correlation.ipynb #7fca9ec8
 def model_randomization(
-    attributions: Matrix,  # test rows by training rows, for the trained model
-    randomized: Matrix,  # the same, for the model with random weights
+    attributions: Matrix,
+    randomized: Matrix,
     *,
-    correlation: str = "spearman",  # or "kendall" or "pearson"
-    absolute: bool = False,  # drop the sign of each row's correlation
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    correlation: str = "spearman",
+    absolute: bool = False,
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Correlation between attributions for trained and for random weights. Lower is better."""
+    """Correlation between attributions for trained and for random weights. Lower is better.
+
+    Args:
+        attributions: test rows by training rows, for the trained model
+        randomized: the same, for the model with random weights
+        correlation: or "kendall" or "pearson"
+        absolute: drop the sign of each row's correlation
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
+    """
     matrix, other = as_matrix(attributions), as_matrix(randomized, "randomized")
     kept, absolute = kept_rows(keep, len(matrix)), check_flag(absolute, "absolute")
     samples = _row_correlations(matrix, other, "randomized", correlation, batch_size)

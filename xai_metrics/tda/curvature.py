@@ -40,14 +40,14 @@ _EXACT_LIMIT = 25_000
 def _one_factor(vectors: Tensor) -> tuple[Tensor, Tensor]:
     return vectors.new_ones(len(vectors), 1), vectors
 
-
+# %% ../../nbs/tda/curvature.ipynb #d3ed757a
 def _gives(output: Tensor, logits: Tensor) -> bool:
     """Whether the model returns a layer's output, as it is or through a log-softmax."""
     if output.shape != logits.shape:
         return False
     return torch.equal(output, logits) or torch.allclose(output.log_softmax(1), logits, atol=1e-6)
 
-
+# %% ../../nbs/tda/curvature.ipynb #24cfcfae
 def _last_layer(gradients: Gradients) -> Any:
     x, _ = next(gradients.rows(gradients.train, "train", 4))
     outputs, calls = gradients.trace(x, gradients.layers)
@@ -79,7 +79,7 @@ def _class_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> 
         hessian[c, :, d] = (a.T * (p[:, c] * (float(c == d) - p[:, d]))) @ a
     return hessian.flatten(2).flatten(0, 1)
 
-
+# %% ../../nbs/tda/curvature.ipynb #28d18859
 @torch.enable_grad()
 def _loss_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> Tensor:
     size = sum(p.numel() for p in layer.parameters())
@@ -92,7 +92,7 @@ def _loss_hessian(gradients: Gradients, layer: torch.nn.Linear, train: Any) -> T
             hessian[c] += a.T @ flat(bends, a)
     return hessian.flatten(0, 1)
 
-
+# %% ../../nbs/tda/curvature.ipynb #bba27fb7
 def _hessian_root(damping: float | None, gradients: Gradients, train: Any) -> Tensor:
     measure = _class_hessian if isinstance(gradients.objective, Margin) else _loss_hessian
     hessian = measure(gradients, _last_layer(gradients), train)
@@ -107,7 +107,7 @@ def _hessian_root(damping: float | None, gradients: Gradients, train: Any) -> Te
         )
     return torch.as_tensor(root).cpu()
 
-
+# %% ../../nbs/tda/curvature.ipynb #94c04655
 def _solve_by(root: Tensor, gradients: Gradients) -> Transform:
     gradients.layers, gradients.rest = [_last_layer(gradients)], {}
     root = root.to(gradients.device)
@@ -118,7 +118,7 @@ def _solve_by(root: Tensor, gradients: Gradients) -> Transform:
 
     return whiten
 
-
+# %% ../../nbs/tda/curvature.ipynb #e800b7f0
 def exact_whitening(passes: Passes, damping: float | None) -> Whitening:
     """Whiten the last layer's gradient by its damped Hessian, summed over the training rows."""
     return partial(_solve_by, passes.whole(partial(_hessian_root, damping)))
@@ -137,14 +137,14 @@ def _sampled(gradients: Gradients, train: Any, seed: int) -> Iterator[Factors]:
     for x, y in gradients.rows(train, "train", gradients.step()):
         yield gradients.factors(x, losses if draws else partial(gradients.objective, y=y))[0]
 
-
+# %% ../../nbs/tda/curvature.ipynb #3696ea89
 def _totals(parts: Iterator[list[Tensor]]) -> list[Tensor]:
     totals = [in_double(part) for part in next(parts)]
     for more in parts:
         totals = [total + in_double(part) for total, part in zip(totals, more, strict=True)]
     return totals
 
-
+# %% ../../nbs/tda/curvature.ipynb #4657a9c0
 def _rotated(factors: Factors, bases: list[Tensor]) -> Factors:
     layers = zip(factors, bases[::2], bases[1::2], strict=True)
     return [(delta @ u, a @ v) for (delta, a), u, v in layers]
@@ -164,19 +164,19 @@ def _linear_layers_only(gradients: Gradients) -> list[str]:
     kinds = {name: type(gradients.model.get_submodule(name)).__name__ for name in owners}
     return [f"{kind} {name!r}" for name, kind in kinds.items()]
 
-
+# %% ../../nbs/tda/curvature.ipynb #5df7d6dd
 def _squared(delta: Tensor, a: Tensor) -> Tensor:
     """The squares of a layer's gradient, summed over the rows."""
     if delta.ndim == 3:
         return flat(delta, a).square().sum(0)
     return ((delta * delta).T @ (a * a)).flatten()
 
-
+# %% ../../nbs/tda/curvature.ipynb #3ff3a102
 def _inverse_root(eigenvalues: Tensor, damping: float | None, n: int) -> Tensor:
     damped = eigenvalues + (0.1 * eigenvalues.mean() if damping is None else n * damping)
     return torch.where(damped > 0, damped.rsqrt(), 0)  # 0 for a layer that has no gradient
 
-
+# %% ../../nbs/tda/curvature.ipynb #c7c5689a
 def _eigenbasis(
     damping: float | None, seed: int, gradients: Gradients, train: Any
 ) -> tuple[list[Tensor], list[Tensor], list[str]]:
@@ -203,7 +203,7 @@ def _scale_by(bases: list[Tensor], scales: list[Tensor], gradients: Gradients) -
         for pair, scale in zip(_rotated(factors, bases), scales, strict=True)
     ]
 
-
+# %% ../../nbs/tda/curvature.ipynb #561a1173
 def kronecker_whitening(passes: Passes, damping: float | None, seed: int) -> Whitening:
     """Whiten each linear layer's gradient by its damped EK-FAC curvature."""
     bases, scales, layers = passes.whole(partial(_eigenbasis, damping, seed))
@@ -257,13 +257,13 @@ def _second_moment(dimensions: int, seed: int, gradients: Gradients) -> Callable
 
     return of_range
 
-
+# %% ../../nbs/tda/curvature.ipynb #d6ffb609
 def _project_by(root: Tensor, dimensions: int, seed: int, gradients: Gradients) -> Transform:
     project = _projection(dimensions, seed, gradients)
     root = root.to(double_device(gradients.device))
     return lambda factors: [_one_factor(project(factors) @ root)]
 
-
+# %% ../../nbs/tda/curvature.ipynb #6f18d549
 def projected_whitening(passes: Passes, dimensions: int, seed: int) -> Whitening:
     """Project gradients at random, and whiten them by their second moment in training."""
     moment = sum(passes.by_range(partial(_second_moment, dimensions, seed)))

@@ -30,10 +30,15 @@ from .uncertainty import Effects
 
 # %% ../../nbs/tda/datamodeling.ipynb #5033fb5f
 def margin(
-    logits: ArrayLike,  # (..., test rows, classes); a single column is the logit of class 1
-    labels: ArrayLike,  # each test row's class, as a column number
+    logits: ArrayLike,
+    labels: ArrayLike,
 ) -> Floats:
-    """The log-odds of each row's label, with the shape of `logits` less its last axis."""
+    """The log-odds of each row's label, with the shape of `logits` less its last axis.
+
+    Args:
+        logits: (..., test rows, classes); a single column is the logit of class 1
+        labels: each test row's class, as a column number
+    """
     scores, y = as_array(logits, "logits"), as_array(labels, "labels", ndim=1)
     if scores.ndim < 2 or scores.shape[-2] != len(y):
         raise ValueError(
@@ -67,14 +72,14 @@ def _rank_products(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     moved = 2 * shifted(x, x) if x is y else shifted(x, y) + shifted(y, x)
     return (x * y).sum(axis=1, keepdims=True), x * y - moved
 
-
+# %% ../../nbs/tda/datamodeling.ipynb #1da7ccc0
 def _sign_products(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The same for concordant minus discordant pairs."""
     each = [(np.sign(x - x[:, [m]]) * np.sign(y - y[:, [m]])).sum(1) for m in range(x.shape[1])]
     agreement = np.stack(each, axis=1)
     return agreement.sum(axis=1, keepdims=True), 2 * agreement
 
-
+# %% ../../nbs/tda/datamodeling.ipynb #7d8b82e4
 def _rank_correlation(x: Floats, y: Floats, correlation: str) -> tuple[Floats, Floats]:
     """The correlation of rows of average ranks, and each subset's effect on it."""
     products = _rank_products if correlation == "spearman" else _sign_products
@@ -104,7 +109,7 @@ def _as_rows(attributions: Matrix) -> Array:
         raise ValueError(fault)
     return np.atleast_2d(as_array(attributions, "attributions", ndim=(1, 2), finite=False))
 
-
+# %% ../../nbs/tda/datamodeling.ipynb #3d8256ae
 def _ground_truth(matrix: Array, subsets: ArrayLike, outputs: ArrayLike) -> tuple[Mask, Array]:
     """The masks and the outputs as (repeats, subsets, test rows), checked against the matrix."""
     masks = training_mask(subsets, "subsets", ndim=2)
@@ -129,18 +134,26 @@ def _ground_truth(matrix: Array, subsets: ArrayLike, outputs: ArrayLike) -> tupl
 
 # %% ../../nbs/tda/datamodeling.ipynb #510f39f5
 def lds(
-    attributions: Matrix,  # test rows by training rows, or one value per training row
-    subsets: ArrayLike,  # subsets by training rows: a mask of the rows that each model saw
-    outputs: ArrayLike,  # subsets by test rows, or repeats of that; or one utility per subset
+    attributions: Matrix,
+    subsets: ArrayLike,
+    outputs: ArrayLike,
     *,
-    correlation: str = "spearman",  # or "kendall"
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    correlation: str = "spearman",
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
     """Rank correlation, over subsets, of summed attributions with retrained models' outputs.
 
     An attribution is to be positive where a training row raises the output. The interval covers the
     choice of subsets and, if there are several, of test rows.
+
+    Args:
+        attributions: test rows by training rows, or one value per training row
+        subsets: subsets by training rows: a mask of the rows that each model saw
+        outputs: subsets by test rows, or repeats of that; or one utility per subset
+        correlation: or "kendall"
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
     """
     check_choice(correlation, "correlation", ("spearman", "kendall"))
     matrix = _as_rows(attributions)

@@ -78,7 +78,7 @@ class Levels(Resampler, kind="tda.Levels"):
         areas = [_area(counts(self.wrong), counts(self.clean), self.area) for _ in range(n)]
         return np.array(areas)
 
-
+# %% ../../nbs/tda/detection.ipynb #1533418a
 def _both_kinds(value: ArrayLike, name: str) -> Mask:
     mask = training_mask(value, name)
     if mask.all() or not mask.any():
@@ -89,12 +89,18 @@ def _both_kinds(value: ArrayLike, name: str) -> Mask:
 
 # %% ../../nbs/tda/detection.ipynb #982497ee
 def mislabeling_detection(
-    self_influence: ArrayLike,  # one per training row; larger means more suspect
-    mislabeled: ArrayLike,  # mask of the training rows whose label is wrong
+    self_influence: ArrayLike,
+    mislabeled: ArrayLike,
     *,
-    area: str = "curve",  # under the detection "curve" or the "roc" curve
+    area: str = "curve",
 ) -> Score:
-    """How early a ranking by self-influence finds wrong labels. `.curve` holds the curve."""
+    """How early a ranking by self-influence finds wrong labels. `.curve` holds the curve.
+
+    Args:
+        self_influence: one per training row; larger means more suspect
+        mislabeled: mask of the training rows whose label is wrong
+        area: under the detection "curve" or the "roc" curve
+    """
     check_choice(area, "area", ("curve", "roc"))
     sorted_alike = isinstance(mislabeled, pd.Series) and mislabeled.index.equals(
         getattr(self_influence, "index", None)
@@ -158,24 +164,40 @@ def _marked_precision(
 
 # %% ../../nbs/tda/detection.ipynb #99dd04dd
 def shortcut_detection(
-    attributions: Matrix,  # test rows that carry the shortcut, by training rows
-    marked: ArrayLike,  # mask of the training rows that carry it
+    attributions: Matrix,
+    marked: ArrayLike,
     *,
-    ties: str = "threshold",  # or "expected"
-    keep: ArrayLike | None = None,  # mask of the test rows to score; see `filter_rows`
-    batch_size: int | None = None,  # test rows read at a time
+    ties: str = "threshold",
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Average precision with which each test row ranks the training rows with the shortcut."""
+    """Average precision with which each test row ranks the training rows with the shortcut.
+
+    Args:
+        attributions: test rows that carry the shortcut, by training rows
+        marked: mask of the training rows that carry it
+        ties: or "expected"
+        keep: mask of the test rows to score; see `filter_rows`
+        batch_size: test rows read at a time
+    """
     return _marked_precision("shortcut_detection", attributions, marked, ties, keep, batch_size)
 
 # %% ../../nbs/tda/detection.ipynb #5e716e64
 def mixed_datasets(
-    attributions: Matrix,  # foreign test rows by training rows
-    marked: ArrayLike,  # mask of the foreign training rows
+    attributions: Matrix,
+    marked: ArrayLike,
     *,
-    ties: str = "threshold",  # or "expected"
-    keep: ArrayLike | None = None,  # mask of the test rows to score; see `filter_rows`
-    batch_size: int | None = None,  # test rows read at a time
+    ties: str = "threshold",
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Average precision with which each foreign test row ranks the foreign training rows."""
+    """Average precision with which each foreign test row ranks the foreign training rows.
+
+    Args:
+        attributions: foreign test rows by training rows
+        marked: mask of the foreign training rows
+        ties: or "expected"
+        keep: mask of the test rows to score; see `filter_rows`
+        batch_size: test rows read at a time
+    """
     return _marked_precision("mixed_datasets", attributions, marked, ties, keep, batch_size)

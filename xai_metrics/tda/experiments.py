@@ -47,7 +47,7 @@ def as_pair(data: Any, name: str) -> Pair:
     labels = targets if targets.size > len(targets) else labels_of(data, name)  # several a row
     return x if hasattr(x, "columns") or is_sparse(x) else to_numpy(x), labels
 
-
+# %% ../../nbs/tda/experiments.ipynb #e9838f0a
 def join(a: Any, b: Any) -> Any:
     """The rows of `a` and then those of `b`, in the type of `a`."""
     if isinstance(a, np.ndarray):
@@ -87,7 +87,7 @@ class EffectCheck:
         finding = f"The model does not show the effect of {task} ({figures})"
         return f"{finding}, so its scores say little."
 
-
+# %% ../../nbs/tda/experiments.ipynb #cb8e8d1f
 Scorer = Callable[["ExplainerRun"], list[Score]]
 
 
@@ -106,7 +106,7 @@ def _requested_count(explainer: Any, name: str) -> int:
     count = getattr(explainer, name, 0)
     return check_int(count, name, low=0) if isinstance(count, int | np.integer) else 0
 
-
+# %% ../../nbs/tda/experiments.ipynb #96d735b8
 def randomized(model: Any, seed: int) -> Any:
     """A copy of a module, initialised anew. Parameters with no rule for that are drawn normal."""
     if not is_torch_module(network := bare_model(model)):
@@ -130,7 +130,7 @@ def _own_checkpoints(model: Any) -> list[tuple[Any, float]]:
     check_sum(listed)
     return [(each.model(), each.rate) for each in found]
 
-
+# %% ../../nbs/tda/experiments.ipynb #bf40c3d3
 def _spread(count: int, total: int) -> list[int]:
     """`count` of the numbers from 1 to `total`, evenly spread and with the last."""
     return list(np.unique(-(-np.arange(1, count + 1) * total // count)).tolist())
@@ -212,12 +212,16 @@ class ModelCache:
 # %% ../../nbs/tda/experiments.ipynb #b32ef340
 @dataclass
 class ExplainerRun:
-    """One explainer's view of one experiment. It gets copies, so it cannot affect another."""
+    """One explainer's view of one experiment. It gets copies, so it cannot affect another.
+
+    Attributes:
+        clean: its attributions on the unchanged data, which tasks share
+    """
 
     cache: ModelCache
     explainer: Any
     experiment: Experiment
-    clean: list[Array]  # its attributions on the unchanged data, which tasks share
+    clean: list[Array]
 
     def _call(self, function: Any, random: bool, *data: Pair) -> Any:
         models = self.cache.models_for(self.explainer, self.experiment.train, random)

@@ -39,15 +39,15 @@ def _inner(a: Factors, b: Factors) -> Tensor:
     products = ((p @ r.T) * (q @ s.T) for (p, q), (r, s) in zip(a, b, strict=True))
     return sum(products, torch.tensor(0.0))
 
-
+# %% ../../nbs/tda/explainers.ipynb #356fd564
 def _squares(a: Factors) -> Tensor:
     return torch.stack([p.square().sum(1) * q.square().sum(1) for p, q in a]).sum(0)
 
-
+# %% ../../nbs/tda/explainers.ipynb #949184b4
 def _unchanged(gradients: Gradients) -> Transform:
     return lambda factors: factors
 
-
+# %% ../../nbs/tda/explainers.ipynb #997a5547
 def _unit_length(gradients: Gradients) -> Transform:
     def unit(factors: Factors) -> Factors:
         length = _squares(factors).sqrt()
@@ -55,7 +55,7 @@ def _unit_length(gradients: Gradients) -> Transform:
 
     return unit
 
-
+# %% ../../nbs/tda/explainers.ipynb #a4d57171
 def _groups(batches: Batches, values: int) -> Batches:
     """Batches joined into groups of about this many values."""
     for first in batches:
@@ -106,7 +106,7 @@ class _Products:
             errors,
         )
 
-
+# %% ../../nbs/tda/explainers.ipynb #d4320a20
 def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[slice, Block]]:
     """Each range's columns, and its block."""
     start = 0

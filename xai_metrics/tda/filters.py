@@ -22,10 +22,15 @@ from ..core.scores import Score
 
 # %% ../../nbs/tda/filters.ipynb #94b9c40f
 def to_mask(
-    indices: ArrayLike | Sequence[ArrayLike],  # row numbers, or one list of them per mask
-    n: int,  # how many training rows there are
+    indices: ArrayLike | Sequence[ArrayLike],
+    n: int,
 ) -> Mask:
-    """Turn row numbers into a mask of length `n`, and lists of them into a row of masks each."""
+    """Turn row numbers into a mask of length `n`, and lists of them into a row of masks each.
+
+    Args:
+        indices: row numbers, or one list of them per mask
+        n: how many training rows there are
+    """
     n = check_int(n, "n")
     if isinstance(indices, list | tuple) and len(indices) and np.ndim(to_numpy(indices[0])):
         return np.stack([to_mask(part, n) for part in indices])
@@ -54,12 +59,12 @@ def training_mask(value: ArrayLike, name: str, *, ndim: int = 1) -> Mask:
         )
     return numbers.astype(bool, copy=False)
 
-
+# %% ../../nbs/tda/filters.ipynb #6a110078
 def kept_rows(keep: ArrayLike | None, n: int) -> Mask:
     """The test rows to score."""
     return np.ones(n, dtype=bool) if keep is None else as_mask(keep, "keep", shape=(n,))
 
-
+# %% ../../nbs/tda/filters.ipynb #7cec7cf8
 def row_score(name: str, samples: Floats, kept: Mask, **fields: Any) -> Score:
     """A score with a sample per test row, of which those that are not `kept` are undefined."""
     if left_out := int((~kept).sum()):
@@ -67,7 +72,7 @@ def row_score(name: str, samples: Floats, kept: Mask, **fields: Any) -> Score:
         fields["notes"] = (note, *fields.get("notes", ()))
     return Score.of(name, np.where(kept, samples, np.nan), **fields)
 
-
+# %% ../../nbs/tda/filters.ipynb #53d221c0
 def label_codes(**labels: ArrayLike) -> list[Array]:
     """Whole numbers that are equal where the labels are, across several lists of labels."""
     parts = {name: as_labels(value, name).astype(object) for name, value in labels.items()}
@@ -83,14 +88,22 @@ def label_codes(**labels: ArrayLike) -> list[Array]:
 
 # %% ../../nbs/tda/filters.ipynb #e894bd4c
 def filter_rows(
-    predictions: ArrayLike,  # the model's label for each test row
-    labels: ArrayLike,  # the true label of each test row
+    predictions: ArrayLike,
+    labels: ArrayLike,
     *,
-    correct: bool = False,  # keep only rows that the model got right
-    predicted_as: Any = None,  # keep only rows predicted as this class
-    not_labelled: Any = None,  # leave out rows that truly have this class
+    correct: bool = False,
+    predicted_as: Any = None,
+    not_labelled: Any = None,
 ) -> Mask:
-    """The test rows that meet every condition given, as a mask to pass as `keep`."""
+    """The test rows that meet every condition given, as a mask to pass as `keep`.
+
+    Args:
+        predictions: the model's label for each test row
+        labels: the true label of each test row
+        correct: keep only rows that the model got right
+        predicted_as: keep only rows predicted as this class
+        not_labelled: leave out rows that truly have this class
+    """
     classes = {"predicted_as": predicted_as, "not_labelled": not_labelled}
     given = {name: [value] for name, value in classes.items() if value is not None}
     predicted, true, *codes = label_codes(predictions=predictions, labels=labels, **given)

@@ -31,7 +31,7 @@ def double_device(device: torch.device) -> torch.device:
     """Where to compute in double precision."""
     return torch.device("cpu") if device.type == "mps" else device
 
-
+# %% ../../nbs/tda/gradients.ipynb #785139c4
 def in_double(tensor: Tensor) -> Tensor:
     """A tensor in double precision."""
     return tensor.to(double_device(tensor.device)).double()
@@ -49,7 +49,7 @@ def flat(left: Tensor, right: Tensor) -> Tensor:
     products = left.mT @ right if left.ndim == 3 else left[:, :, None] * right[:, None, :]
     return products.flatten(1)
 
-
+# %% ../../nbs/tda/gradients.ipynb #1f4d854c
 def _by_row(calls: Iterable[Tensor], rows: int, axis: int) -> Tensor:
     """A layer's tensors at each call, whose rows lie on `axis`, as rows by positions by width."""
     return torch.cat([t.movedim(axis, 0).reshape(rows, -1, t.shape[-1]) for t in calls], 1)
@@ -60,11 +60,11 @@ def _is_linear(layer: nn.Module) -> bool:
     linear = type(layer) is nn.Linear or is_instance(layer, "transformers.pytorch_utils", "Conv1D")
     return linear and all(p.requires_grad for p in layer.parameters())
 
-
+# %% ../../nbs/tda/gradients.ipynb #93682fd8
 def _could_hold_rows(a: Tensor, rows: int, axis: int) -> bool:
     return a.ndim > axis + 1 and a.numel() > 0 and a.shape[axis] % rows == 0
 
-
+# %% ../../nbs/tda/gradients.ipynb #6a25ce71
 def _row_axis(layer: Any, calls: Factors, values: Tensor, rows: int) -> int | None:
     """The axis on which the layer's factors give each row's gradient; None if there is none."""
     axes = [k for k in (0, 1) if calls and all(_could_hold_rows(a, rows, k) for a, _ in calls)]
@@ -183,7 +183,7 @@ Pass = Callable[[Gradients], Callable[[Any], Any]]
 def _start(work: Pass, model: Any, first: Any, size: int, loss: Loss | None, device: str) -> Any:
     return work(Gradients(model, first, size, device, loss))
 
-
+# %% ../../nbs/tda/gradients.ipynb #6ef57c5d
 class Passes:
     """One model's passes over the training set, here or on the workers of a benchmark."""
 

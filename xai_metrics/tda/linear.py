@@ -36,7 +36,7 @@ class _Penalty:
     holds_zeros: bool = False
     on_intercept: float = 0.0  # the intercept's penalty, relative to a coefficient's
 
-
+# %% ../../nbs/tda/linear.ipynb #c5687967
 def _logistic_penalty(model: Any) -> _Penalty:
     # scikit-learn 1.8 replaced `penalty` by `l1_ratio`, and dropped `multi_class`.
     scheme, liblinear = getattr(model, "multi_class", None), model.solver == "liblinear"
@@ -49,7 +49,7 @@ def _logistic_penalty(model: Any) -> _Penalty:
     l2, l1 = strength * (1 - ratio), strength * ratio
     return _Penalty(np.array([l2]), l1, l1 > 0, on_intercept)
 
-
+# %% ../../nbs/tda/linear.ipynb #06e381bf
 def _penalty(model: Any) -> _Penalty:
     from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
 
@@ -83,11 +83,11 @@ def _residuals(model: Any, x: Any, data: Any, name: str) -> tuple[Floats, Floats
     residuals = others - own * others.sum(axis=1, keepdims=True)
     return residuals[:, int(binary) :], probabilities[:, int(binary) :]
 
-
+# %% ../../nbs/tda/linear.ipynb #3cd5509c
 def _outer(residuals: Floats, z: Floats) -> Floats:
     return (residuals[:, :, None] * z[:, None, :]).reshape(len(z), -1)
 
-
+# %% ../../nbs/tda/linear.ipynb #f4923fde
 def _curvature(z: Floats, probabilities: Floats | None, weights: Floats, outputs: int) -> Floats:
     """The Hessian of the summed loss."""
     if probabilities is None:
@@ -110,7 +110,7 @@ def _inverse(hessian: Floats, free: Array, definite: bool) -> Floats:
         inverse[among] = scales * inverted
     return inverse
 
-
+# %% ../../nbs/tda/linear.ipynb #f8eb9b36
 def _penalised(
     hessian: Floats, theta: Floats, penalty: _Penalty, softmax: bool
 ) -> tuple[Floats, Floats]:
@@ -171,7 +171,7 @@ def _class_weights(model: Any, train: Any) -> tuple[Floats, Array]:
     classes = np.unique(labels, return_inverse=True)[1]
     return compute_sample_weight(model.class_weight, labels), classes
 
-
+# %% ../../nbs/tda/linear.ipynb #f6d96b46
 def _rebalancing(model: Any, residuals: Floats, z: Floats, classes: Array) -> Floats:
     """For each class, how a row's weight moves the gradient through the class weights."""
     members = [classes == number for number in range(classes.max() + 1)]
@@ -187,7 +187,7 @@ def _checked_features(x: Any, model: Any, name: str) -> Any:
         raise ValueError(f"{name} must have the model's {width} features, got {x.shape[1]}")
     return x
 
-
+# %% ../../nbs/tda/linear.ipynb #122cdc78
 class _Optimum:
     """A fitted model's training gradients and inverse Hessian."""
 

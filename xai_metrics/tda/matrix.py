@@ -36,7 +36,7 @@ def as_matrix(value: Matrix, name: str = "attributions") -> Array:
         return value if value.size else as_array(value, name)
     return as_array(value, name, ndim=2, finite=False)
 
-
+# %% ../../nbs/tda/matrix.ipynb #78892002
 def sorting_fault(values: object, name: str) -> str:
     """Values match training rows by position. What is wrong with a Series sorted for reading."""
     if not isinstance(values, pd.Series) or values.index.is_monotonic_increasing:
@@ -48,17 +48,21 @@ def sorting_fault(values: object, name: str) -> str:
         ".sort_index() or .loc[train.index], or .to_numpy() if this is their order"
     )
 
-
+# %% ../../nbs/tda/matrix.ipynb #b0a95346
 def check_layout(
     matrix: Array,
-    source: str,  # the arguments that fix the shape
+    source: str,
     *,
     rows: int | None = None,
     columns: int | None = None,
     name: str = "attributions",
     layout: str = "test rows by training rows",
 ) -> None:
-    """Refuse a matrix of the wrong shape, and say so if its transpose would fit."""
+    """Refuse a matrix of the wrong shape, and say so if its transpose would fit.
+
+    Args:
+        source: the arguments that fix the shape
+    """
 
     def fits(shape: Sequence[int]) -> bool:
         return rows in (None, shape[0]) and columns in (None, shape[1])
@@ -82,21 +86,26 @@ def _release(matrix: Array) -> None:
         if isinstance(base, mmap.mmap):
             base.madvise(mmap.MADV_DONTNEED)
 
-
+# %% ../../nbs/tda/matrix.ipynb #2c6a1bb7
 def working_type(matrix: Array) -> str:
     """Single precision for input that has no more, else double."""
     return "f4" if matrix.dtype.kind == "f" and matrix.dtype.itemsize <= 4 else "f8"
 
-
+# %% ../../nbs/tda/matrix.ipynb #cb500b8a
 def blocks(
     matrix: Array,
     batch_size: int | None,
     *,
     name: str = "attributions",
-    check: bool = True,  # False when the caller finds NaN and infinity itself
-    values: int = BLOCK_VALUES,  # entries in a block of the default size
+    check: bool = True,
+    values: int = BLOCK_VALUES,
 ) -> Iterator[tuple[slice, Array]]:
-    """Consecutive test rows as float32 or float64, each with its place in the matrix."""
+    """Consecutive test rows as float32 or float64, each with its place in the matrix.
+
+    Args:
+        check: False when the caller finds NaN and infinity itself
+        values: entries in a block of the default size
+    """
     step = max(1, values // matrix.shape[1]) if batch_size is None else batch_size
     step = check_int(step, "batch_size")
     for start in range(0, len(matrix), step):

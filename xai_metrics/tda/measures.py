@@ -51,22 +51,26 @@ def is_fractional(labels: Array) -> bool:
     """Whether these are a regression's targets, and no classes."""
     return labels.dtype.kind == "f" and bool((labels % 1).any())
 
-
+# %% ../../nbs/tda/measures.ipynb #ddcd275f
 def class_labels(train: Any) -> Array | None:
     """Each training row's class; None for quantities, soft labels or several labels a row."""
     labels = to_numpy(read_labels(train, "train"))
     return None if labels.size != len(labels) or is_fractional(labels) else labels.ravel()
 
-
+# %% ../../nbs/tda/measures.ipynb #7775cc02
 def full_job(
     learner: Any,
     train: Any,
     test: Any,
     output: Output,
     seed: int,
-    spelling: str = "output={}",  # how the user gives an output
+    spelling: str = "output={}",
 ) -> Job:
-    """The job on all training rows."""
+    """The job on all training rows.
+
+    Args:
+        spelling: how the user gives an output
+    """
     job, learner = Job(learner, train, test, seed=seed), unwrapped(learner)
     if callable(output):
         return replace(job, output=output)
@@ -107,7 +111,7 @@ def _squared_errors(predictions: list[Array], test: Any) -> list[Array]:
     errors = (each.reshape(targets.shape) - targets for each in predictions)
     return [np.square(error).reshape(len(targets), -1).mean(axis=1) for error in errors]
 
-
+# %% ../../nbs/tda/measures.ipynb #ccba9977
 def row_outputs(job: Job, given: Sequence[Any], output: Output) -> Floats:
     """Models by test rows, from what each gave for `job`. One column for a function's utility."""
     values, n = [np.asarray(each) for each in given], count_rows(job.test, "test")
@@ -128,7 +132,7 @@ def row_outputs(job: Job, given: Sequence[Any], output: Output) -> Floats:
         )
     return as_array(values, "output", dtype=float).reshape(len(values), -1)
 
-
+# %% ../../nbs/tda/measures.ipynb #817ad472
 def job_outputs(outcomes: Sequence[Outcome], output: Output) -> Floats:
     """Jobs by test rows, or by one column for a utility."""
     values = row_outputs(outcomes[0].job, [outcome.output for outcome in outcomes], output)

@@ -72,7 +72,7 @@ class _CheckedLookups(TorchFunctionMode):
             raise IndexError(f"the embedding has only {len(args[1])} rows")
         return func(*args, **kwargs or {})
 
-
+# %% ../../nbs/tda/patching.ipynb #c3ef6a64
 def _check_fit(model: nn.Module, sequences: list[Array]) -> None:
     if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
         raise ValueError("model must be a causal language model, got an encoder and a decoder")
@@ -116,7 +116,7 @@ def _log_probabilities(model: nn.Module, ids: Array, counted: Mask) -> Tensor:
         raise ValueError("model gave NaN or infinite log-probabilities; try a lower learning_rate")
     return chosen
 
-
+# %% ../../nbs/tda/patching.ipynb #fbb562c6
 def _step(model: nn.Module, sequence: tuple[Array, Mask], optimizer: str, rate: float) -> None:
     model.zero_grad()
     with torch.enable_grad():
@@ -125,22 +125,36 @@ def _step(model: nn.Module, sequence: tuple[Array, Mask], optimizer: str, rate: 
 
 # %% ../../nbs/tda/patching.ipynb #5c428990
 def tail_patch(
-    model: nn.Module | Model,  # a causal language model
-    attributions: Matrix,  # test sequences by training sequences; larger means more support
-    train_tokens: Sequence[ArrayLike],  # token numbers, one sequence per training row
-    test_tokens: Sequence[ArrayLike],  # and per test row
+    model: nn.Module | Model,
+    attributions: Matrix,
+    train_tokens: Sequence[ArrayLike],
+    test_tokens: Sequence[ArrayLike],
     *,
-    k: int = 10,  # how many training sequences to try per test row
+    k: int = 10,
     learning_rate: float = 1e-3,
-    optimizer: str = "sgd",  # or "adam" or "adamw"
-    train_mask: Sequence[ArrayLike] | None = None,  # per sequence, the tokens that the loss covers
-    test_mask: Sequence[ArrayLike] | None = None,  # and those whose probability is measured
-    log: bool = False,  # measure the change in log-probability
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    seed: int = 0,  # chooses the order in which ties are broken
+    optimizer: str = "sgd",
+    train_mask: Sequence[ArrayLike] | None = None,
+    test_mask: Sequence[ArrayLike] | None = None,
+    log: bool = False,
+    keep: ArrayLike | None = None,
+    seed: int = 0,
     progress: bool = True,
 ) -> Score:
-    """Mean rise in a test sequence's probability after one step on a top training sequence."""
+    """Mean rise in a test sequence's probability after one step on a top training sequence.
+
+    Args:
+        model: a causal language model
+        attributions: test sequences by training sequences; larger means more support
+        train_tokens: token numbers, one sequence per training row
+        test_tokens: and per test row
+        k: how many training sequences to try per test row
+        optimizer: or "adam" or "adamw"
+        train_mask: per sequence, the tokens that the loss covers
+        test_mask: and those whose probability is measured
+        log: measure the change in log-probability
+        keep: mask of the test rows to score
+        seed: chooses the order in which ties are broken
+    """
     train = _sequences(train_tokens, train_mask, "train")
     test = _sequences(test_tokens, test_mask, "test")
     matrix, kept, log = as_matrix(attributions), kept_rows(keep, len(test)), check_flag(log, "log")

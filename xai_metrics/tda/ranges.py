@@ -41,7 +41,7 @@ class _DatasetRange:
     def read_batch(self, rows: Any) -> Any:
         return self.reader.read(rows + self.rows.start)
 
-
+# %% ../../nbs/tda/ranges.ipynb #c5a3971b
 def row_ranges(data: Any, name: str, size: int | None = None) -> Iterator[tuple[slice, Any]]:
     """The place of each range in a pair or a dataset, and its rows in the same form."""
     n, size = count_rows(data, name), size or RANGE_ROWS
@@ -65,7 +65,7 @@ def explaining_on(executor: Executor | None) -> Iterator[None]:
     finally:
         _EXECUTOR.reset(token)
 
-
+# %% ../../nbs/tda/ranges.ipynb #a36e9e30
 def find_workers(device: str) -> tuple[Executor | None, str]:
     """The executor, or None for this process, and the device on which an explainer will run."""
     executor = _EXECUTOR.get()
@@ -83,14 +83,14 @@ class _Stage:
     prepare: Prepare
     ready: dict[str, Callable[[Any], Any]] = field(default_factory=dict)  # by device
 
-
+# %% ../../nbs/tda/ranges.ipynb #e4be1fa6
 def _work(stage: _Stage, part: Any, device: str) -> Any:
     with repeatable_kernels(device):
         if device not in stage.ready:
             stage.ready[device] = stage.prepare(device)
         return stage.ready[device](part)
 
-
+# %% ../../nbs/tda/ranges.ipynb #7a0fedbf
 def map_ranges(
     prepare: Prepare, parts: Iterable[Any], executor: Executor | None, device: str
 ) -> Iterator[Any]:

@@ -24,13 +24,13 @@ from ..retrain import Recipe
 def _logistic(shape: tuple[int, ...], classes: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
 
-
+# %% ../../nbs/tda/recipes.ipynb #98226c2a
 def _mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
     first = nn.Linear(math.prod(shape), 128), nn.ReLU(), nn.Dropout(0.1)
     second = nn.Linear(128, 64), nn.ReLU(), nn.Dropout(0.1)
     return nn.Sequential(nn.Flatten(), *first, *second, nn.Linear(64, classes))
 
-
+# %% ../../nbs/tda/recipes.ipynb #18855334
 def _lenet(shape: tuple[int, ...], classes: int) -> nn.Module:
     height, width = (((side - 4) // 2 - 4) // 2 for side in shape[1:])
     first = nn.Conv2d(shape[0], 6, 5), nn.ReLU(), nn.MaxPool2d(2)
@@ -38,19 +38,19 @@ def _lenet(shape: tuple[int, ...], classes: int) -> nn.Module:
     head = nn.Linear(16 * height * width, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()
     return nn.Sequential(*first, *second, *head, nn.Linear(84, classes))
 
-
+# %% ../../nbs/tda/recipes.ipynb #99ea84cd
 class _Residual(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         return input.add(super().forward(input))  # type: ignore[no-untyped-call]
 
-
+# %% ../../nbs/tda/recipes.ipynb #ff93ba73
 class _Pool(nn.Module):
     """The largest value of each channel, scaled down so that a high learning rate is stable."""
 
     def forward(self, x: Tensor) -> Tensor:
         return 0.2 * x.amax((2, 3))
 
-
+# %% ../../nbs/tda/recipes.ipynb #fd581a18
 def _resnet9(shape: tuple[int, ...], classes: int) -> nn.Module:
     def unit(given: int, made: int, size: int = 3, stride: int = 1) -> nn.Module:
         convolution = nn.Conv2d(given, made, size, stride, size // 2, bias=False)
@@ -62,7 +62,7 @@ def _resnet9(shape: tuple[int, ...], classes: int) -> nn.Module:
         *early, *late, unit(256, 128), _Pool(), nn.Linear(128, classes, bias=False)
     )
 
-
+# %% ../../nbs/tda/recipes.ipynb #5ec4fbae
 def _triangle(epochs: int, epoch: float) -> float:
     return max(1e-2, min(5 * epoch / epochs, 1.25 * (1 - epoch / epochs)))
 
@@ -84,12 +84,18 @@ _TRAINING: dict[str, dict[str, Any]] = {
 
 # %% ../../nbs/tda/recipes.ipynb #f6864b3b
 def reference_recipe(
-    name: str,  # "logistic", "mlp", "lenet" or "resnet9"
-    shape: Sequence[int],  # of one row; (channels, height, width) for the last two
+    name: str,
+    shape: Sequence[int],
     classes: int,
-    **changes: Any,  # any option of `Recipe`, such as epochs or device
+    **changes: Any,
 ) -> Recipe:
-    """A published model with the settings that it is trained with."""
+    """A published model with the settings that it is trained with.
+
+    Args:
+        name: "logistic", "mlp", "lenet" or "resnet9"
+        shape: of one row; (channels, height, width) for the last two
+        changes: any option of `Recipe`, such as epochs or device
+    """
     check_choice(name, "name", _MODELS)
     sides = tuple(check_int(side, "shape") for side in shape)
     least = {"lenet": 16, "resnet9": 4}.get(name)

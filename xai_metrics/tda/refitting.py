@@ -72,7 +72,7 @@ def draw_subset(n: int, fraction: float, seed: Sequence[int]) -> Mask:
         raise ValueError(f"fraction must leave at least one of the {n} rows, got {fraction}")
     return np.random.default_rng(seed).permutation(n) < size
 
-
+# %% ../../nbs/tda/refitting.ipynb #48608106
 def subset_jobs(job: Job, n_subsets: int, fraction: float, repeats: int) -> tuple[Mask, list[Job]]:
     """Random subsets of a job's training rows, and their jobs, repeat by repeat."""
     n_subsets, repeats = check_int(n_subsets, "n_subsets", low=2), check_int(repeats, "repeats")
@@ -86,15 +86,15 @@ def subset_jobs(job: Job, n_subsets: int, fraction: float, repeats: int) -> tupl
 
 # %% ../../nbs/tda/refitting.ipynb #1043cb99
 def train_subsets(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), dict rows or a dataset
-    test: Any,  # the same, for the rows that are explained
+    learner: Any,
+    train: Any,
+    test: Any,
     *,
     n_subsets: int = 100,
-    fraction: float = 0.5,  # of the training rows in each subset
-    repeats: int = 1,  # trainings per subset; two or more give the noise ceiling
-    output: Output = "margin",  # what is measured: a name, or a function (model, test)
-    store: Store = None,  # folder that keeps finished trainings
+    fraction: float = 0.5,
+    repeats: int = 1,
+    output: Output = "margin",
+    store: Store = None,
     executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -105,6 +105,15 @@ def train_subsets(
     An attribution is to be positive where a row raises it: with "prediction" that means "raises
     the prediction", and not "supports the target". For one utility per subset, `output` is
     "accuracy", "neg_log_loss" or "neg_mean_squared_error". A function may give either kind.
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y), dict rows or a dataset
+        test: the same, for the rows that are explained
+        fraction: of the training rows in each subset
+        repeats: trainings per subset; two or more give the noise ceiling
+        output: what is measured: a name, or a function (model, test)
+        store: folder that keeps finished trainings
     """
     sizes: dict[str, Any] = {"n_subsets": n_subsets, "fraction": fraction, "repeats": repeats}
     masks, jobs = subset_jobs(full_job(learner, train, test, output, seed), **sizes)
@@ -114,13 +123,13 @@ def train_subsets(
 
 # %% ../../nbs/tda/refitting.ipynb #a999952b
 def leave_one_out(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), dict rows or a dataset
-    test: Any,  # the same, for the rows that are explained
+    learner: Any,
+    train: Any,
+    test: Any,
     *,
-    rows: ArrayLike | None = None,  # mask of the training rows to leave out in turn; None is all
-    output: Output = "margin",  # as in `train_subsets`
-    store: Store = None,  # folder that keeps finished trainings
+    rows: ArrayLike | None = None,
+    output: Output = "margin",
+    store: Store = None,
     executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -128,6 +137,14 @@ def leave_one_out(
     """Test rows by left-out rows: the output with all rows minus the output without that row.
 
     A utility gives one row, which holds the leave-one-out values.
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y), dict rows or a dataset
+        test: the same, for the rows that are explained
+        rows: mask of the training rows to leave out in turn; None is all
+        output: as in `train_subsets`
+        store: folder that keeps finished trainings
     """
     n = count_rows(train, "train")
     chosen = np.arange(n) if rows is None else np.flatnonzero(as_mask(rows, "rows", shape=(n,)))

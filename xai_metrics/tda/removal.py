@@ -41,7 +41,7 @@ def _removal_counts(counts: ArrayLike | None, n_train: int) -> list[int]:
         raise ValueError(f"counts must rise, got {numbers}")
     return numbers
 
-
+# %% ../../nbs/tda/removal.ipynb #1c7b79bd
 def _unflipped_score(unflipped: float | None, counts: list[int]) -> float:
     if unflipped is None:
         return float(counts[-1] + (counts[-1] - counts[-2] if len(counts) > 1 else 1))
@@ -75,23 +75,34 @@ def _misclassified(
 
 # %% ../../nbs/tda/removal.ipynb #bc9c9b08
 def brittleness(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), dict rows or a dataset
-    test: Any,  # the same, for the rows that are explained
-    attributions: Matrix,  # test rows by training rows; larger means more support
+    learner: Any,
+    train: Any,
+    test: Any,
+    attributions: Matrix,
     *,
-    counts: ArrayLike | None = None,  # rows to remove, rising; by default 0, 20, ..., 180
-    unflipped: float | None = None,  # the score of a row that never flips; by default a step more
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    store: Store = None,  # folder that keeps finished trainings
+    counts: ArrayLike | None = None,
+    unflipped: float | None = None,
+    keep: ArrayLike | None = None,
+    store: Store = None,
     executor: Executor | None = None,
-    seed: int = 0,  # of every training, and of the order in which ties are broken
+    seed: int = 0,
     progress: bool = True,
 ) -> Score:
     """Fewest top training rows whose removal gets a test row misclassified. Lower is better.
 
     A row that no count flips scores one step beyond the last count, or `unflipped`; NaN leaves it
     undefined. `.curve` holds the share of rows flipped at each count.
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y), dict rows or a dataset
+        test: the same, for the rows that are explained
+        attributions: test rows by training rows; larger means more support
+        counts: rows to remove, rising; by default 0, 20, ..., 180
+        unflipped: the score of a row that never flips; by default a step more
+        keep: mask of the test rows to score
+        store: folder that keeps finished trainings
+        seed: of every training, and of the order in which ties are broken
     """
     matrix, labels, n = as_matrix(attributions), labels_of(test, "test"), count_rows(train, "train")
     check_layout(matrix, "test and train", rows=len(labels), columns=n)

@@ -68,29 +68,47 @@ def _label_share(
 
 # %% ../../nbs/tda/retrieval.ipynb #2c061272
 def class_detection(
-    attributions: Matrix,  # test rows by training rows; larger means more support
-    train_labels: ArrayLike,  # one per training row
-    test_labels: ArrayLike,  # one per test row
+    attributions: Matrix,
+    train_labels: ArrayLike,
+    test_labels: ArrayLike,
     *,
-    k: int = 1,  # how many training rows to inspect per test row
-    keep: ArrayLike | None = None,  # mask of the test rows to score; see `filter_rows`
-    batch_size: int | None = None,  # test rows read at a time
+    k: int = 1,
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Share of each test row's top training rows that have its label."""
+    """Share of each test row's top training rows that have its label.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        train_labels: one per training row
+        test_labels: one per test row
+        k: how many training rows to inspect per test row
+        keep: mask of the test rows to score; see `filter_rows`
+        batch_size: test rows read at a time
+    """
     labels = {"train_labels": train_labels, "test_labels": test_labels}
     return _label_share("class_detection", attributions, labels, k, keep, batch_size)
 
 # %% ../../nbs/tda/retrieval.ipynb #6428db7b
 def subclass_detection(
-    attributions: Matrix,  # test rows by training rows, for a model trained on coarse labels
-    train_subclasses: ArrayLike,  # the hidden fine label of each training row
-    test_subclasses: ArrayLike,  # and of each test row
+    attributions: Matrix,
+    train_subclasses: ArrayLike,
+    test_subclasses: ArrayLike,
     *,
-    k: int = 1,  # how many training rows to inspect per test row
-    keep: ArrayLike | None = None,  # mask of the test rows to score; see `filter_rows`
-    batch_size: int | None = None,  # test rows read at a time
+    k: int = 1,
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Share of each test row's top training rows that have its hidden subclass."""
+    """Share of each test row's top training rows that have its hidden subclass.
+
+    Args:
+        attributions: test rows by training rows, for a model trained on coarse labels
+        train_subclasses: the hidden fine label of each training row
+        test_subclasses: and of each test row
+        k: how many training rows to inspect per test row
+        keep: mask of the test rows to score; see `filter_rows`
+        batch_size: test rows read at a time
+    """
     labels = {"train_subclasses": train_subclasses, "test_subclasses": test_subclasses}
     return _label_share("subclass_detection", attributions, labels, k, keep, batch_size)
 
@@ -131,7 +149,7 @@ def _retrieval(
         record=make_record(**settings),
     )
 
-
+# %% ../../nbs/tda/retrieval.ipynb #de0be2af
 def _reciprocal_rank(row: Array, wanted: Mask) -> float:
     values = row[wanted]
     best = values.max()
@@ -143,13 +161,20 @@ def _reciprocal_rank(row: Array, wanted: Mask) -> float:
 
 # %% ../../nbs/tda/retrieval.ipynb #666b0b37
 def mrr(
-    attributions: Matrix,  # test rows by training rows; larger means more support
-    relevant: Matrix,  # a mask of the same shape, or one mask for all test rows
+    attributions: Matrix,
+    relevant: Matrix,
     *,
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Mean reciprocal rank: one over the place of the best-placed relevant training row."""
+    """Mean reciprocal rank: one over the place of the best-placed relevant training row.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        relevant: a mask of the same shape, or one mask for all test rows
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
+    """
 
     def measure(block: Array, wanted: Mask) -> Floats:
         return np.array([_reciprocal_rank(*pair) for pair in zip(block, wanted, strict=True)])
@@ -158,14 +183,22 @@ def mrr(
 
 # %% ../../nbs/tda/retrieval.ipynb #04ff1df9
 def hit_rate(
-    attributions: Matrix,  # test rows by training rows; larger means more support
-    relevant: Matrix,  # a mask of the same shape, or one mask for all test rows
+    attributions: Matrix,
+    relevant: Matrix,
     *,
-    k: int = 10,  # how many training rows to inspect per test row
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    k: int = 10,
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Share of test rows with at least one relevant training row in their top `k`."""
+    """Share of test rows with at least one relevant training row in their top `k`.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        relevant: a mask of the same shape, or one mask for all test rows
+        k: how many training rows to inspect per test row
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
+    """
     matrix = as_matrix(attributions)
     k = check_int(k, "k", high=matrix.shape[1])
 
@@ -178,14 +211,22 @@ def hit_rate(
 
 # %% ../../nbs/tda/retrieval.ipynb #cd473cc2
 def recall(
-    attributions: Matrix,  # test rows by training rows; larger means more support
-    relevant: Matrix,  # a mask of the same shape, or one mask for all test rows
+    attributions: Matrix,
+    relevant: Matrix,
     *,
-    k: int = 10,  # how many training rows to inspect per test row
-    keep: ArrayLike | None = None,  # mask of the test rows to score
-    batch_size: int | None = None,  # test rows read at a time
+    k: int = 10,
+    keep: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Score:
-    """Share of each test row's relevant training rows that are in its top `k`."""
+    """Share of each test row's relevant training rows that are in its top `k`.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        relevant: a mask of the same shape, or one mask for all test rows
+        k: how many training rows to inspect per test row
+        keep: mask of the test rows to score
+        batch_size: test rows read at a time
+    """
     matrix = as_matrix(attributions)
     k = check_int(k, "k", high=matrix.shape[1])
 
@@ -196,13 +237,20 @@ def recall(
 
 # %% ../../nbs/tda/retrieval.ipynb #61f3b854
 def top_k_cardinality(
-    attributions: Matrix,  # test rows by training rows; larger means more support
+    attributions: Matrix,
     *,
-    k: int = 1,  # how many training rows to take per test row
-    seed: int = 0,  # chooses the one order in which ties are broken
-    batch_size: int | None = None,  # test rows read at a time
+    k: int = 1,
+    seed: int = 0,
+    batch_size: int | None = None,
 ) -> Score:
-    """Distinct training rows among all the top-`k` lists, as a share of the lists' length."""
+    """Distinct training rows among all the top-`k` lists, as a share of the lists' length.
+
+    Args:
+        attributions: test rows by training rows; larger means more support
+        k: how many training rows to take per test row
+        seed: chooses the one order in which ties are broken
+        batch_size: test rows read at a time
+    """
     matrix = as_matrix(attributions)
     n_test, n_train = matrix.shape
     k, seed = check_int(k, "k", high=n_train), check_seed(seed)

@@ -40,11 +40,17 @@ def _careful_ranks(row: Array, sums: Array, noise: float, subsets: Mask, share: 
 
 # %% ../../nbs/tda/sums.ipynb #646fe091
 def ranked_sums(
-    matrix: Array,  # test rows by training rows
-    subsets: Mask,  # subsets by training rows
-    batch_size: int | None,  # test rows read at a time
+    matrix: Array,
+    subsets: Mask,
+    batch_size: int | None,
 ) -> Iterator[tuple[slice, Floats]]:
-    """Block by block, each subset's rank by summed attribution. A constant row ties them all."""
+    """Block by block, each subset's rank by summed attribution. A constant row ties them all.
+
+    Args:
+        matrix: test rows by training rows
+        subsets: subsets by training rows
+        batch_size: test rows read at a time
+    """
     share = round(64 * np.count_nonzero(subsets) / subsets.size) / 64
     limits = np.finfo(working_type(matrix))
     weights = np.subtract(subsets, share, dtype=limits.dtype)

@@ -60,7 +60,7 @@ class Task:
     def _build_experiment(self, cache: ModelCache, rng: np.random.Generator) -> Experiment:
         raise NotImplementedError
 
-
+# %% ../../nbs/tda/tasks.ipynb #7e1a1fd8
 def _classes(cache: ModelCache) -> Array:
     classes = np.unique(cache.train[1])
     is_regressor = estimator_type(unwrapped(cache.learner)) == "regressor"
@@ -75,14 +75,14 @@ def _classes(cache: ModelCache) -> Array:
         raise ValueError(f"train must have two or more classes for this task, got {classes}")
     return classes
 
-
+# %% ../../nbs/tda/tasks.ipynb #c76c61d1
 def _label(cache: ModelCache, label: Any) -> Any:
     classes = _classes(cache).tolist()
     if label is not None and label not in classes:
         raise ValueError(f"label must be one of train's classes {classes[:20]}, got {label!r}")
     return classes[0 if label is None else classes.index(label)]
 
-
+# %% ../../nbs/tda/tasks.ipynb #4fa2e340
 def _choose(among: Mask, fraction: float, rng: np.random.Generator, name: str = "fraction") -> Mask:
     fraction = check_number(fraction, name, low=0, high=1, open_low=True)
     count, chosen = round(fraction * int(among.sum())), np.zeros(len(among), dtype=bool)
@@ -91,11 +91,11 @@ def _choose(among: Mask, fraction: float, rng: np.random.Generator, name: str = 
     chosen[rng.choice(np.flatnonzero(among), count, replace=False)] = True
     return chosen
 
-
+# %% ../../nbs/tda/tasks.ipynb #bdae2598
 def _where(x: Any, mask: Mask) -> Any:
     return take(x, np.flatnonzero(mask))
 
-
+# %% ../../nbs/tda/tasks.ipynb #66aa96dc
 def _accuracy(cache: ModelCache, train: Pair, test: Pair) -> EffectCheck:
     largest = float(np.unique(test[1], return_counts=True)[1].max() / len(test[1]))
     return EffectCheck.of("test accuracy", hits(cache.output(train, test), test[1]), largest)
@@ -206,7 +206,7 @@ def _planted_label_experiment(
 
     return Experiment(train, test, judge)
 
-
+# %% ../../nbs/tda/tasks.ipynb #93f13666
 def _rows_like(train: Array, rows: Any, name: str) -> Array:
     """Dict rows in any container, as those of `train` are held. Their own labels are dropped."""
     if not (has_dict_rows(rows) or isinstance(rows, Mapping) or is_hub_dataset(rows)):

@@ -48,7 +48,7 @@ def class_logits(returned: Any, rows: int) -> Tensor:
     logits: Tensor = as_table(find_scores(returned)[0], rows)
     return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
-
+# %% ../../nbs/tda/tracing.ipynb #105ced90
 class Margin:
     """The log-odds of each row's class."""
 

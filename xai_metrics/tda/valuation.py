@@ -68,7 +68,7 @@ def _checked_values(values: Any, train: Any, n: int) -> dict[str, Floats]:
         check_shape(checked[name], label, (n,), why)
     return checked | {_CONTROL: np.zeros(n)}
 
-
+# %% ../../nbs/tda/valuation.ipynb #b3fd60bb
 def _counts(fractions: ArrayLike, n: int) -> list[int]:
     """How many rows go at each point of a curve, from none."""
     shares = [share for share in sorted(check_fractions(fractions)) if share]
@@ -87,7 +87,7 @@ def _rows_left(values: Floats, counts: list[int], seed: int) -> list[Mask]:
     places = np.argsort(order)
     return [places >= count for count in counts]
 
-
+# %% ../../nbs/tda/valuation.ipynb #255617e2
 def _removal_jobs(
     job: Job, methods: dict[str, Floats], counts: list[int], starts: list[int]
 ) -> tuple[list[Job], dict[tuple[str, str], list[int]]]:
@@ -117,7 +117,7 @@ def _only_class(job: Job, classes: Array | None, output: Output) -> Array | None
         "output='accuracy'"
     )
 
-
+# %% ../../nbs/tda/valuation.ipynb #7363fd44
 def _outputs(jobs: list[Job], output: Output, **running: Any) -> list[Any]:
     """What each job's model gives."""
     first = jobs[0]
@@ -153,7 +153,7 @@ class _Jackknife:
         without = np.array([float(self.function(model, part)) for part in parts])
         return np.asarray(whole - (size - 1) * (without - without.mean())).reshape(size, 1, 1)
 
-
+# %% ../../nbs/tda/valuation.ipynb #d3aa2aae
 def _terms(job: Job, given: list[Any], output: Output) -> Floats:
     """Models by test rows, or by groups of them."""
     if callable(output) and np.shape(given[0])[1:] == (1, 1):
@@ -169,7 +169,7 @@ def _mean_score(terms: Floats, name: str, is_control: bool, **fields: Any) -> Sc
     resampler = Effects.of(float(by_row.mean()), fields["bounds"], **effects)
     return Score.of(name, by_row, higher_is_better=_ENDS[name] > 0, resampler=resampler, **fields)
 
-
+# %% ../../nbs/tda/valuation.ipynb #a6f57fd4
 def _curve_score(
     terms: Floats, name: str, is_control: bool, shares: Floats, output: Output, **fields: Any
 ) -> Score:
@@ -184,23 +184,36 @@ def _curve_score(
 
 # %% ../../nbs/tda/valuation.ipynb #88ee9b93
 def removal_curves(
-    learner: Any,  # a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-    train: Any,  # (x, y), dict rows or a dataset
-    test: Any,  # the same, for the rows that give the utility
-    values: Mapping[str, ArrayLike] | ArrayLike,  # by method: each training row's worth
+    learner: Any,
+    train: Any,
+    test: Any,
+    values: Mapping[str, ArrayLike] | ArrayLike,
     *,
-    fractions: ArrayLike = (0.1, 0.2, 0.3, 0.4, 0.5),  # of the training rows to remove
-    repeats: int = 5,  # trainings at each point, and random orders of the control
-    output: Output = "accuracy",  # as in `train_subsets`; larger must mean better
-    store: Store = None,  # folder that keeps finished trainings
-    executor: Executor | None = None,  # trains in parallel
-    seed: int = 0,  # of the trainings and the random orders
-    progress: bool = True,  # show a progress bar
+    fractions: ArrayLike = (0.1, 0.2, 0.3, 0.4, 0.5),
+    repeats: int = 5,
+    output: Output = "accuracy",
+    store: Store = None,
+    executor: Executor | None = None,
+    seed: int = 0,
+    progress: bool = True,
 ) -> Comparison:
     """Train again without the best rows, and without the worst, beside a "random" control.
 
     Each method gets the mean utility over `fractions`: "best_removed" (lower is better) and
     "worst_removed" (higher is better). `.plot_curves()` draws the curves with their 95% bands.
+
+    Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y), dict rows or a dataset
+        test: the same, for the rows that give the utility
+        values: by method: each training row's worth
+        fractions: of the training rows to remove
+        repeats: trainings at each point, and random orders of the control
+        output: as in `train_subsets`; larger must mean better
+        store: folder that keeps finished trainings
+        executor: trains in parallel
+        seed: of the trainings and the random orders
+        progress: show a progress bar
     """
     if output == "prediction":
         raise ValueError("output must be a utility, such as 'neg_mean_squared_error'")

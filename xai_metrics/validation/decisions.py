@@ -60,13 +60,17 @@ def _costs_by_group(cost: Score, groups: pd.DataFrame) -> dict[str, Result]:
 def recourse(
     subject: Subject,
     *,
-    method: str,  # one of `counterfactual.generate`'s
+    method: str,
     n_rows: int,
     noise: float,
     min_success: float,
     min_survival: float,
 ) -> Result:
-    """Can the declined get approved, with a change that need not be exact?"""
+    """Can the declined get approved, with a change that need not be exact?
+
+    Args:
+        method: one of `counterfactual.generate`'s
+    """
     if subject.one_sided:
         return Conclusion(subject.one_sided, "not tested")
     model, sample = subject.model, subject.sample

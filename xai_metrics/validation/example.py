@@ -46,12 +46,12 @@ def model(x: pd.DataFrame, y: pd.Series) -> Any:
     """A logistic regression."""
     return make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y)
 
-
+# %% ../../nbs/validation/example.ipynb #b29cdd08
 def previous(x: pd.DataFrame, y: pd.Series) -> Any:
     """The same, from a fifth of the rows."""
     return model(x[::5], y[::5])
 
-
+# %% ../../nbs/validation/example.ipynb #b11f1650
 def explainer(fitted: Any, x: pd.DataFrame) -> Callable[..., Any]:
     """Each column's exact part in the log-odds of the class `target`."""
 

@@ -48,7 +48,7 @@ def _support(predictor: Predictor, rows: pd.DataFrame, target: Any) -> NDArray[A
         outputs = special.logit(outputs.clip(1e-6, 1 - 1e-6))
     return np.asarray(outputs[np.arange(len(rows)), 0 if target is None else target])
 
-
+# %% ../../nbs/validation/reasons.ipynb #bc1ed16d
 def _occlusion(subject: Subject) -> Callable[..., Any]:
     predictor, train = Predictor(subject.model), subject.sample.x_train
     others = train.sample(min(50, len(train)), random_state=subject.seed)
@@ -66,7 +66,7 @@ def _occlusion(subject: Subject) -> Callable[..., Any]:
 
     return falls
 
-
+# %% ../../nbs/validation/reasons.ipynb #f5673ae5
 def _explainer(reference: str, subject: Subject, option: str) -> Any:
     if reference == "occlusion":
         return _occlusion(subject)
@@ -139,7 +139,7 @@ def faithfulness(reasons: Reasons, *, min_flip_rate: float, min_flip_gain: float
         }
     )
 
-
+# %% ../../nbs/validation/reasons.ipynb #e10ce67f
 def stability(reasons: Reasons, *, radius: float, max_sensitivity: float) -> Result:
     """Do nearly equal rows get nearly equal reasons?"""
     if reasons.obstacle:

@@ -50,7 +50,7 @@ def _cautions(subject: Subject) -> tuple[str, ...]:
         found.append(f"The model is given protected columns: {', '.join(seen)}.")
     return (*found, *sample.notes, *subject.notes)
 
-
+# %% ../../nbs/validation/signing.ipynb #2d4277c2
 def _facts(subject: Subject) -> Table:
     sample = subject.sample
     held_out = not sample.x.index.equals(sample.x_train.index)
@@ -74,13 +74,19 @@ def _facts(subject: Subject) -> Table:
 # %% ../../nbs/validation/signing.ipynb #f066a6ce
 def sign_off(
     subject: Subject,
-    parts: Mapping[str, Callable[[], Result]],  # by name: a function that runs the part
+    parts: Mapping[str, Callable[[], Result]],
     *,
     skip: Sequence[str],
-    purpose: str,  # the author's own paragraphs
-    about: Mapping[str, str],  # what was run, besides the model and the data
+    purpose: str,
+    about: Mapping[str, str],
 ) -> Collection:
-    """Run the parts. The result's "Overall" holds the verdict."""
+    """Run the parts. The result's "Overall" holds the verdict.
+
+    Args:
+        parts: by name: a function that runs the part
+        purpose: the author's own paragraphs
+        about: what was run, besides the model and the data
+    """
     for name in skip:
         check_choice(name, "skip", list(parts))
     skipped = Conclusion("Skipped on request.", "not tested")

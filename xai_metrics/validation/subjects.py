@@ -36,7 +36,7 @@ def _taken_columns(model: Any, x: pd.DataFrame, option: str) -> list[str]:
         )
     return [given[name] for name in fitted]
 
-
+# %% ../../nbs/validation/subjects.ipynb #2697efa6
 def _approvals(labels: NDArray[Any], sample: Sample, option: str) -> NDArray[np.bool_]:
     outcomes = sample.y_train.unique().tolist()
     if unknown := [label for label in pd.unique(labels).tolist() if label not in outcomes]:
@@ -49,12 +49,16 @@ def _approvals(labels: NDArray[Any], sample: Sample, option: str) -> NDArray[np.
 # %% ../../nbs/validation/subjects.ipynb #78ba26fd
 @dataclass(frozen=True)
 class Subject:
-    """A model with its decisions on the rows of a sample."""
+    """A model with its decisions on the rows of a sample.
+
+    Attributes:
+        approved: for each test row
+    """
 
     model: Any
     name: str
     sample: Sample
-    approved: NDArray[np.bool_]  # for each test row
+    approved: NDArray[np.bool_]
     approved_in_training: NDArray[np.bool_]
     seed: int
     notes: tuple[str, ...]

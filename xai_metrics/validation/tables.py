@@ -28,17 +28,23 @@ from ..data.reading import read_table
 # %% ../../nbs/validation/tables.ipynb #c95a7fce
 @dataclass(frozen=True)
 class Columns:
-    """The part that each named column plays. The others are plain features."""
+    """The part that each named column plays. The others are plain features.
+
+    Attributes:
+        positive: the good outcome, as it is written
+        blind: the model is not given `attr`
+        bins: cut points for a column of `attr` that is a measurement
+    """
 
     target: str
-    positive: str  # the good outcome, as it is written
+    positive: str
     attr: Sequence[str] = ()
     weights: str = ""
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     immutable: Sequence[str] = ()
-    blind: bool = True  # the model is not given `attr`
-    bins: Sequence[float] = ()  # cut points for a column of `attr` that is a measurement
+    blind: bool = True
+    bins: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         if not (self.target and self.positive):
@@ -54,10 +60,14 @@ class Columns:
         listed = [self.target, *self.attr, self.weights, *self.ignore]
         return list(dict.fromkeys(filter(None, [*listed, *self.categorical, *self.immutable])))
 
-
+# %% ../../nbs/validation/tables.ipynb #d0e31e79
 @dataclass(frozen=True)
 class Sample:
-    """Rows for the model's function, and the rows to test on."""
+    """Rows for the model's function, and the rows to test on.
+
+    Attributes:
+        good: the label of the good outcome
+    """
 
     x_train: pd.DataFrame
     y_train: pd.Series
@@ -65,7 +75,7 @@ class Sample:
     y: pd.Series
     groups: pd.DataFrame
     weights: pd.Series | None
-    good: Any  # the label of the good outcome
+    good: Any
     columns: Columns
     source: str
     notes: tuple[str, ...]
@@ -82,7 +92,7 @@ def _good_label(y: pd.Series, positive: str) -> Any:
             return label
     raise ValueError(f"positive must be one of {sorted(map(str, labels))}, got {positive!r}")
 
-
+# %% ../../nbs/validation/tables.ipynb #20c5860c
 def _features(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     unused = {columns.target, columns.weights, *columns.ignore}
     unused |= set(columns.attr) if columns.blind else set()
@@ -98,7 +108,7 @@ def _features(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     coded = [name for name in x if name in columns.categorical or x[name].dtype.kind == "O"]
     return x.astype(dict.fromkeys(coded, "category"))
 
-
+# %% ../../nbs/validation/tables.ipynb #277bfaf0
 def _groups(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     groups = table[list(dict.fromkeys(columns.attr))].copy()
     numbers = groups.select_dtypes("number")
@@ -120,12 +130,16 @@ def split(
     table: pd.DataFrame,
     columns: Columns,
     *,
-    test_share: float,  # 1 gives every row to both the model's function and the tests
+    test_share: float,
     seed: int,
     source: str,
     notes: Sequence[str] = (),
 ) -> Sample:
-    """Take a table apart."""
+    """Take a table apart.
+
+    Args:
+        test_share: 1 gives every row to both the model's function and the tests
+    """
     check_number(test_share, "test_share", low=0, high=1, open_low=True)
     x, y = _features(table, columns), table[columns.target]
     good, train, test = _good_label(y, columns.positive), table.index, table.index

@@ -63,7 +63,7 @@ def _positional_order(forward: Any, batch: Batch, model: Any, name: str) -> list
             return list(first)
     return keys
 
-
+# %% ../../../nbs/attribution/adapters/captum.ipynb #1af86b51
 def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
     try:
         return _call(attribute, owner, request, by_class, name)
@@ -75,7 +75,7 @@ def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, nam
             "tokens or codes with LayerIntegratedGradients on their embedding"
         ) from error
 
-
+# %% ../../../nbs/attribution/adapters/captum.ipynb #d30ebd17
 def _call(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
     batch, weight = request.resident, request.predictor.weight
     forward = getattr(owner, "forward_func", None)

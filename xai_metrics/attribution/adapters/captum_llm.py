@@ -36,7 +36,7 @@ def _letters(text: str) -> str:
     """What is left of a text however Captum writes its tokens."""
     return re.sub(r"\\[nr]|\[overlap\]|[^a-z0-9]", "", text.lower())
 
-
+# %% ../../../nbs/attribution/adapters/captum_llm.ipynb #e84ffe15
 def _of_answer(result: Any, prompts: Prompts, name: str) -> NDArray[Any]:
     """The attributions of the row's answer, or of its span."""
     (row,), tokenizer = prompts.rows, prompts.tokenizer
@@ -70,7 +70,7 @@ def _places(sources: list[str], values: list[str]) -> list[int]:
             places.append(place)
     return places
 
-
+# %% ../../../nbs/attribution/adapters/captum_llm.ipynb #aeb148c2
 def _of_sources(result: Any, prompts: Prompts, name: str) -> NDArray[Any]:
     values, given = _of_answer(result, prompts, name), list(map(str, result.input_tokens))
     (sources,), tokenizer = prompts.sources, prompts.tokenizer

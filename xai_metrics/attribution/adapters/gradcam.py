@@ -20,7 +20,7 @@ def _class_score(column: int, one_output: bool, scores: Any) -> Any:
     scores = scores.reshape(-1)
     return scores[0] * (2 * column - 1) if one_output else scores[column]
 
-
+# %% ../../../nbs/attribution/adapters/gradcam.ipynb #98ea513f
 def from_gradcam(given: Any, name: str) -> Explainer:
     """Adapt one of pytorch-grad-cam's objects, or a partial of one."""
     cam: Any = given.func if isinstance(given, partial) else given

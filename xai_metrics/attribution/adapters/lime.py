@@ -37,7 +37,7 @@ def _weights(explanation: Any, request: Request, column: int, name: str) -> dict
         "call explain_instance with top_labels=1, or pass the explainer itself"
     )
 
-
+# %% ../../../nbs/attribution/adapters/lime.ipynb #09bc5cb4
 def _column_order(names: Sequence[str], part: InputArray) -> list[int]:
     """The input's column for each of LIME's features, which it may write as "name=value"."""
     columns = [] if part.columns is None else [str(column) for column in part.columns]

@@ -90,7 +90,7 @@ def _column_names(explanation: Any) -> Any:
     names = explanation.feature_names
     return None if names is None or str(names[0]) == "Feature 0" else names
 
-
+# %% ../../../nbs/attribution/adapters/shap.ipynb #9d86c815
 def rows_differ(data: Any, part: InputArray, names: Any) -> bool:
     """Whether the rows that SHAP kept differ from the inputs, in the columns that hold numbers."""
     if data is None:
@@ -105,7 +105,7 @@ def rows_differ(data: Any, part: InputArray, names: Any) -> bool:
         data, own = data.astype(float).where(own.notna()), own.astype(float)
     return not np.allclose(data, own, rtol=1e-4, atol=1e-6, equal_nan=True)
 
-
+# %% ../../../nbs/attribution/adapters/shap.ipynb #c19cb908
 def _is_encoded(data: Any, request: Request) -> bool:
     """Whether those rows are the inputs as the last step of a pipeline sees them."""
     if (pipeline := pipeline_of(request.model)) is None or len(pipeline) < 2:
@@ -113,7 +113,7 @@ def _is_encoded(data: Any, request: Request) -> bool:
     seen = pipeline[:-1].transform(request.predictor.arranged(as_pandas(request.batch.pack())))
     return not rows_differ(data, InputArray.of(to_numpy(seen), "the encoded rows"), None)
 
-
+# %% ../../../nbs/attribution/adapters/shap.ipynb #a5c056f3
 def _by_word(values: Any, pieces: Any, text: Any, name: str) -> NDArray[np.float64]:
     string, ends = read_words(text)
     if "".join("".join(pieces).split()) != "".join(string.split()):
@@ -206,7 +206,7 @@ def named_values(explanation: Any, name: str) -> Any:
         return pd.DataFrame(values, columns=_column_names(explanation))
     return list(values) if values.dtype == object else pd.Series(values, _column_names(explanation))
 
-
+# %% ../../../nbs/attribution/adapters/shap.ipynb #2bcd4bd6
 def explain_other_rows(a: Any, b: Any) -> bool:
     """Whether these are two of SHAP's explanations of a table, which kept different rows."""
     for each in (a, b):

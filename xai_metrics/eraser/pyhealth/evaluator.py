@@ -46,7 +46,7 @@ def _chosen_filter(sample_filter: SampleFilterFn | None, threshold: float | None
     warnings.warn(message, DeprecationWarning, stacklevel=3)
     return threshold_sample_filter(check_number(threshold, "positive_threshold", low=0, high=1))
 
-
+# %% ../../../nbs/eraser/pyhealth/evaluator.ipynb #5e473b76
 def _moved(value: Any, device: torch.device | None) -> Any:
     if type(value) in (tuple, list):
         return type(value)(_moved(item, device) for item in value)
@@ -80,13 +80,19 @@ class Evaluator:
 
     def evaluate(
         self,
-        inputs: Mapping[str, Any],  # one batch; each value a tensor or a (time, value) tuple
-        attributions: Mapping[str, Any],  # shaped like the values; other inputs stay as they are
+        inputs: Mapping[str, Any],
+        attributions: Mapping[str, Any],
         metrics: Sequence[str] = _BOTH,
         return_per_percentage: bool = False,
-        debug: bool = False,  # with `return_per_percentage`, print each row's probabilities
+        debug: bool = False,
     ) -> dict[str, Any]:
-        """For each metric `(scores, valid_mask)`, or a dict from each percentage to its scores."""
+        """For each metric `(scores, valid_mask)`, or a dict from each percentage to its scores.
+
+        Args:
+            inputs: one batch; each value a tensor or a (time, value) tuple
+            attributions: shaped like the values; other inputs stay as they are
+            debug: with `return_per_percentage`, print each row's probabilities
+        """
         names = self._names(metrics)
         with evaluating(self.model), isolated_rng(self.seed):
             return self._evaluate(inputs, attributions, names, return_per_percentage, debug)
@@ -94,12 +100,16 @@ class Evaluator:
     def evaluate_attribution(
         self,
         dataloader: Iterable[Mapping[str, Any]],
-        method: Any,  # has `attribute(**batch)`, which returns a dict of attributions
+        method: Any,
         metrics: Sequence[str] = _BOTH,
         *,
         progress: bool = True,
     ) -> dict[str, float]:
-        """Each metric's mean over the rows that are not ignored; NaN if all are."""
+        """Each metric's mean over the rows that are not ignored; NaN if all are.
+
+        Args:
+            method: has `attribute(**batch)`, which returns a dict of attributions
+        """
         names = self._names(metrics)
         if not hasattr(method, "attribute"):
             raise TypeError(f"method must have attribute(**batch), got {type(method).__name__}")
@@ -157,18 +167,23 @@ class Evaluator:
 def evaluate_attribution(
     model: Any,
     dataloader: Iterable[Mapping[str, Any]],
-    method: Any,  # has `attribute(**batch)`, which returns a dict of attributions
+    method: Any,
     metrics: Sequence[str] = _BOTH,
     percentages: Sequence[float] = (1, 5, 10, 20, 50),
     ablation_strategy: str = "zero",
     sample_filter: SampleFilterFn | None = None,
-    positive_threshold: float | None = None,  # deprecated: use `threshold_sample_filter`
+    positive_threshold: float | None = None,
     *,
     rank_padding: bool = False,
     seed: int = 0,
     progress: bool = True,
 ) -> dict[str, float]:
-    """`Evaluator.evaluate_attribution` in one call."""
+    """`Evaluator.evaluate_attribution` in one call.
+
+    Args:
+        method: has `attribute(**batch)`, which returns a dict of attributions
+        positive_threshold: deprecated: use `threshold_sample_filter`
+    """
     chosen = _chosen_filter(sample_filter, positive_threshold)
     evaluator = Evaluator(
         model, percentages, ablation_strategy, chosen, rank_padding=rank_padding, seed=seed

@@ -40,10 +40,14 @@ SampleFilterFn = Callable[[Tensor, str], Tensor]
 
 # %% ../../../nbs/eraser/pyhealth/predictions.ipynb #f1737099
 def default_sample_filter(
-    class_probs: Tensor,  # P(class 1) for a binary model, else the target's probability
+    class_probs: Tensor,
     classifier_type: str,
 ) -> Tensor:
-    """Score every row for its predicted class: a binary row below 0.5 is NEGATIVE."""
+    """Score every row for its predicted class: a binary row below 0.5 is NEGATIVE.
+
+    Args:
+        class_probs: P(class 1) for a binary model, else the target's probability
+    """
     negative = (class_probs < 0.5) & (classifier_type == "binary")
     return torch.where(negative, int(SampleClass.NEGATIVE), int(SampleClass.POSITIVE))
 
@@ -130,14 +134,22 @@ def classify(
 
 # %% ../../../nbs/eraser/pyhealth/predictions.ipynb #8bac89af
 def get_model_predictions(
-    model: Any,  # called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+    model: Any,
     inputs: Mapping[str, Any],
-    classifier_type: str,  # "binary", "multiclass", "multilabel" or "unknown"
-    sample_filter: SampleFilterFn | None = None,  # `default_sample_filter` by default
-    sample_class: Tensor | None = None,  # use these in place of the filter's
-    target_class_idx: Tensor | None = None,  # output columns; the most probable by default
+    classifier_type: str,
+    sample_filter: SampleFilterFn | None = None,
+    sample_class: Tensor | None = None,
+    target_class_idx: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """All probabilities (one column if binary), each row's column, and its `SampleClass`."""
+    """All probabilities (one column if binary), each row's column, and its `SampleClass`.
+
+    Args:
+        model: called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+        classifier_type: "binary", "multiclass", "multilabel" or "unknown"
+        sample_filter: `default_sample_filter` by default
+        sample_class: use these in place of the filter's
+        target_class_idx: output columns; the most probable by default
+    """
     check_choice(classifier_type, "classifier_type", TASKS)
     with evaluating(Model(model).model):
         y_prob, task = probabilities_of(model, inputs, classifier_type)
@@ -169,7 +181,7 @@ def members(model: Any, key: str, feature: Any) -> tuple[int | None, int | None]
         return min(1, last - 1), last
     return min(1, last), None
 
-
+# %% ../../../nbs/eraser/pyhealth/predictions.ipynb #56c1e5a3
 def values_of(model: Any, key: str, feature: Any) -> Tensor:
     """The tensor of an input that is ablated."""
     place, _ = members(model, key, feature)
@@ -180,7 +192,7 @@ def values_of(model: Any, key: str, feature: Any) -> Tensor:
         raise ValueError(f"inputs[{key!r}] must not be empty, got shape {tuple(values.shape)}")
     return values
 
-
+# %% ../../../nbs/eraser/pyhealth/predictions.ipynb #35a739f5
 def holds_codes(values: Tensor) -> bool:
     """Whether a tensor holds integer codes, which can only be set to 0."""
     return not values.is_floating_point() and values.dtype != torch.bool

@@ -58,7 +58,7 @@ def _check_percentages(percentages: Sequence[float]) -> list[float]:
         warnings.warn(message, stacklevel=3)
     return list(percentages) if isinstance(percentages, list | tuple) else values
 
-
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #4d35abbd
 def _keep_one_code(ablated: Tensor, values: Tensor) -> Tensor:
     """Give a row that lost all its codes its first one back: models cannot pool over nothing."""
     flat, original = ablated.reshape(len(values), -1), values.reshape(len(values), -1)
@@ -67,7 +67,7 @@ def _keep_one_code(ablated: Tensor, values: Tensor) -> Tensor:
     restored = torch.where(emptied, original.gather(1, first), flat.gather(1, first))
     return flat.scatter(1, first, restored).reshape(values.shape)
 
-
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #04e91f30
 def _copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Copies of the tensors, in case the model works in place."""
 
@@ -123,13 +123,20 @@ class RemovalBasedMetric(ABC):
 
     def compute(
         self,
-        inputs: Mapping[str, Any],  # one batch; each value a tensor or a (time, value) tuple
-        attributions: Mapping[str, Any],  # shaped like the values; other inputs stay as they are
-        predicted_class: Tensor | None = None,  # the class to follow; 0 or 1 for a binary model
+        inputs: Mapping[str, Any],
+        attributions: Mapping[str, Any],
+        predicted_class: Tensor | None = None,
         return_per_percentage: bool = False,
-        debug: bool = False,  # with `return_per_percentage`, print each row's probabilities
+        debug: bool = False,
     ) -> Any:
-        """`(scores, valid_mask)`, or a dict from each percentage to its scores."""
+        """`(scores, valid_mask)`, or a dict from each percentage to its scores.
+
+        Args:
+            inputs: one batch; each value a tensor or a (time, value) tuple
+            attributions: shaped like the values; other inputs stay as they are
+            predicted_class: the class to follow; 0 or 1 for a binary model
+            debug: with `return_per_percentage`, print each row's probabilities
+        """
         with evaluating(self.model), isolated_rng(self.seed):
             untouched = self._prepare(inputs, attributions, predicted_class)
             return self._finish(inputs, untouched, return_per_percentage, debug)
