@@ -13,6 +13,12 @@ website:
     contents:
       - text: Start
         href: index.ipynb
+      - section: Walkthroughs
+        contents:
+          - guides/credit_model.ipynb
+          - guides/heat_maps.ipynb
+          - guides/language_model.ipynb
+          - guides/wrong_labels.ipynb
       - guides/choosing.qmd
       - guides/own_model.ipynb
       - guides/sign_off.qmd
@@ -67,7 +73,16 @@ website:
       - results/coverage.qmd
       - results/performance.qmd
       - section: API
-        contents: api/*.qmd
+        contents:
+          - api/index.qmd
+          - api/attribution.qmd
+          - api/eraser.qmd
+          - api/roar.qmd
+          - api/tda.qmd
+          - api/counterfactual.qmd
+          - api/feat.qmd
+          - api/retrain.qmd
+          - api/data.qmd
       - guides/formats.qmd
       - guides/contributing.qmd
       - source/index.qmd
@@ -79,6 +94,12 @@ format:
     html-math-method: mathml
     css: site.css
     toc: true
+    code-overflow: wrap
+    grid:
+      sidebar-width: 240px
+      body-width: 900px
+      margin-width: 170px
+    include-after-body: tables.html
     include-in-header:
       text: <link rel="icon" href="data:,">
 

@@ -87,6 +87,14 @@ def peak_mib(work: Callable[[], object]) -> float:
         tracemalloc.stop()
 
 
+def commit() -> str:
+    """The commit of the code that is measured, where there is a checkout to ask."""
+    if not (ROOT / ".git").exists():
+        return "unknown"
+    command = ["git", "rev-parse", "--short=7", "HEAD"]
+    return subprocess.check_output(command, cwd=ROOT, text=True).strip()
+
+
 def row(
     name: str,  # what is measured, as a reader would say it
     value: float,
@@ -99,7 +107,8 @@ def row(
     """One line of the performance page."""
     met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
     target = {"at_least": at_least, "at_most": at_most, "met": bool(met)}
-    return {"name": name, "value": float(value), "unit": unit, **target, "method": method}
+    measured = {"name": name, "value": float(value), "unit": unit}
+    return measured | target | {"method": method, "commit": commit()}
 
 
 def write_results(

@@ -12,6 +12,7 @@ from xai_metrics.core.collection import Picture
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="DIR/FAMILY of a run of xai-metrics replicate")
 parser.add_argument("--pictures", action="store_true", help="keep all figures, not only curves")
+parser.add_argument("--commit", required=True, help="the commit of the code that ran")
 arguments = parser.parse_args()
 
 results = xm.load(arguments.folder / "results.json")
@@ -21,4 +22,4 @@ kept = {
     if arguments.pictures or not isinstance(result, Picture) or title.endswith(": curves")
 }
 target = Path(__file__).parent.parent / "results" / f"{arguments.folder.name}.json"
-print(xm.Collection(kept, record=results.record).save(target))
+print(xm.Collection(kept, record=results.record | {"commit": arguments.commit}).save(target))

@@ -26,7 +26,8 @@ def render(cell: dict) -> list[str]:
     for output in cell["outputs"]:
         if image := output.get("data", {}).get("image/png"):
             (ROOT / FIGURE).write_bytes(base64.b64decode("".join(image)))
-            parts.append(f"![The example's scores with their intervals]({FIGURE})")
+            alt = re.search(r'fig-alt: "(.+)"', source)[1]
+            parts.append(f"![{alt}]({FIGURE})")
         elif text := output.get("text"):
             parts.append(f"```text\n{''.join(text).rstrip()}\n```")
     return parts

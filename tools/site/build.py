@@ -7,10 +7,12 @@ from pathlib import Path
 
 import api
 import measured
+import results
+import search
 
 ROOT = Path(__file__).resolve().parents[2]
 
-generated = {"api": api.pages(), "results": measured.pages()}
+generated = {"api": api.pages(), "results": results.pages() | measured.pages()}
 generated["source"] = {"index": api.source_page(ROOT / "nbs")}
 for folder, pages in generated.items():
     shutil.rmtree(ROOT / "nbs" / folder, ignore_errors=True)
@@ -18,6 +20,7 @@ for folder, pages in generated.items():
     for name, text in pages.items():
         (ROOT / "nbs" / folder / f"{name}.qmd").write_text(text, encoding="utf-8")
 subprocess.run(["nbdev-docs"], cwd=ROOT, check=True)
+search.extend(ROOT / "_docs" / "search.json")
 
 # Beside any HTML output, Quarto loads two libraries for Jupyter's widgets from another host.
 WIDGETS = re.compile(r"<script[^>]*(npm/(jquery|requirejs)@[^>]*>|>define\('jquery'[^<]*)</script>")

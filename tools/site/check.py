@@ -1,7 +1,7 @@
 """Open every page of _docs, and a report, in headless Chromium, wide and narrow.
 
-Fails on a broken link or image, a console error, a request to another host, a page wider than
-its window, or a search that does not find a metric.
+Fails on a broken link or image, a console error, a request to another host, an image without alt
+text, a clipped formula, table, parameter or code block, or a search whose first result is wrong.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urldefrag
+from urllib.parse import unquote, urldefrag, urlsplit
 
 from playwright.sync_api import Page, sync_playwright
 
@@ -20,14 +20,39 @@ import xai_metrics as xm
 
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "_docs"
-WIDTHS = {"wide": 1400, "narrow": 400}
+WIDTHS = {"wide": 1280, "narrow": 390}
 TALLEST = 16_000  # pixels; Chromium stalls on much taller screenshots
 SURVEY = """() => ({
     links: [...document.querySelectorAll('a[href]')].map(a => a.href),
     ids: [...document.querySelectorAll('[id]')].map(e => e.id),
     broken: [...document.images].filter(i => !i.naturalWidth).map(i => i.src.slice(0, 80)),
 })"""
-OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+HIDDEN = Path(__file__).with_name("survey.js").read_text()
+# A page with one fault of each kind, to show that the survey can fail.
+FAULTY = """<main style="width:200px;white-space:nowrap"><img src="data:,">
+<math display="block" style="overflow:auto"><mspace width="2000px"/><mi>x</mi></math>
+<dl><dd>{words}</dd></dl><pre>{words}</pre><span class="math">$x$</span>
+<div style="overflow:auto"><table><tr><td>{words}</td></tr></table></div></main>"""
+FAULTS = ["clipped formula", "clipped text", "clipped table", "clipped code", "as text", "no alt"]
+SEARCHES = {
+    "guides/credit_model.html": ["SHAP", "shap values", "LIME", "feature importance"],
+    "guides/heat_maps.html": ["Grad-CAM", "saliency"],
+    "guides/language_model.html": ["LLM", "ContextCite"],
+    "guides/wrong_labels.html": ["label noise"],
+    "feat/index.html": ["four-fifths", "disparate impact", "fairness csv"],
+    "eraser/index.html": ["comprehensiveness", "sufficiency"],
+    "api/eraser.html": ["faithfulness"],
+    "attribution/removal.html": ["deletion_area", "insertion"],
+    "attribution/contributions.html": ["infidelity"],
+    "attribution/robustness.html": ["max sensitivity"],
+    "attribution/localization.html": ["pointing game"],
+    "attribution/sanity.html": ["parameter_randomization"],
+    "roar/index.html": ["ROAR", "road"],
+    "tda/datamodeling.html": ["LDS"],
+    "tda/detection.html": ["mislabeling detection"],
+    "counterfactual/index.html": ["yNN", "recourse"],
+    "attribution/peers.html": ["Quantus"],
+}
 
 
 class Quiet(SimpleHTTPRequestHandler):
@@ -56,9 +81,7 @@ def visit(page: Page, base: str, name: str, shots: Path | None, problems: list[s
     problems += [f"{name}: broken image {source}" for source in survey["broken"]]
     for label, width in WIDTHS.items():
         page.set_viewport_size({"width": width, "height": 900})
-        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done, 30)))")
-        if (extra := page.evaluate(OVERFLOW)) > 1:
-            problems.append(f"{name}: {extra} pixels too wide in a {label} window")
+        problems += [f"{name} at {width} px: {problem}" for problem in page.evaluate(HIDDEN)]
         if shots:
             path = shots / label / f"{name.replace('/', '-')}.png"
             top = {"x": 0, "y": 0, "width": width, "height": TALLEST}
@@ -78,13 +101,29 @@ def broken_links(surveys: dict[str, dict], base: str) -> list[str]:
     return problems
 
 
-def search_finds(page: Page, base: str, word: str) -> bool:
+def first_result(page: Page, base: str, words: str) -> str:
     page.set_viewport_size({"width": WIDTHS["wide"], "height": 900})
     page.goto(base + "index.html")
     page.click("#quarto-search button")
-    page.locator("input.aa-Input").press_sequentially(word)
-    page.wait_for_selector(".search-result-doc")
-    return word in page.inner_text(".aa-Panel").lower()
+    page.fill("input.aa-Input", words)
+    page.wait_for_selector(".search-result-link, .quarto-search-no-results:not(.no-query)")
+    links = page.eval_on_selector_all(".search-result-link", "links => links.map(a => a.href)")
+    return urlsplit(links[0]).path.lstrip("/") if links else "nothing"
+
+
+def wrong_searches(page: Page, base: str) -> list[str]:
+    problems = []
+    for wanted, queries in SEARCHES.items():
+        for words in queries:
+            if (found := first_result(page, base, words)) != wanted:
+                problems.append(f"a search for {words!r} finds {found} first, not {wanted}")
+    return problems
+
+
+def blind_spots(page: Page) -> list[str]:
+    page.set_content(FAULTY.format(words="word " * 100))
+    found = "\n".join(page.evaluate(HIDDEN))
+    return [f"the survey misses a planted fault: {kind}" for kind in FAULTS if kind not in found]
 
 
 def main() -> int:
@@ -103,10 +142,10 @@ def main() -> int:
     base = f"http://127.0.0.1:{server.server_port}/"
     with server, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
+        problems += blind_spots(page)
         watch(page, base, problems)
         surveys = {name: visit(page, base, name, shots, problems) for name in names}
-        if not search_finds(page, base, "comprehensiveness"):
-            problems.append("search does not find comprehensiveness")
+        problems += wrong_searches(page, base)
     problems += broken_links(surveys, base)
     print(*problems, f"{len(names)} pages opened, {len(problems)} problems", sep="\n")
     return 1 if problems else 0
