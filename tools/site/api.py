@@ -102,7 +102,9 @@ def is_read_only(name: str, value: Any) -> bool:
     """Whether callers get this class from a function, and never make one."""
     made_by_callers = name in ("xm.Collection", "xm.Table")
     is_result = inspect.isclass(value) and issubclass(value, Result)
-    return not made_by_callers and (is_result or not name.startswith("xm.") or name.endswith("Case"))
+    return not made_by_callers and (
+        is_result or not name.startswith("xm.") or name.endswith("Case")
+    )
 
 
 def member_entries(value: type) -> Iterator[str]:

@@ -79,7 +79,9 @@ def detail(title: str, result: Result) -> str:
     verdict = f"<b>{line.verdict.capitalize()}.</b> " if line.verdict else ""
     opening = f"<p>{verdict}{escape(line.finding)} {escape(line.control)}</p>"
     warnings = warnings_html(line.warnings)
-    return opening + warnings + folded("All findings, figures and tables", whole.replace(warnings, ""))
+    return (
+        opening + warnings + folded("All findings, figures and tables", whole.replace(warnings, ""))
+    )
 
 
 def page(name: str) -> str:

@@ -47,7 +47,11 @@ ARRIVALS = [
         "`eraser.faithfulness` removes the top features, and watches the prediction.",
         "ERASER, comprehensiveness, sufficiency, AOPC, rationales",
     ),
-    ("attribution/removal.html", "Remove features in order.", "deletion, insertion, pixel flipping"),
+    (
+        "attribution/removal.html",
+        "Remove features in order.",
+        "deletion, insertion, pixel flipping",
+    ),
     ("attribution/sanity.html", "Does a map depend on the model?", "sanity checks, MPRT"),
     ("roar/index.html", "Remove features, then retrain.", "ROAR, ROAD, KAR, remove and retrain"),
     (
