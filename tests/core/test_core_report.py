@@ -145,3 +145,19 @@ def test_roars_line_follows_its_areas_and_a_corrected_p_value_has_one_name(page)
     audit = xm.load(ROOT / "tests/compatibility/results-v1/audit.json")
     for shown in (html, audit._repr_html_()):
         assert "<th>p_holm</th>" in shown and "<th>p_value</th>" not in shown
+
+
+def test_the_unit_of_a_language_models_score_is_no_warning(page):
+    def model(prompts, answers):
+        return np.log([0.9 if "key" in text else 0.2 + len(text) / 999 for text in prompts])
+
+    sources = [["key", "b" * (i + 1), "c", "d"] for i in range(48)]
+    prompts = attribution.Prompts(sources, ["?"] * 48, ["yes"] * 48, tokenizer=None)
+    given = {"mine": [[4, 3, 2, 1]] * 48}
+    result = attribution.evaluate(model, prompts, given, metrics=["comprehensiveness"])
+    scores = result.results["mine"]
+    fall = scores["comprehensiveness"]
+    groups = xm.by_group(fall, ["a", "b"] * 24)
+    for each in (result, scores, fall, groups, xm.require(fall, at_least=0)):
+        html = page({"Answers": each})
+        assert "in nats" in html and "⚠" not in html

@@ -35,6 +35,10 @@ class Table(Result, kind="core.Table"):
     """A table of your own, with `notes` in sentences, for a collection or a report.
 
     The first note is its line in a report. Those that begin "Warning:" or "Caution:" are marked.
+
+    Attributes:
+        frame: the table, which is copied
+        notes: a sentence, or several, to show with it
     """
 
     frame: pd.DataFrame
@@ -48,9 +52,11 @@ class Table(Result, kind="core.Table"):
         object.__setattr__(self, "notes", notes)
 
     def to_frame(self) -> pd.DataFrame:
+        """A copy of the table."""
         return self.frame.copy()
 
     def summary(self) -> list[str]:
+        """The notes."""
         return list(self.notes)
 
     def _headline(self) -> Headline:
@@ -61,7 +67,18 @@ class Table(Result, kind="core.Table"):
     def _definitions(self) -> dict[str, str]:
         return {}  # its names may mean something else than ours
 
-    def plot(self, ax: Axes | None = None) -> Axes:
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the table's cells as text.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         flat = with_index_as_columns(self.frame)
         cells = [flat.columns, *flat.itertuples(index=False)]
         ax = get_axes(ax, (8, 0.3 * len(cells)))
@@ -70,6 +87,7 @@ class Table(Result, kind="core.Table"):
         return ax
 
     def png(self) -> None:
+        """None, since a report shows the table itself."""
         return None
 
 # %% ../../nbs/core/collection.ipynb #61852524
@@ -154,7 +172,11 @@ def _as_result(title: Any, value: Any) -> Result:
 # %% ../../nbs/core/collection.ipynb #30c54a96
 @dataclass(frozen=True, eq=False, repr=False)
 class Collection(Result, Mapping[str, Any], kind="core.Collection"):
-    """A read-only mapping from a title to a result, text, a DataFrame or a matplotlib figure."""
+    """A read-only mapping from a title to a result, text, a DataFrame or a matplotlib figure.
+
+    Attributes:
+        results: by title; text, frames and figures are wrapped as results
+    """
 
     results: Mapping[str, Any]
 
@@ -203,13 +225,30 @@ class Collection(Result, Mapping[str, Any], kind="core.Collection"):
             return replace(line, finding=finding, verdict="")
         return line
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The first result that is more than a table. Index the collection for the others."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The first result that is more than a table. Index the collection for the others.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         first: Result = min(self.values(), key=lambda result: isinstance(result, Table | Text))
         return first.plot(ax)
 
-    def write(self, folder: PathLike) -> None:
-        """Write `results.json`, `results.csv` and `results-NN-title.png` over any earlier set."""
+    def write(
+        self,
+        folder: PathLike,
+    ) -> None:
+        """Write `results.json`, `results.csv` and `results-NN-title.png` over any earlier set.
+
+        Args:
+            folder: where the files go; it is made if it is missing
+        """
         images = {title: result.png() for title, result in self.items()}
         self.save(Path(folder, "results.json"))
         self.to_csv(Path(folder, "results.csv"))

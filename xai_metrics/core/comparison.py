@@ -37,259 +37,19 @@ from .markup import definitions_html, image_html, record_html
 from .plots import escape_label, interval_plot, panels, to_png
 from .result import Result, make_record
 from .scorecards import Card, draw_curves, draw_scorecard, latex_table
-from .scores import Score, Scores, caution_lines, direction, without_empty_caution
+from xai_metrics.core.scores import (
+    Score,
+    Scores,
+    caution_lines,
+    direction,
+    is_remark,
+    table_row,
+    without_empty_caution,
+)
 from .stats import holm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# %% ../../nbs/core/comparison.ipynb #56016c87
-def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
-    findings = {}
-    for a, b, finding in zip(pairs["method"], pairs["other"], pairs["finding"], strict=True):
-        findings[a, b] = finding
-        findings[b, a] = {BETTER: WORSE, WORSE: BETTER}.get(finding, finding)
-    return findings
-
-# %% ../../nbs/core/comparison.ipynb #a7d10e57
-# Settings that belong to the explanation or to chance, and not to the question that is asked.
-_MAY_DIFFER = {"seed", "ranking", "output"}
-
-
-def _canonical(setting: Any) -> str:
-    """A setting as text, in which the order of column names does not count."""
-    names = isinstance(setting, list) and all(isinstance(item, str) for item in setting)
-    return pformat(sorted(setting) if names else setting)
-
-# %% ../../nbs/core/comparison.ipynb #a0f15878
-def _differ(settings: list[Any]) -> bool:
-    texts = {_canonical(setting).replace("'auto'", "None") for setting in settings}
-    if "'given'" in texts:  # an array without its fingerprint, which may be any other
-        texts = {"'given'" if text.startswith("'given ") else text for text in texts}
-    return len(texts) > 1
-
-# %% ../../nbs/core/comparison.ipynb #3ceecd81
-def _other_model(a: list[float], b: list[float]) -> bool:
-    return len(a) != len(b) or not np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
-
-# %% ../../nbs/core/comparison.ipynb #499a20f1
-def _unlike(records: list[dict[str, Any]]) -> list[str]:
-    settings = [record.get("settings", {}) for record in records]
-    names = dict.fromkeys(name for each in settings for name in each if name not in _MAY_DIFFER)
-    unlike = [name for name in names if _differ([each[name] for each in settings if name in each])]
-    models = [record["model"] for record in records if "model" in record]
-    return ["models", *unlike] if any(_other_model(models[0], m) for m in models) else unlike
-
-# %% ../../nbs/core/comparison.ipynb #b3aca53d
-def _unlike_names(results: Mapping[str, Scores]) -> list[str]:
-    metrics = next(iter(results.values()))
-    each = (_unlike([scores[metric].record for scores in results.values()]) for metric in metrics)
-    return list(dict.fromkeys(name for names in each for name in names))
-
-# %% ../../nbs/core/comparison.ipynb #daf0fa9a
-def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
-    """A warning in words, if the methods were not scored in the same way."""
-    if not (unlike := _unlike_names(results)):
-        return []
-    return [
-        f"The methods were scored with different {', '.join(unlike)}, so a difference may come "
-        "from the settings and not from the explanations."
-    ]
-
-# %% ../../nbs/core/comparison.ipynb #76819989
-def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> str:
-    findings = _both_ways(pairs)
-    others = [method for method in methods if method != control]
-    phrases = {
-        BETTER: "Better than the control ({}) by more than chance",
-        WORSE: "Worse than the control ({}) by more than chance",
-        CHANCE: "Within chance of the control ({})",
-        UNTESTED: "Too few defined rows to test against the control ({})",
-    }
-    sentences = []
-    for finding, phrase in phrases.items() if control is not None else ():
-        if found := [m for m in others if findings[m, str(control)] == finding]:
-            sentences.append(f"{phrase.format(control)}: {', '.join(found)}.")
-    wins = []
-    for method in others:
-        if beaten := [m for m in others if findings.get((method, m)) == BETTER]:
-            wins.append(f"{method} is better than {', '.join(beaten)}")
-    among = [findings[pair] for pair in combinations(others, 2)]
-    if wins:
-        sentences.append(f"By more than chance, {'; '.join(wins)}.")
-    if CHANCE in among:
-        scope = "other " if sentences else ""
-        sentences.append(f"No {scope}difference is larger than chance.")
-    if UNTESTED in among:
-        sentences.append(f"Pairs with too few defined rows to test: {among.count(UNTESTED)}.")
-    return " ".join(sentences)
-
-# %% ../../nbs/core/comparison.ipynb #af6c275f
-def _contest(ranking: pd.DataFrame, pairs: pd.DataFrame, control: str | None) -> Contest:
-    """One metric's standing, from its rows of the two tables."""
-    findings = _both_ways(pairs)
-    ranks = ranking[ranking["method"] != control].set_index("method")["rank"]
-    metric = ranking["metric"].iloc[0]
-    if control is not None and len(ranks) == 1:
-        return Contest.alone(metric, control, findings[ranks.index[0], control])
-    first = tuple(ranks.index[ranks == ranks.min()])
-    rest = [method for method in ranks.index if first and method not in first]
-    close = tuple(method for method in rest if findings[first[0], method] != BETTER)
-    against = {} if control is None else {m: findings[m, control] for m in ranks.index}
-    return Contest(metric, first, close, control or "", against)
-
-# %% ../../nbs/core/comparison.ipynb #2dfcf898
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Result, kind="core.Comparison"):
-    """Methods side by side. `results` holds their scores and `pairs` the paired differences."""
-
-    results: dict[str, Scores]
-    ranking: pd.DataFrame
-    pairs: pd.DataFrame
-    control: str | None
-    level: float
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row per metric and method, best first."""
-        return self.ranking.copy()
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The ranking and the paired differences."""
-        return {"Scores": self.ranking, "Paired differences (method minus other)": self.pairs}
-
-    def summary(self) -> list[str]:
-        """Per metric, which differences are larger than chance; then notes and cautions."""
-        lines = _unlike_settings(self.results)
-        one_model = "models" not in _unlike_names(self.results)
-        for metric, table in self.ranking.groupby("metric", sort=False) if one_model else ():
-            pairs = self.pairs[self.pairs["metric"] == metric]
-            words = _in_words(list(table["method"]), pairs, self.control)
-            lines.append(f"{metric} ({direction(table['higher_is_better'].iloc[0])}). {words}")
-        found = self.pairs[self.pairs["finding"].isin([BETTER, WORSE])]
-        if by_signs := list(found.loc[found["low"] * found["high"] < 0, "metric"].unique()):
-            lines.append(
-                f"In {', '.join(by_signs)}, a finding rests on the signs of the rows' differences, "
-                "though the interval of their mean holds 0."
-            )
-        return lines + self._notes(remarks=True)
-
-    def _notes(self, remarks: bool) -> list[str]:
-        """The scores' notes, each once, and then any caution."""
-        noted: dict[str, dict[str, None]] = {}
-        for method, scores in self.results.items():
-            for score in scores.values():
-                for note in score.notes:
-                    if remarks or not score._is_remark(note):
-                        noted.setdefault(note, {})[method] = None
-        lines = []
-        for note, methods in noted.items():
-            everyone = len(methods) == len(self.results)
-            lines.append(note if everyone else f"{', '.join(methods)}: {note}")
-        cautions = [*self.ranking.get("caution", ()), *self.pairs.get("caution", ())]
-        return lines + caution_lines(", or ".join(dict.fromkeys(filter(None, cautions))))
-
-    def _headline(self) -> Headline:
-        warnings = (*_unlike_settings(self.results), *self._notes(remarks=False))
-        warnings += tuple(
-            f"{method}: {name} is undefined for {score.n_undefined} of {score.n} rows."
-            for method, scores in self.results.items()
-            for name, score in scores.items()
-            if score.n_undefined and all(map(score._is_remark, score.notes))
-        )
-        if "models" in _unlike_names(self.results):
-            return Headline(
-                "The scores are of different models, so none is best.", "", "", warnings
-            )
-        contests = tuple(
-            _contest(table, self.pairs[self.pairs["metric"] == metric], self.control)
-            for metric, table in self.ranking.groupby("metric", sort=False)
-        )
-        finding = best_method(contests)
-        if len(methods := [method for method in self.results if method != self.control]) == 1:
-            lines = (score._headline() for score in self.results[methods[0]].values())
-            finding = f"{methods[0]}: {first_findings(lines)}"
-        return Headline(finding, "", against_control(contests), warnings, contests)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """A panel per metric, with the control in grey. On a given `ax`, all share one axis."""
-        metrics = [table for _, table in self.ranking.groupby("metric", sort=False)]
-        tables = metrics if ax is None else [self.ranking]
-        axes = panels(len(tables), len(self.results)) if ax is None else [ax]
-        for panel, table in zip(axes, tables, strict=True):
-            labels = table["method"]
-            colors = ["grey" if method == self.control else "C0" for method in labels]
-            if table["metric"].nunique() > 1:
-                labels = table["metric"] + ": " + labels
-            else:
-                first = table.iloc[0]
-                title = f"{first['metric']} ({direction(first['higher_is_better'])})"
-                panel.set_title(escape_label(title), fontsize=10)
-            interval_plot(panel, labels, table["value"], table["low"], table["high"], colors=colors)
-        axes[-1].set_xlabel(f"value, with {self.level * 100:g}% interval")
-        return axes[0]
-
-    def png(self) -> bytes:
-        """The plot as a PNG file's bytes; with more than ten metrics, the scorecard."""
-        return to_png((self.scorecard() if self._is_large else self.plot()).figure.figure)
-
-    @property
-    def _is_large(self) -> bool:
-        return bool(self.ranking["metric"].nunique() > 10)
-
-    def _section_html(self, title: str, depth: int) -> str:
-        """The scorecard of many metrics comes before their many findings."""
-        if not self._is_large:
-            return super()._section_html(title, depth)
-        before = image_html(title, self.png()) + definitions_html(self._definitions())
-        return self._body_html(before=before) + record_html(self.record)
-
-    def scorecard(
-        self,
-        ax: Axes | None = None,
-        *,
-        against: str | None = None,
-        metrics: Sequence[str] | None = None,
-    ) -> Axes:
-        """A heat map of metrics by methods, with marks where a difference is significant.
-
-        Args:
-            against: the method that the marks refer to; by default the control
-            metrics: which to show, in this order
-        """
-        return draw_scorecard(Card.of(self, against, metrics), ax)
-
-    def plot_curves(
-        self,
-        metrics: Sequence[str] | None = None,
-    ) -> Axes:
-        """Every method's curve with its band, in a panel per metric. Gives the first panel.
-
-        Args:
-            metrics: by default deletion and insertion, or all curves
-        """
-        return draw_curves(self.results, self.control, metrics)
-
-    def to_latex(
-        self,
-        *,
-        against: str | None = None,
-        metrics: Sequence[str] | None = None,
-        digits: int = 3,
-        transpose: bool | None = None,
-    ) -> str:
-        """A booktabs table with each metric's direction, its best in bold, and stars.
-
-        Args:
-            against: the method that the stars refer to; by default the control
-            metrics: which to show, in this order
-            digits: after the point, for numbers below 10
-            transpose: a row per metric; by default if there are more than six
-        """
-        card = Card.of(self, against, metrics)
-        transpose = (
-            len(card.values) > 6 if transpose is None else check_flag(transpose, "transpose")
-        )
-        return latex_table(card, check_int(digits, "digits", high=12), transpose)
 
 # %% ../../nbs/core/comparison.ipynb #187ffa94
 def _unpacked(results: Any) -> Any:
@@ -378,8 +138,304 @@ def _ranking(
         lost = (pairs["method"] == method) & (lead < 0) | (pairs["other"] == method) & (lead > 0)
         rank = math.nan if math.isnan(score.value) else 1.0 + lost.sum()
         row = {"metric": score.name, "method": method, "rank": rank}
-        rows.append(row | score._row(level, seed))
+        rows.append(row | table_row(score, level, seed))
     return pd.DataFrame(rows).sort_values("rank", kind="stable")
+
+# %% ../../nbs/core/comparison.ipynb #a7d10e57
+# Settings that belong to the explanation or to chance, and not to the question that is asked.
+_MAY_DIFFER = {"seed", "ranking", "output"}
+
+
+def _canonical(setting: Any) -> str:
+    """A setting as text, in which the order of column names does not count."""
+    names = isinstance(setting, list) and all(isinstance(item, str) for item in setting)
+    return pformat(sorted(setting) if names else setting)
+
+# %% ../../nbs/core/comparison.ipynb #a0f15878
+def _differ(settings: list[Any]) -> bool:
+    texts = {_canonical(setting).replace("'auto'", "None") for setting in settings}
+    if "'given'" in texts:  # an array without its fingerprint, which may be any other
+        texts = {"'given'" if text.startswith("'given ") else text for text in texts}
+    return len(texts) > 1
+
+# %% ../../nbs/core/comparison.ipynb #3ceecd81
+def _other_model(a: list[float], b: list[float]) -> bool:
+    return len(a) != len(b) or not np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
+
+# %% ../../nbs/core/comparison.ipynb #499a20f1
+def _unlike(records: list[dict[str, Any]]) -> list[str]:
+    settings = [record.get("settings", {}) for record in records]
+    names = dict.fromkeys(name for each in settings for name in each if name not in _MAY_DIFFER)
+    unlike = [name for name in names if _differ([each[name] for each in settings if name in each])]
+    models = [record["model"] for record in records if "model" in record]
+    return ["models", *unlike] if any(_other_model(models[0], m) for m in models) else unlike
+
+# %% ../../nbs/core/comparison.ipynb #b3aca53d
+def _unlike_names(results: Mapping[str, Scores]) -> list[str]:
+    metrics = next(iter(results.values()))
+    each = (_unlike([scores[metric].record for scores in results.values()]) for metric in metrics)
+    return list(dict.fromkeys(name for names in each for name in names))
+
+# %% ../../nbs/core/comparison.ipynb #daf0fa9a
+def _unlike_settings(results: Mapping[str, Scores]) -> list[str]:
+    """A warning in words, if the methods were not scored in the same way."""
+    if not (unlike := _unlike_names(results)):
+        return []
+    return [
+        f"The methods were scored with different {', '.join(unlike)}, so a difference may come "
+        "from the settings and not from the explanations."
+    ]
+
+# %% ../../nbs/core/comparison.ipynb #56016c87
+def _both_ways(pairs: pd.DataFrame) -> dict[tuple[str, str], str]:
+    findings = {}
+    for a, b, finding in zip(pairs["method"], pairs["other"], pairs["finding"], strict=True):
+        findings[a, b] = finding
+        findings[b, a] = {BETTER: WORSE, WORSE: BETTER}.get(finding, finding)
+    return findings
+
+# %% ../../nbs/core/comparison.ipynb #76819989
+def _in_words(methods: list[str], pairs: pd.DataFrame, control: str | None) -> str:
+    findings = _both_ways(pairs)
+    others = [method for method in methods if method != control]
+    phrases = {
+        BETTER: "Better than the control ({}) by more than chance",
+        WORSE: "Worse than the control ({}) by more than chance",
+        CHANCE: "Within chance of the control ({})",
+        UNTESTED: "Too few defined rows to test against the control ({})",
+    }
+    sentences = []
+    for finding, phrase in phrases.items() if control is not None else ():
+        if found := [m for m in others if findings[m, str(control)] == finding]:
+            sentences.append(f"{phrase.format(control)}: {', '.join(found)}.")
+    wins = []
+    for method in others:
+        if beaten := [m for m in others if findings.get((method, m)) == BETTER]:
+            wins.append(f"{method} is better than {', '.join(beaten)}")
+    among = [findings[pair] for pair in combinations(others, 2)]
+    if wins:
+        sentences.append(f"By more than chance, {'; '.join(wins)}.")
+    if CHANCE in among:
+        scope = "other " if sentences else ""
+        sentences.append(f"No {scope}difference is larger than chance.")
+    if UNTESTED in among:
+        sentences.append(f"Pairs with too few defined rows to test: {among.count(UNTESTED)}.")
+    return " ".join(sentences)
+
+# %% ../../nbs/core/comparison.ipynb #3fc4b0e6
+def _notes(results: Mapping[str, Scores], remarks: bool) -> list[str]:
+    """The scores' notes, each once."""
+    noted: dict[str, dict[str, None]] = {}
+    for method, scores in results.items():
+        for score in scores.values():
+            for note in score.notes:
+                if remarks or not is_remark(note, score.details):
+                    noted.setdefault(note, {})[method] = None
+    lines = []
+    for note, methods in noted.items():
+        everyone = len(methods) == len(results)
+        lines.append(note if everyone else f"{', '.join(methods)}: {note}")
+    return lines
+
+# %% ../../nbs/core/comparison.ipynb #af6c275f
+def _contest(ranking: pd.DataFrame, pairs: pd.DataFrame, control: str | None) -> Contest:
+    """One metric's standing, from its rows of the two tables."""
+    findings = _both_ways(pairs)
+    ranks = ranking[ranking["method"] != control].set_index("method")["rank"]
+    metric = ranking["metric"].iloc[0]
+    if control is not None and len(ranks) == 1:
+        return Contest.alone(metric, control, findings[ranks.index[0], control])
+    first = tuple(ranks.index[ranks == ranks.min()])
+    rest = [method for method in ranks.index if first and method not in first]
+    close = tuple(method for method in rest if findings[first[0], method] != BETTER)
+    against = {} if control is None else {m: findings[m, control] for m in ranks.index}
+    return Contest(metric, first, close, control or "", against)
+
+# %% ../../nbs/core/comparison.ipynb #d7effacd
+def _comparison_headline(comparison: Comparison) -> Headline:
+    results, pairs, control = comparison.results, comparison.pairs, comparison.control
+    warnings = (*_unlike_settings(results), *_notes(results, remarks=False))
+    warnings += tuple(comparison._cautions())
+    warnings += tuple(
+        f"{method}: {name} is undefined for {score.n_undefined} of {score.n} rows."
+        for method, scores in results.items()
+        for name, score in scores.items()
+        if score.n_undefined and all(is_remark(note, score.details) for note in score.notes)
+    )
+    if "models" in _unlike_names(results):
+        return Headline("The scores are of different models, so none is best.", "", "", warnings)
+    contests = tuple(
+        _contest(table, pairs[pairs["metric"] == metric], control)
+        for metric, table in comparison.ranking.groupby("metric", sort=False)
+    )
+    finding = best_method(contests)
+    if len(methods := [method for method in results if method != control]) == 1:
+        lines = (score._headline() for score in results[methods[0]].values())
+        finding = f"{methods[0]}: {first_findings(lines)}"
+    return Headline(finding, "", against_control(contests), warnings, contests)
+
+# %% ../../nbs/core/comparison.ipynb #59e8277d
+def _findings(comparison: Comparison) -> list[str]:
+    """Per metric, which differences are larger than chance."""
+    results, pairs = comparison.results, comparison.pairs
+    lines = _unlike_settings(results)
+    if "models" not in _unlike_names(results):
+        for metric, table in comparison.ranking.groupby("metric", sort=False):
+            own = pairs[pairs["metric"] == metric]
+            words = _in_words(list(table["method"]), own, comparison.control)
+            lines.append(f"{metric} ({direction(table['higher_is_better'].iloc[0])}). {words}")
+    found = pairs[pairs["finding"].isin([BETTER, WORSE])]
+    if by_signs := list(found.loc[found["low"] * found["high"] < 0, "metric"].unique()):
+        lines.append(
+            f"In {', '.join(by_signs)}, a finding rests on the signs of the rows' differences, "
+            "though the interval of their mean holds 0."
+        )
+    return lines
+
+# %% ../../nbs/core/comparison.ipynb #f9d25c09
+def _draw(comparison: Comparison, ax: Axes | None) -> Axes:
+    metrics = [table for _, table in comparison.ranking.groupby("metric", sort=False)]
+    tables = metrics if ax is None else [comparison.ranking]
+    axes = panels(len(tables), len(comparison.results)) if ax is None else [ax]
+    for panel, table in zip(axes, tables, strict=True):
+        labels = table["method"]
+        colors = ["grey" if method == comparison.control else "C0" for method in labels]
+        if table["metric"].nunique() > 1:
+            labels = table["metric"] + ": " + labels
+        else:
+            first = table.iloc[0]
+            title = f"{first['metric']} ({direction(first['higher_is_better'])})"
+            panel.set_title(escape_label(title), fontsize=10)
+        interval_plot(panel, labels, table["value"], table["low"], table["high"], colors=colors)
+    axes[-1].set_xlabel(f"value, with {comparison.level * 100:g}% interval")
+    return axes[0]
+
+# %% ../../nbs/core/comparison.ipynb #2dfcf898
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result, kind="core.Comparison"):
+    """Methods side by side. `results` holds their scores and `pairs` the paired differences.
+
+    Attributes:
+        results: `results[method][metric]` is a `Score`
+        ranking: a row per metric and method: its rank, value, interval and counts
+        pairs: a row per metric and pair: `method` minus `other`, its interval, `p_holm` and the
+            `finding`
+        control: the method that the others have to beat; None if there is none
+        level: the confidence level of the intervals and findings
+    """
+
+    results: dict[str, Scores]
+    ranking: pd.DataFrame
+    pairs: pd.DataFrame
+    control: str | None
+    level: float
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per metric and method, best first."""
+        return self.ranking.copy()
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The ranking and the paired differences."""
+        return {"Scores": self.ranking, "Paired differences (method minus other)": self.pairs}
+
+    def summary(self) -> list[str]:
+        """Per metric, which differences are larger than chance; then notes and cautions."""
+        return _findings(self) + _notes(self.results, remarks=True) + self._cautions()
+
+    def _cautions(self) -> list[str]:
+        cautions = [*self.ranking.get("caution", ()), *self.pairs.get("caution", ())]
+        return caution_lines(", or ".join(dict.fromkeys(filter(None, cautions))))
+
+    def _headline(self) -> Headline:
+        return _comparison_headline(self)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each method's value and interval, with the control in grey.
+
+        Args:
+            ax: one axes for all metrics; by default a new panel for each
+
+        Returns:
+            the first panel
+        """
+        return _draw(self, ax)
+
+    def png(self) -> bytes:
+        """The plot as a PNG file's bytes; with more than ten metrics, the scorecard."""
+        return to_png((self.scorecard() if self._is_large else self.plot()).figure.figure)
+
+    @property
+    def _is_large(self) -> bool:
+        return bool(self.ranking["metric"].nunique() > 10)
+
+    def _section_html(self, title: str, depth: int) -> str:
+        """The scorecard of many metrics comes before their many findings."""
+        if not self._is_large:
+            return super()._section_html(title, depth)
+        before = image_html(title, self.png()) + definitions_html(self._definitions())
+        return self._body_html(before=before) + record_html(self.record)
+
+    def scorecard(
+        self,
+        ax: Axes | None = None,
+        *,
+        against: str | None = None,
+        metrics: Sequence[str] | None = None,
+    ) -> Axes:
+        """A heat map of metrics by methods, with marks where a difference is significant.
+
+        Args:
+            ax: where to draw; by default a new figure
+            against: the method that the marks refer to; by default the control
+            metrics: which to show, in this order; by default all
+
+        Returns:
+            the axes that were drawn on
+        """
+        return draw_scorecard(Card.of(self, against, metrics), ax)
+
+    def plot_curves(
+        self,
+        metrics: Sequence[str] | None = None,
+    ) -> Axes:
+        """Every method's curve with its band, in a panel per metric.
+
+        Args:
+            metrics: which to draw; by default deletion and insertion, or else all that have a
+                curve
+
+        Returns:
+            the first panel of a new figure
+        """
+        return draw_curves(self.results, self.control, metrics)
+
+    def to_latex(
+        self,
+        *,
+        against: str | None = None,
+        metrics: Sequence[str] | None = None,
+        digits: int = 3,
+        transpose: bool | None = None,
+    ) -> str:
+        """A booktabs table with each metric's direction, its best in bold, and stars.
+
+        Args:
+            against: the method that the stars refer to; by default the control
+            metrics: which to show, in this order; by default all
+            digits: after the point, for numbers below 10
+            transpose: a row per metric; by default if there are more than six
+
+        Returns:
+            a `tabular` environment, followed by its footnotes as comments
+        """
+        card = Card.of(self, against, metrics)
+        transpose = (
+            len(card.values) > 6 if transpose is None else check_flag(transpose, "transpose")
+        )
+        return latex_table(card, check_int(digits, "digits", high=12), transpose)
 
 # %% ../../nbs/core/comparison.ipynb #b64ca250
 def compare(
@@ -392,10 +448,14 @@ def compare(
     """Rank methods by each metric's direction, and test every pair.
 
     Args:
-        results: each method's scores on the same rows; or curves
-        control: the method that the findings in words start from
+        results: each method's name to its `Score` or `Scores` on the same rows; or the curves
+            of roar or road
+        control: the name of the method to beat, such as "random"
         level: confidence level of the intervals and findings
         seed: for a metric of your own that is recomputed on resamples
+
+    Returns:
+        `.ranking`, `.pairs`, and the findings in words from `.summary()`
     """
     methods = _as_scores(results)
     _check_pairable(methods)

@@ -9,7 +9,7 @@ from __future__ import annotations
 __all__ = ['ByGroup', 'by_group']
 
 # %% ../../nbs/core/groups.ipynb #72c8aa6b
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from .beside import check_order, read_columns
 from .differences import unpaired, unpaired_shares
+from .headlines import Headline
 from .markup import format_cell
 from .plots import escape_label, get_axes, interval_plot
 from .result import Result
@@ -27,6 +28,8 @@ from xai_metrics.core.scores import (
     caution_lines,
     check_score,
     direction,
+    is_remark,
+    table_row,
     without_empty_caution,
 )
 from .stats import ENOUGH, holm
@@ -39,53 +42,6 @@ _MOST_GROUPS = 100
 _MOST_NUMBERS = 20  # a numeric column with more values is a measurement
 _MOST_NAMED = 6  # pairs in a reason, the clearest first
 _CHANCE, _UNTESTED = "within chance", "cannot be tested"
-
-# %% ../../nbs/core/groups.ipynb #a049a5be
-@dataclass(frozen=True, eq=False, repr=False)
-class ByGroup(Result, kind="core.ByGroup"):
-    """A score per group. `pairs` holds the tests, and `reason` says what they found."""
-
-    name: str
-    higher_is_better: bool
-    groups: pd.DataFrame
-    pairs: pd.DataFrame
-    reason: str
-    notes: tuple[str, ...] = ()
-
-    @property
-    def differs(self) -> bool:
-        """Whether any two groups' means differ by more than chance."""
-        return bool((self.pairs["p_holm"] < 0.05).any())
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row per group, indexed by it: the mean, its 95% interval and the counts."""
-        return self.groups.copy()
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The groups and their differences."""
-        return {f"{self.name} by group": self.groups, "Differences (group minus other)": self.pairs}
-
-    def summary(self) -> list[str]:
-        """Whether the groups differ, then any notes."""
-        return [self.reason, *self.notes]
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each group's mean with its interval."""
-        table = self.groups
-        ax = get_axes(ax, (6.4, 0.9 + 0.35 * len(table)))
-        label = f"{self.name} ({direction(self.higher_is_better)}), with 95% interval"
-        ax.set_xlabel(escape_label(label))
-        return interval_plot(ax, _labels(table.index), table["value"], table["low"], table["high"])
-
-# %% ../../nbs/core/groups.ipynb #60e2fc6a
-def _labels(index: pd.Index) -> list[str]:
-    """Each group in words. A bare number or flag gets its column's name."""
-
-    def word(column: Any, value: Any) -> str:
-        return value if isinstance(value, str) and value != _MISSING else f"{column} {value}"
-
-    keys = index if index.nlevels > 1 else zip(index, strict=True)
-    return [" & ".join(map(word, index.names, key)) for key in keys]
 
 # %% ../../nbs/core/groups.ipynb #1c8007ee
 def _split(groups: Any, n: int) -> tuple[NDArray[np.intp], pd.Index]:
@@ -113,6 +69,16 @@ def _split(groups: Any, n: int) -> tuple[NDArray[np.intp], pd.Index]:
     arrays = [level[key] for level, key in zip(levels, keys.T, strict=True)]
     index = arrays[0] if len(arrays) == 1 else pd.MultiIndex.from_arrays(arrays, names=names)
     return position.ravel(), index
+
+# %% ../../nbs/core/groups.ipynb #60e2fc6a
+def _labels(index: pd.Index) -> list[str]:
+    """Each group in words. A bare number or flag gets its column's name."""
+
+    def word(column: Any, value: Any) -> str:
+        return value if isinstance(value, str) and value != _MISSING else f"{column} {value}"
+
+    keys = index if index.nlevels > 1 else zip(index, strict=True)
+    return [" & ".join(map(word, index.names, key)) for key in keys]
 
 # %% ../../nbs/core/groups.ipynb #c6b9a8ab
 def _pairs(parts: dict[str, Score]) -> pd.DataFrame:
@@ -184,6 +150,67 @@ def _notes(score: Score, parts: dict[str, Score]) -> tuple[str, ...]:
         notes.append("The intervals and tests count the sampling of rows, and no luck of training.")
     return (*notes, *score.notes)
 
+# %% ../../nbs/core/groups.ipynb #a049a5be
+@dataclass(frozen=True, eq=False, repr=False)
+class ByGroup(Result, kind="core.ByGroup"):
+    """A score per group. `pairs` holds the tests, and `reason` says what they found.
+
+    Attributes:
+        name: the metric's name
+        higher_is_better: the metric's direction
+        groups: a row per group: its mean, 95% interval and counts
+        pairs: a row per pair: `group` minus `other`, its interval, `p_holm` and the `finding`
+        reason: which groups differ by more than chance, in words
+        notes: on undefined rows and small groups, then the score's own notes
+    """
+
+    name: str
+    higher_is_better: bool
+    groups: pd.DataFrame
+    pairs: pd.DataFrame
+    reason: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def differs(self) -> bool:
+        """Whether any two groups' means differ by more than chance."""
+        return bool((self.pairs["p_holm"] < 0.05).any())
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per group, indexed by it: the mean, its 95% interval and the counts."""
+        return self.groups.copy()
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The groups and their differences."""
+        return {f"{self.name} by group": self.groups, "Differences (group minus other)": self.pairs}
+
+    def summary(self) -> list[str]:
+        """Whether the groups differ, then any notes."""
+        return [self.reason, *self.notes]
+
+    def _headline(self) -> Headline:
+        line = super()._headline()
+        warnings = tuple(note for note in line.warnings if not is_remark(note, {}))
+        return replace(line, warnings=warnings)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each group's mean with its interval.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
+        table = self.groups
+        ax = get_axes(ax, (6.4, 0.9 + 0.35 * len(table)))
+        label = f"{self.name} ({direction(self.higher_is_better)}), with 95% interval"
+        ax.set_xlabel(escape_label(label))
+        return interval_plot(ax, _labels(table.index), table["value"], table["low"], table["high"])
+
 # %% ../../nbs/core/groups.ipynb #3f69d58e
 def by_group(
     score: Score,
@@ -197,6 +224,9 @@ def by_group(
     Args:
         score: a score with a value per row, such as `scores["l1"]`
         groups: a label per row, in the rows' order; a frame or dict of columns intersects them
+
+    Returns:
+        each group's mean with its interval, and the tests of all pairs
     """
     if check_score(score).samples is None:
         raise ValueError(
@@ -213,7 +243,7 @@ def by_group(
         label: Score.of(score.name, samples[position == i], rows=label, **shared)
         for i, label in enumerate(labels)
     }
-    table = pd.DataFrame([part._row() for part in parts.values()], index=index)
+    table = pd.DataFrame([table_row(part) for part in parts.values()], index=index)
     table = without_empty_caution(table.drop(columns=["metric", "higher_is_better"]))
     pairs = _pairs(parts)
     reason, notes = _reason(score, parts, pairs), _notes(score, parts)

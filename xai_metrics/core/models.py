@@ -19,11 +19,13 @@ from .checks import check_choice, check_number
 class Model:
     """A model, with what it returns. Every `model` argument takes one.
 
-    `model` is a torch module, a scikit-learn estimator, a booster, a Hugging Face model or a
-    function of a batch. `output` is "logits", "probabilities", "labels", or "values" (a regression
-    or any score, such as a log-probability); "auto" goes by the model's type. A probability or
-    value above `threshold` is a positive decision. Without one, a model's own `predict` decides,
-    or else the most probable class.
+    Attributes:
+        model: a torch module, a scikit-learn estimator, a booster, a Hugging Face model, or a
+            function of a batch
+        output: "logits", "probabilities", "labels", or "values" (a regression or any score,
+            such as a log-probability); "auto" goes by the model's type, and then by its first batch
+        threshold: a probability or value above it is a positive decision; with None, the
+            model's own `predict` decides, or else the most probable class
     """
 
     model: Any

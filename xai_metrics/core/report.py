@@ -184,7 +184,7 @@ def report(
     title: str = "Explanation metrics",
     about: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write one HTML file, and give its path.
+    """Write results as one HTML file that needs nothing else.
 
     A table of the sections' verdicts, best methods and warnings comes first. Then each has its
     findings, figure, tables and settings. Text stays text, and a blank line starts a paragraph.
@@ -192,7 +192,11 @@ def report(
     Args:
         results: title to a result, plain text, a DataFrame or a matplotlib figure
         path: the HTML file to write
+        title: the page's heading
         about: what was run, such as {"Model": "v2", "Data": "Q3"}
+
+    Returns:
+        the file that was written
     """
     from jinja2 import Environment
 

@@ -26,52 +26,21 @@ from .verdicts import Judged, Outcome
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/core/requirements.ipynb #89bb8ede
-@dataclass(frozen=True, eq=False, repr=False)
-class Requirement(Judged, Result, kind="core.Requirement"):
-    """A score against its limits. It is true only if `verdict` is "pass"."""
-
-    score: Score
-    at_least: float | None
-    at_most: float | None
-    low: float
-    high: float
-    verdict: Outcome
-    reason: str
-    notes: tuple[str, ...] = ()
-
-    def to_frame(self) -> pd.DataFrame:
-        """One row: the value, its 95% interval, the counts, the limits and the verdict."""
-        row = {"metric": self.score.name, "value": self.score.value}
-        row |= {"low": self.low, "high": self.high}
-        row |= {"n": self.score.n, "n_undefined": self.score.n_undefined}
-        return pd.DataFrame([row | self._limits() | {"verdict": self.verdict}])
-
-    def _limits(self) -> dict[str, float]:
-        limits = {"at_least": self.at_least, "at_most": self.at_most}
-        return {name: limit for name, limit in limits.items() if limit is not None}
-
-    def summary(self) -> list[str]:
-        """The reason, then any notes."""
-        return [self.reason, *self.notes]
-
-    def _headline(self) -> Headline:
-        line = self.score._headline()
-        return Headline(self.reason, self.verdict, line.control, line.warnings)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The interval, with the allowed values shaded."""
-        ax = get_axes(ax, (6.4, 1.3))
-        interval_plot(ax, [self.score.name], [self.score.value], [self.low], [self.high])
-        for limit in self._limits().values():
-            ax.axvline(limit, color="black", linestyle="--", linewidth=1)
-        ax.margins(x=0.2)
-        left, right = ax.get_xlim()
-        allowed = {"at_least": left, "at_most": right} | self._limits()
-        ax.axvspan(allowed["at_least"], allowed["at_most"], color="C2", alpha=0.15, linewidth=0)
-        ax.set_xlim(left, right)
-        ax.set_title(escape_label(self.verdict), fontsize=10)
-        return ax
+# %% ../../nbs/core/requirements.ipynb #a5e29e50
+def _checked_limits(
+    score: Score, at_least: float | None, at_most: float | None
+) -> tuple[float, float]:
+    if at_least is None and at_most is None:
+        raise ValueError("at_least or at_most must be given, as in require(score, at_least=0.8)")
+    lowest, highest = score.bounds or (-math.inf, math.inf)
+    least, most = -math.inf, math.inf
+    if at_least is not None:
+        least = check_number(at_least, f"at_least for {score.name}", low=lowest, high=highest)
+    if at_most is not None:
+        most = check_number(at_most, f"at_most for {score.name}", low=lowest, high=highest)
+    if least >= most:
+        raise ValueError(f"at_least must be below at_most, got {least:g} and {most:g}")
+    return least, most
 
 # %% ../../nbs/core/requirements.ipynb #2890e843
 def _despite_undefined(
@@ -139,40 +108,73 @@ def _judge(
         advice = "No sample can show that every row is perfect: allow a margin."
     return "inconclusive", f"{found}, which may or may not meet {wanted}. {advice}"
 
-# %% ../../nbs/core/requirements.ipynb #a5e29e50
-def _checked_limits(
-    score: Score, at_least: float | None, at_most: float | None
-) -> tuple[float, float]:
-    if at_least is None and at_most is None:
-        raise ValueError("at_least or at_most must be given, as in require(score, at_least=0.8)")
-    lowest, highest = score.bounds or (-math.inf, math.inf)
-    least, most = -math.inf, math.inf
-    if at_least is not None:
-        least = check_number(at_least, f"at_least for {score.name}", low=lowest, high=highest)
-    if at_most is not None:
-        most = check_number(at_most, f"at_most for {score.name}", low=lowest, high=highest)
-    if least >= most:
-        raise ValueError(f"at_least must be below at_most, got {least:g} and {most:g}")
-    return least, most
+# %% ../../nbs/core/requirements.ipynb #89bb8ede
+@dataclass(frozen=True, eq=False, repr=False)
+class Requirement(Judged, Result, kind="core.Requirement"):
+    """A score against its limits. It is true only if `verdict` is "pass".
 
-# %% ../../nbs/core/requirements.ipynb #a34aea2f
-def require(
-    score: Score,
-    *,
-    at_least: float | None = None,
-    at_most: float | None = None,
-) -> Requirement:
-    """Judge a score by its 95% interval.
-
-    The result has a `verdict` ("pass", "fail" or "inconclusive"), a `reason` in words and the
-    score's warnings as `notes`. It is true only on a pass, so it can be asserted.
-
-    Args:
-        score: one score, such as `scores["validity"]`
-        at_least: the lowest value allowed
-        at_most: the highest value allowed
+    Attributes:
+        score: the score that was judged
+        at_least: the lowest value allowed; None for no lower limit
+        at_most: the highest value allowed; None for no upper limit
+        low: the lower end of the score's 95% interval
+        high: the upper end of that interval
+        verdict: "pass", "fail" or "inconclusive"
+        reason: why, in words
+        notes: the score's caveats
     """
-    return in_words(check_score(score).name, score, at_least=at_least, at_most=at_most)
+
+    score: Score
+    at_least: float | None
+    at_most: float | None
+    low: float
+    high: float
+    verdict: Outcome
+    reason: str
+    notes: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row: the value, its 95% interval, the counts, the limits and the verdict."""
+        row = {"metric": self.score.name, "value": self.score.value}
+        row |= {"low": self.low, "high": self.high}
+        row |= {"n": self.score.n, "n_undefined": self.score.n_undefined}
+        return pd.DataFrame([row | self._limits() | {"verdict": self.verdict}])
+
+    def _limits(self) -> dict[str, float]:
+        limits = {"at_least": self.at_least, "at_most": self.at_most}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    def summary(self) -> list[str]:
+        """The reason, then any notes."""
+        return [self.reason, *self.notes]
+
+    def _headline(self) -> Headline:
+        line = self.score._headline()
+        return Headline(self.reason, self.verdict, line.control, line.warnings)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The interval, with the allowed values shaded.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
+        ax = get_axes(ax, (6.4, 1.3))
+        interval_plot(ax, [self.score.name], [self.score.value], [self.low], [self.high])
+        for limit in self._limits().values():
+            ax.axvline(limit, color="black", linestyle="--", linewidth=1)
+        ax.margins(x=0.2)
+        left, right = ax.get_xlim()
+        allowed = {"at_least": left, "at_most": right} | self._limits()
+        ax.axvspan(allowed["at_least"], allowed["at_most"], color="C2", alpha=0.15, linewidth=0)
+        ax.set_xlim(left, right)
+        ax.set_title(escape_label(self.verdict), fontsize=10)
+        return ax
 
 # %% ../../nbs/core/requirements.ipynb #e9b9540c
 def in_words(
@@ -195,3 +197,25 @@ def in_words(
     least, most = (limit if math.isfinite(limit) else None for limit in limits)
     notes = tuple(score.summary())
     return Requirement(score, least, most, low, high, verdict, reason, notes, record=score.record)
+
+# %% ../../nbs/core/requirements.ipynb #a34aea2f
+def require(
+    score: Score,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Requirement:
+    """Judge a score by its 95% interval.
+
+    The result has a `verdict` ("pass", "fail" or "inconclusive"), a `reason` in words and the
+    score's warnings as `notes`. It is true only on a pass, so it can be asserted.
+
+    Args:
+        score: one score, such as `scores["validity"]`
+        at_least: the lowest value allowed, in the score's own unit
+        at_most: the highest value allowed; give one limit or both
+
+    Returns:
+        true only if the whole interval lies within the limits
+    """
+    return in_words(check_score(score).name, score, at_least=at_least, at_most=at_most)

@@ -89,7 +89,11 @@ def model_signature(outputs: Any) -> list[float]:
 # %% ../../nbs/core/result.ipynb #5faa59d4
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Stored):
-    """Base of all results. `record` holds the settings and library versions behind one."""
+    """Base of all results. `record` holds the settings and library versions behind one.
+
+    Attributes:
+        record: the settings under "settings", and the libraries' versions under "versions"
+    """
 
     record: dict[str, Any] = field(default_factory=make_record, kw_only=True)
     # If so, they are shown as `p_holm`, since other results' `p_value` is not corrected.
@@ -99,8 +103,18 @@ class Result(Stored):
         """The result as a table."""
         raise NotImplementedError
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the result, on `ax` if given."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the result.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         raise NotImplementedError
 
     def summary(self) -> list[str]:
@@ -119,12 +133,32 @@ class Result(Stored):
         """The plot as a PNG file's bytes, or None for a result without one."""
         return to_png(self.plot().figure.figure)
 
-    def save(self, path: PathLike) -> Path:
-        """Write the result as JSON, for `load`."""
+    def save(
+        self,
+        path: PathLike,
+    ) -> Path:
+        """Write the result as JSON, for `load`.
+
+        Args:
+            path: the file to write or replace; missing folders are made
+
+        Returns:
+            the file that was written
+        """
         return storage.save(self, path)
 
-    def to_csv(self, path: PathLike) -> Path:
-        """Write `to_frame()` for a spreadsheet, with formulas disarmed."""
+    def to_csv(
+        self,
+        path: PathLike,
+    ) -> Path:
+        """Write `to_frame()` for a spreadsheet, with formulas disarmed.
+
+        Args:
+            path: the file to write or replace; missing folders are made
+
+        Returns:
+            the file that was written
+        """
         return write_csv(self.to_frame(), path)
 
     def __repr__(self) -> str:

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'direction', 'Score', 'check_score', 'Scores']
+__all__ = ['Resampler', 'too_few', 'caution_lines', 'without_empty_caution', 'is_remark', 'direction', 'Score', 'table_row',
+           'Scores', 'check_score']
 
 # %% ../../nbs/core/scores.ipynb #f106d981
 import math
@@ -42,9 +43,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/core/scores.ipynb #3a56ee98
-_REMARK = re.compile("^Left out: |the ceiling is |limits any method's |^A few rows can decide ")
 _DRAWS = 1000
-_FEWEST = {"repeats": 3}  # of the units that need fewer than `ENOUGH`
 
 
 class Resampler(Stored):
@@ -64,6 +63,9 @@ class Resampler(Stored):
         return None
 
 # %% ../../nbs/core/scores.ipynb #ef358a70
+_FEWEST = {"repeats": 3}  # of the units that need fewer than `ENOUGH`
+
+
 def too_few(counts: Mapping[str, int]) -> str:
     """A caution about the samples, by their units, that are too small for an interval."""
     few = [(n, unit) for unit, n in counts.items() if 0 < n < _FEWEST.get(unit, ENOUGH)]
@@ -82,6 +84,16 @@ def without_empty_caution(table: pd.DataFrame) -> pd.DataFrame:
     """The table, with its column `caution` only if a row has one."""
     return table if table["caution"].ne("").any() else table.drop(columns="caution")
 
+# %% ../../nbs/core/scores.ipynb #ddc64b83
+_REMARK = re.compile(
+    "^Left out: |the ceiling is |limits any method's |^A few rows can decide |a fall is in nats"
+)
+
+
+def is_remark(note: str, details: Mapping[str, Any]) -> bool:
+    """Whether a note of a score with these details says of this run nothing that is wrong."""
+    return note == details.get("caveat") or bool(_REMARK.search(note))
+
 # %% ../../nbs/core/scores.ipynb #f750de9c
 def direction(higher_is_better: bool) -> str:
     """A metric's direction in words."""
@@ -90,7 +102,22 @@ def direction(higher_is_better: bool) -> str:
 # %% ../../nbs/core/scores.ipynb #489f4877
 @dataclass(frozen=True, eq=False, repr=False)
 class Score(Result, kind="core.Score"):
-    """One metric for one explanation."""
+    """One metric for one explanation. Make your own with `Score.of` or `Score.of_set`.
+
+    Attributes:
+        name: the metric's name
+        value: the mean over the rows where it is defined, or the value of the whole set
+        higher_is_better: the metric's direction
+        n: the number of rows, defined or not
+        n_undefined: the number of rows that have no score
+        samples: per row, NaN if undefined; None for a whole-set metric
+        rows: a fingerprint of the rows; `compare` pairs only scores that share it
+        bounds: the metric's range; None if it has no bounds
+        curve: the metric's curve, if any; its first column is the x axis
+        details: further figures, by name
+        notes: caveats, in sentences
+        resampler: the uncertainty that `samples` do not show
+    """
 
     name: str
     value: float
@@ -111,9 +138,26 @@ class Score(Result, kind="core.Score"):
 
     @classmethod
     def of(
-        cls, name: str, samples: ArrayLike, *, higher_is_better: bool, rows: str, **fields: Any
+        cls,
+        name: str,
+        samples: ArrayLike,
+        *,
+        higher_is_better: bool,
+        rows: str,
+        **fields: Any,
     ) -> Score:
-        """The mean of one sample per row, of which NaN ones are counted as undefined."""
+        """The mean of one sample per row, of which NaN ones are counted as undefined.
+
+        Args:
+            name: the metric's name
+            samples: one number per row; NaN where the metric is undefined
+            higher_is_better: the metric's direction
+            rows: any name for these rows; `compare` pairs only scores that share it
+            fields: `bounds`, `curve`, `details`, `notes`, `resampler` or `record`
+
+        Returns:
+            the mean of the defined rows, with a read-only copy of the samples
+        """
         values = as_array(samples, "samples", ndim=1, dtype=float, finite=False).copy()
         if np.isinf(values).any():
             raise ValueError(f"samples of {name} must be finite or NaN, got infinity")
@@ -134,7 +178,20 @@ class Score(Result, kind="core.Score"):
         resampler: Resampler | None,
         **fields: Any,
     ) -> Score:
-        """A metric of the whole set of `n` rows."""
+        """A metric of the whole set of `n` rows.
+
+        Args:
+            name: the metric's name
+            value: its value on all the rows together; NaN if it is undefined
+            n: the number of rows
+            higher_is_better: the metric's direction
+            rows: any name for these rows; `compare` pairs only scores that share it
+            resampler: recomputes the value on resamples; None gives no interval
+            fields: `bounds`, `curve`, `details`, `notes` or `record`
+
+        Returns:
+            a score whose `samples` are None
+        """
         undefined = n if math.isnan(value) else 0
         fields["resampler"] = resampler
         return cls(name, float(value), higher_is_better, n, undefined, None, rows, **fields)
@@ -149,115 +206,135 @@ class Score(Result, kind="core.Score"):
             effects["repeats"] = mean_effects(self.details["repeat_means"])
         return effects
 
-    def _uncertainty(self, level: float, seed: int) -> dict[str, Any]:
-        """The columns low, high and caution."""
-        effects = self._effects(seed)
-        sources = [Source.of(each) for each in effects.values()]
-        limits = self.resampler.limits() if self.resampler else None
-        estimate = Estimate(self.value, sources, limits or self.bounds or (-math.inf, math.inf))
-        counts = {unit: len(each) for unit, each in effects.items()}
-        if "rows" in counts:
-            counts["rows"] = self.n - self.n_undefined
-        caution = too_few(counts)
-        defined = np.empty(0) if self.samples is None else self.samples[~np.isnan(self.samples)]
-        of_rows = list(effects) == ["rows"] and len(defined) > 0
-        if of_rows and self.bounds == (0, 1) and np.isin(defined, (0, 1)).all():
-            low, high = wilson(float(defined.sum()), len(defined), level)
-        else:
-            low, high = estimate.interval(level)
-            if of_rows and self.resampler is None:
-                low, high = narrowed((low, high), self.value, len(defined), estimate.bounds, level)
-            if estimate.alike and not caution and np.isinf(estimate.bounds).any():
-                caution = "rows that all score the same"
-        return {"low": low, "high": high, "caution": caution}
+    def interval(
+        self,
+        level: float = 0.95,
+        seed: int = 0,
+    ) -> tuple[float, float]:
+        """The confidence interval of `value`.
 
-    def interval(self, level: float = 0.95, seed: int = 0) -> tuple[float, float]:
-        """The confidence interval (low, high); NaN where too few rows are defined."""
-        found = self._uncertainty(check_level(level), check_seed(seed))
+        Args:
+            level: the confidence level, between 0 and 1
+            seed: matters only for a metric of your own that is recomputed on resamples
+
+        Returns:
+            (low, high); NaN where too few rows are defined
+        """
+        found = _uncertainty(self, check_level(level), check_seed(seed))
         return found["low"], found["high"]
-
-    def _row(self, level: float = 0.95, seed: int = 0) -> dict[str, Any]:
-        found = self._uncertainty(level, seed)
-        row = {"metric": self.name, "value": self.value, "low": found["low"], "high": found["high"]}
-        row |= {"n": self.n, "n_undefined": self.n_undefined}
-        return row | {"higher_is_better": self.higher_is_better, "caution": found["caution"]}
 
     def to_frame(self) -> pd.DataFrame:
         """One row: the value, its 95% interval, the counts, the direction and any caution."""
-        return without_empty_caution(pd.DataFrame([self._row()]))
+        return without_empty_caution(pd.DataFrame([table_row(self)]))
 
     def summary(self) -> list[str]:
         """The caveats that go with the number."""
         lines = []
         if self.n_undefined:
             lines.append(f"{self.name} is undefined for {self.n_undefined} of {self.n} rows.")
-        return [*lines, *self.notes, *caution_lines(self._row()["caution"])]
-
-    def _is_remark(self, note: str) -> bool:
-        """Whether a note describes the metric, and says of this run nothing that is wrong."""
-        return note == self.details.get("caveat") or bool(_REMARK.search(note))
+        return [*lines, *self.notes, *caution_lines(table_row(self)["caution"])]
 
     def _headline(self) -> Headline:
-        low, high = self.interval()
-        finding = f"{self.name} is {format_cell(self.value)}"
-        if not math.isnan(low):
-            finding += f" ({format_cell(low)} to {format_cell(high)})"
-        contests = self._contests(low, high)
-        warnings = tuple(line for line in self.summary() if not self._is_remark(line))
-        return Headline(f"{finding}.", "", against_control(contests), warnings, contests)
+        return _score_headline(self)
 
-    def _contests(self, low: float, high: float) -> tuple[Contest, ...]:
-        """The score against a random ranking, if it is a gain over one or knows what one gets."""
-        chance = 0.0 if self.name.endswith("_gain") else self.details.get("chance")
-        if chance is None:
-            return ()
-        found = UNTESTED if math.isnan(low) else CHANCE
-        if low > chance or high < chance:
-            found = BETTER if (low > chance) == self.higher_is_better else WORSE
-        return (Contest.alone(self.name, "random", found),)
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The metric's curve if it has one, else the spread of its samples.
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The metric's curve if it has one, else the spread of its samples."""
-        ax = get_axes(ax, (6.4, 3.2))
-        if self.curve is not None:
-            (x_name, x), *lines = self.curve.items()
-            for label, y in lines:
-                ax.plot(x, y, marker="o" if len(x) <= 30 else None, label=escape_label(label))
-            ax.set_xlabel(escape_label(x_name))
-            ax.legend()
-        elif self.samples is not None and self.n_undefined < self.n:
-            pad = 0.01 * max(1, abs(self.value))
-            span = float(np.nanmin(self.samples)) - pad, float(np.nanmax(self.samples)) + pad
-            ax.hist(self.samples[~np.isnan(self.samples)], bins=20, range=span, color="C0")
-            ax.axvline(self.value, color="black")
-            ax.set(xlabel=escape_label(self.name), ylabel="rows")
-        else:
-            low, high = self.interval()
-            interval_plot(ax, [self.name], [self.value], [low], [high])
-        ax.set_title(
-            escape_label(
-                f"{self.name}: {format_cell(self.value)} ({direction(self.higher_is_better)})"
-            )
-        )
-        return ax
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
+        return _draw(self, get_axes(ax, (6.4, 3.2)))
 
     def __float__(self) -> float:
         return self.value
 
-# %% ../../nbs/core/scores.ipynb #f64e38f6
-def check_score(score: Any) -> Score:
-    """One `Score`, and not the mapping that holds it."""
-    if isinstance(score, Score):
-        return score
-    hint = "as in scores[name], or comparison.results[method][name]"
-    if isinstance(score, Scores):
-        hint = f"as in scores[name], where the names are {', '.join(score)}"
-    raise TypeError(f"score must be one Score, got {type(score).__name__}: pick one, {hint}")
+# %% ../../nbs/core/scores.ipynb #b8adf73c
+def _uncertainty(score: Score, level: float, seed: int) -> dict[str, Any]:
+    """The columns low, high and caution."""
+    effects = score._effects(seed)
+    sources = [Source.of(each) for each in effects.values()]
+    limits = score.resampler.limits() if score.resampler else None
+    estimate = Estimate(score.value, sources, limits or score.bounds or (-math.inf, math.inf))
+    counts = {unit: len(each) for unit, each in effects.items()}
+    if "rows" in counts:
+        counts["rows"] = score.n - score.n_undefined
+    caution = too_few(counts)
+    defined = np.empty(0) if score.samples is None else score.samples[~np.isnan(score.samples)]
+    of_rows = list(effects) == ["rows"] and len(defined) > 0
+    if of_rows and score.bounds == (0, 1) and np.isin(defined, (0, 1)).all():
+        low, high = wilson(float(defined.sum()), len(defined), level)
+    else:
+        low, high = estimate.interval(level)
+        if of_rows and score.resampler is None:
+            low, high = narrowed((low, high), score.value, len(defined), estimate.bounds, level)
+        if estimate.alike and not caution and np.isinf(estimate.bounds).any():
+            caution = "rows that all score the same"
+    return {"low": low, "high": high, "caution": caution}
+
+# %% ../../nbs/core/scores.ipynb #f0ebda01
+def table_row(score: Score, level: float = 0.95, seed: int = 0) -> dict[str, Any]:
+    """A score's value, interval, counts, direction and caution, by column."""
+    found = _uncertainty(score, level, seed)
+    row = {"metric": score.name, "value": score.value, "low": found["low"], "high": found["high"]}
+    row |= {"n": score.n, "n_undefined": score.n_undefined}
+    return row | {"higher_is_better": score.higher_is_better, "caution": found["caution"]}
+
+# %% ../../nbs/core/scores.ipynb #08df8664
+def _against_chance(score: Score, low: float, high: float) -> tuple[Contest, ...]:
+    """The score against a random ranking, if it is a gain over one or knows what one gets."""
+    chance = 0.0 if score.name.endswith("_gain") else score.details.get("chance")
+    if chance is None:
+        return ()
+    found = UNTESTED if math.isnan(low) else CHANCE
+    if low > chance or high < chance:
+        found = BETTER if (low > chance) == score.higher_is_better else WORSE
+    return (Contest.alone(score.name, "random", found),)
+
+# %% ../../nbs/core/scores.ipynb #5ea2397f
+def _score_headline(score: Score) -> Headline:
+    low, high = score.interval()
+    finding = f"{score.name} is {format_cell(score.value)}"
+    if not math.isnan(low):
+        finding += f" ({format_cell(low)} to {format_cell(high)})"
+    contests = _against_chance(score, low, high)
+    warnings = tuple(line for line in score.summary() if not is_remark(line, score.details))
+    return Headline(f"{finding}.", "", against_control(contests), warnings, contests)
+
+# %% ../../nbs/core/scores.ipynb #f1bdf51a
+def _draw(score: Score, ax: Axes) -> Axes:
+    if score.curve is not None:
+        (x_name, x), *lines = score.curve.items()
+        for label, y in lines:
+            ax.plot(x, y, marker="o" if len(x) <= 30 else None, label=escape_label(label))
+        ax.set_xlabel(escape_label(x_name))
+        ax.legend()
+    elif score.samples is not None and score.n_undefined < score.n:
+        pad = 0.01 * max(1, abs(score.value))
+        span = float(np.nanmin(score.samples)) - pad, float(np.nanmax(score.samples)) + pad
+        ax.hist(score.samples[~np.isnan(score.samples)], bins=20, range=span, color="C0")
+        ax.axvline(score.value, color="black")
+        ax.set(xlabel=escape_label(score.name), ylabel="rows")
+    else:
+        low, high = score.interval()
+        interval_plot(ax, [score.name], [score.value], [low], [high])
+    title = f"{score.name}: {format_cell(score.value)} ({direction(score.higher_is_better)})"
+    ax.set_title(escape_label(title))
+    return ax
 
 # %% ../../nbs/core/scores.ipynb #126cb932
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(Result, Mapping[str, Score], kind="core.Scores"):
-    """A read-only mapping from a metric's name to its `Score`."""
+    """A read-only mapping from a metric's name to its `Score`.
+
+    Attributes:
+        scores: each metric's score, by its name
+    """
 
     scores: Mapping[str, Score]
 
@@ -265,8 +342,21 @@ class Scores(Result, Mapping[str, Score], kind="core.Scores"):
         object.__setattr__(self, "scores", MappingProxyType(dict(self.scores)))
 
     @classmethod
-    def of(cls, scores: Iterable[Score], *, record: dict[str, Any] | None = None) -> Scores:
-        """Gather scores under their own names."""
+    def of(
+        cls,
+        scores: Iterable[Score],
+        *,
+        record: dict[str, Any] | None = None,
+    ) -> Scores:
+        """Gather scores under their own names.
+
+        Args:
+            scores: one or more, with distinct names
+            record: settings and versions; by default only versions
+
+        Returns:
+            a mapping in the order given
+        """
         listed = list(scores)
         names = [score.name for score in listed]
         if not names or len(set(names)) < len(names):
@@ -289,7 +379,7 @@ class Scores(Result, Mapping[str, Score], kind="core.Scores"):
 
     def to_frame(self) -> pd.DataFrame:
         """A row per metric."""
-        return without_empty_caution(pd.DataFrame([score._row() for score in self.values()]))
+        return without_empty_caution(pd.DataFrame([table_row(score) for score in self.values()]))
 
     def summary(self) -> list[str]:
         """The caveats of all the scores, each once."""
@@ -299,10 +389,30 @@ class Scores(Result, Mapping[str, Score], kind="core.Scores"):
         lines = {name: score._headline() for name, score in self.items()}
         return replace(combined(lines), finding=first_findings(lines.values()))
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each score with its interval."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each score with its interval.
+
+        Args:
+            ax: where to draw; by default a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         table = self.to_frame()
         labels = [f"{name} ({direction(score.higher_is_better)})" for name, score in self.items()]
         ax = get_axes(ax, (6.4, 0.9 + 0.35 * len(self)))
         ax.set_xlabel("value, with 95% interval")
         return interval_plot(ax, labels, table["value"], table["low"], table["high"])
+
+# %% ../../nbs/core/scores.ipynb #f64e38f6
+def check_score(score: Any) -> Score:
+    """One `Score`, and not the mapping that holds it."""
+    if isinstance(score, Score):
+        return score
+    hint = "as in scores[name], or comparison.results[method][name]"
+    if isinstance(score, Scores):
+        hint = f"as in scores[name], where the names are {', '.join(score)}"
+    raise TypeError(f"score must be one Score, got {type(score).__name__}: pick one, {hint}")

@@ -195,8 +195,17 @@ def save(result: Stored, path: PathLike) -> Path:
     return write_atomic(path, _compact(header | {"result": data}) + "\n")
 
 # %% ../../nbs/core/storage.ipynb #5dbc716c
-def load(path: PathLike) -> Any:
-    """Read what a result's `save` wrote. No stored code is run."""
+def load(
+    path: PathLike,
+) -> Any:
+    """Read what a result's `save` wrote. No stored code is run.
+
+    Args:
+        path: a JSON file that a result's `save` wrote
+
+    Returns:
+        the result, of the class that it had when it was saved
+    """
     try:
         file = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
