@@ -7,8 +7,9 @@ from pathlib import Path
 
 import api
 import measured
-import results
 import search
+
+import results
 
 ROOT = Path(__file__).resolve().parents[2]
 

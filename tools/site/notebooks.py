@@ -30,8 +30,18 @@ def anchor(cell: NbCell) -> str:
     return f"[]{{#def-{names[0]}}}" if names else ""
 
 
+def is_axes(output: dict) -> bool:
+    """Whether this is only the `repr` of what a plotting call returned."""
+    data = output.get("data", {})
+    return data.keys() == {"text/plain"} and "".join(data["text/plain"]).startswith("<Axes")
+
+
 class ShowSource(Processor):
     """Mark exported cells, fold their imports, and keep the inner pages out of the search."""
+
+    def cell(self, cell: NbCell) -> None:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.get("outputs", ()) if not is_axes(output)]
 
     def end(self) -> None:
         page = Path(self.nb.path_).resolve().relative_to(NBS).as_posix()

@@ -84,7 +84,7 @@ SCORES = {
 
 
 def leads() -> dict[str, tuple[str, str]]:
-    """For each word, its page and a sentence. A metric leads to its formula, the rest to the API."""
+    """For each word, its page and a sentence. A metric leads to its formula, not the API."""
     found = {}
     for package, name, value in api.entries():
         if api.public.is_ours(value) and name not in found:
