@@ -49,6 +49,12 @@ class Dattri:
 
     With `ensemble` above 0, `benchmark` passes a list of that many models trained on random halves.
     With `checkpoints` above 0, it passes that many pairs (model, learning rate).
+
+    Attributes:
+        attributor: builds one of dattri's attributors from the model that it is given
+        ensemble: how many models of random halves `benchmark` passes; 0 passes the one model
+        checkpoints: how many pairs (model, learning rate) it passes; not with `ensemble`
+        batch_size: of the loaders that the attributor gets
     """
 
     attributor: Callable[[Any], Any]
@@ -67,8 +73,22 @@ class Dattri:
         if min(check_int(getattr(self, name), name, low=0) for name in ("ensemble", "checkpoints")):
             raise ValueError("ensemble and checkpoints exclude each other: set one of them to 0")
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: a torch module, or a list of modules or of (checkpoint, learning rate)
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            dattri's scores, transposed
+        """
         check_columns(train, test)
         found = read_checkpoints(model)
         modules = [working_copy(each.model(), logits=False) for each in found]
@@ -85,12 +105,21 @@ class Dattri:
             loaders = [queries] if "TRAKAttributor" in kinds else [rows, queries]
             return to_numpy(built.attribute(*loaders)).T.astype(float)
 
+# %% ../../nbs/tda/adapters.ipynb #375f4435
+def _total(scores: dict[str, torch.Tensor]) -> Floats:
+    """The sum over modules, if they were scored apart."""
+    return np.asarray(sum(to_numpy(part).astype(float) for part in scores.values()))
+
 # %% ../../nbs/tda/adapters.ipynb #bce9da45
 @dataclass(frozen=True)
 class Kronfluence:
     """An explainer from a `kronfluence.Task`, with its `FactorArguments` and `ScoreArguments`.
 
     Attributes:
+        task: an instance of your `kronfluence.Task`, whose measurement is a loss
+        factor_args: a `kronfluence.FactorArguments`; None takes its defaults
+        score_args: a `kronfluence.ScoreArguments`; None takes its defaults
+        batch_size: rows per batch, of training rows and of test rows
         device: "cpu", or kronfluence's own choice of a GPU
         seed: of the labels that the task draws
     """
@@ -123,8 +152,22 @@ class Kronfluence:
             analyzer.fit_all_factors("own", sets[0], self.batch_size, factor_args=self.factor_args)
             yield analyzer, sets
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: a torch module; kronfluence gets a copy
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            kronfluence's pairwise scores, summed over modules
+        """
         check_columns(train, test)
         with self._fitted(model, train=train, test=test) as (analyzer, (rows, queries)):
             sizes = self.batch_size, self.batch_size
@@ -133,15 +176,22 @@ class Kronfluence:
             )
             return _total(analyzer.load_pairwise_scores("all"))
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """The attribution of each training row to itself."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """The attribution of each training row to itself.
+
+        Args:
+            model: a torch module; kronfluence gets a copy
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            of shape (training rows,); larger means more suspect
+        """
         with self._fitted(model, train=train) as (analyzer, [rows]):
             analyzer.compute_self_scores(
                 "self", "own", rows, self.batch_size, score_args=self.score_args
             )
             return _total(analyzer.load_self_scores("self"))
-
-# %% ../../nbs/tda/adapters.ipynb #375f4435
-def _total(scores: dict[str, torch.Tensor]) -> Floats:
-    """The sum over modules, if they were scored apart."""
-    return np.asarray(sum(to_numpy(part).astype(float) for part in scores.values()))

@@ -34,17 +34,47 @@ from .ranges import find_workers, map_ranges, row_ranges
 # %% ../../nbs/tda/baselines.ipynb #8694a78c
 @dataclass(frozen=True, kw_only=True)
 class RandomScores:
-    """Independent standard normal attributions, drawn from `seed`."""
+    """Independent standard normal attributions, drawn from `seed`.
+
+    Attributes:
+        seed: the same seed gives the same numbers at every call
+    """
 
     seed: int = 0
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: not used
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            of shape (test rows, training rows)
+        """
         shape = count_rows(test, "test"), count_rows(train, "train")
         return np.random.default_rng(check_seed(self.seed)).standard_normal(shape)
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """One score per training row."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """One score per training row.
+
+        Args:
+            model: not used
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            standard normal, of shape (training rows,)
+        """
         n = count_rows(train, "train")
         return np.random.default_rng(check_seed(self.seed)).standard_normal(n)
 
@@ -85,6 +115,11 @@ class Similarity:
 
     The features are the output of the submodule named `layer`, by default the input of the last
     `nn.Linear`. For a model that is not a torch module they are the inputs.
+
+    Attributes:
+        layer: a name from `model.named_modules()`; None takes the last `nn.Linear`'s input
+        batch_size: rows in one call of a torch module
+        device: "cpu", "cuda" or another torch device; "auto" takes a GPU if there is one
     """
 
     layer: str | None = None
@@ -146,14 +181,40 @@ class Similarity:
         lengths = np.linalg.norm(features, axis=1, keepdims=True)
         return features / np.where(lengths > 0, lengths, 1)
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: a torch module; with None or any other model, the inputs are compared
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            cosines from -1 to 1; 0 for a row whose features are all zero
+        """
         check_columns(train, test)
         rows, columns = self._features(model, test, "test"), self._features(model, train, "train")
         return to_numpy(rows @ columns.T)
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """Exactly 1 for every row, so that rounding cannot pass for a ranking."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """Exactly 1 for every row, so that rounding cannot pass for a ranking.
+
+        Args:
+            model: not used
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            ones, of shape (training rows,)
+        """
         return np.ones(count_rows(train, "train"))
 
 # %% ../../nbs/tda/baselines.ipynb #051df665
@@ -161,8 +222,20 @@ class Similarity:
 class TrainingLoss:
     """Each training row's log loss, or a regressor's squared error. A high loss is suspect."""
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """The loss of each training row."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """The loss of each training row.
+
+        Args:
+            model: a classifier with scores, or a regressor, fitted on `train`
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            of shape (training rows,); larger means more suspect
+        """
         predictor, classes = Predictor(model), class_labels(train)
         output = "neg_mean_squared_error" if predictor.kind == "values" else "neg_log_loss"
         if predictor.kind != "values" and classes is None:
@@ -177,10 +250,38 @@ class TrainingLoss:
         with isolated_rng(0):
             return -row_outputs(job, [compute_output(job, model)], output).ravel()
 
-    def values(self, model: Any, train: Any, test: Any = None) -> Floats:
-        """One value per training row: minus its loss."""
+    def values(
+        self,
+        model: Any,
+        train: Any,
+        test: Any = None,
+    ) -> Floats:
+        """One value per training row: minus its loss.
+
+        Args:
+            model: a classifier with scores, or a regressor, fitted on `train`
+            train: the training rows: (x, y), dict rows or a dataset
+            test: not used
+
+        Returns:
+            of shape (training rows,); larger means more valuable
+        """
         return -self.self_influence(model, train)
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows: the values, for every test row alike."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows: the values, for every test row alike.
+
+        Args:
+            model: a classifier with scores, or a regressor, fitted on `train`
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, of which only the number matters
+
+        Returns:
+            minus each training row's loss, repeated for each test row
+        """
         return np.tile(self.values(model, train), (count_rows(test, "test"), 1))

@@ -45,9 +45,12 @@ def loo_correlation(
     Args:
         attributions: test rows by training rows; larger means more support
         effects: the same shape: output with all rows minus output without one
-        correlation: or "spearman" or "kendall"
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        correlation: "pearson", or the rank correlation "spearman" or "kendall"
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a correlation per test row, from -1 to 1; higher is better, and chance is 0
     """
     matrix, truth = as_matrix(attributions), as_matrix(effects, "effects")
     kept, identity = kept_rows(keep, len(matrix)), ""
@@ -79,10 +82,13 @@ def model_randomization(
     Args:
         attributions: test rows by training rows, for the trained model
         randomized: the same, for the model with random weights
-        correlation: or "kendall" or "pearson"
+        correlation: the rank correlation "spearman" or "kendall", or "pearson"
         absolute: drop the sign of each row's correlation
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a correlation per test row; near 1, the method ignores the weights
     """
     matrix, other = as_matrix(attributions), as_matrix(randomized, "randomized")
     kept, absolute = kept_rows(keep, len(matrix)), check_flag(absolute, "absolute")

@@ -38,6 +38,9 @@ def margin(
     Args:
         logits: (..., test rows, classes); a single column is the logit of class 1
         labels: each test row's class, as a column number
+
+    Returns:
+        (..., test rows); positive where the label has more than half the probability
     """
     scores, y = as_array(logits, "logits"), as_array(labels, "labels", ndim=1)
     if scores.ndim < 2 or scores.shape[-2] != len(y):
@@ -148,12 +151,17 @@ def lds(
     choice of subsets and, if there are several, of test rows.
 
     Args:
-        attributions: test rows by training rows, or one value per training row
+        attributions: test rows by training rows (an array, or the path of a .npy file), or one
+            value per training row
         subsets: subsets by training rows: a mask of the rows that each model saw
-        outputs: subsets by test rows, or repeats of that; or one utility per subset
-        correlation: or "kendall"
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        outputs: what the models gave: (subsets, test rows), or (repeats, subsets, test rows),
+            which also gives the noise ceiling; or one utility per subset
+        correlation: the rank correlation: "spearman" or "kendall"
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a correlation per test row, from -1 to 1; higher is better, and chance is 0
     """
     check_choice(correlation, "correlation", ("spearman", "kendall"))
     matrix = _as_rows(attributions)

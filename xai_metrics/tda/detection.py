@@ -99,7 +99,11 @@ def mislabeling_detection(
     Args:
         self_influence: one per training row; larger means more suspect
         mislabeled: mask of the training rows whose label is wrong
-        area: under the detection "curve" or the "roc" curve
+        area: the area under the detection "curve", whose ceiling is 1 less half the share of
+            wrong labels, or under the "roc" curve, whose ceiling is 1
+
+    Returns:
+        one area for the whole set; higher is better, and chance is 0.5
     """
     check_choice(area, "area", ("curve", "roc"))
     sorted_alike = isinstance(mislabeled, pd.Series) and mislabeled.index.equals(
@@ -176,9 +180,13 @@ def shortcut_detection(
     Args:
         attributions: test rows that carry the shortcut, by training rows
         marked: mask of the training rows that carry it
-        ties: or "expected"
-        keep: mask of the test rows to score; see `filter_rows`
-        batch_size: test rows read at a time
+        ties: equal attributions share a "threshold", as in scikit-learn, or get the "expected"
+            value over all their orders
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        one value per test row, from 0 to 1; higher is better, and chance is the marked share
     """
     return _marked_precision("shortcut_detection", attributions, marked, ties, keep, batch_size)
 
@@ -196,8 +204,12 @@ def mixed_datasets(
     Args:
         attributions: foreign test rows by training rows
         marked: mask of the foreign training rows
-        ties: or "expected"
-        keep: mask of the test rows to score; see `filter_rows`
-        batch_size: test rows read at a time
+        ties: equal attributions share a "threshold", as in scikit-learn, or get the "expected"
+            value over all their orders
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        one value per test row, from 0 to 1; higher is better, and chance is the marked share
     """
     return _marked_precision("mixed_datasets", attributions, marked, ties, keep, batch_size)

@@ -120,8 +120,10 @@ def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[s
 class _Kernel:
     """An inner product of transformed gradients, summed over models."""
 
-    loss: Loss | None = None  # (outputs, targets) -> loss; None is a classifier's cross-entropy
-    batch_size: int = 256
+    # a function (outputs, targets), called on one row; None is a classifier's cross-entropy
+    loss: Loss | None = None
+    batch_size: int = 256  # the most rows whose gradients are taken at once
+    # "cpu", "cuda" or another torch device; "auto" takes a GPU if there is one
     device: str = "auto"
     _of_loss: ClassVar[bool] = True  # the loss's gradient, and not the margin's
 
@@ -152,13 +154,24 @@ class _Kernel:
                     scores[..., columns] += rate * products
         return scores
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
+    def __call__(
+        self,
+        # a torch module; or a list of checkpoints, each alone or as (checkpoint, learning rate),
+        # which are summed over. For `TRAK` the list is an ensemble, which is averaged
+        model: Any,
+        train: Any,  # the training rows: (x, y), dict rows or a dataset
+        test: Any,  # the rows to explain, in the same form as `train`
+    ) -> Floats:  # larger means more support
         """Attributions, test rows by training rows."""
         scores = np.zeros((count_rows(test, "test"), count_rows(train, "train")))
         check_columns(train, test)
         return self._fill(scores, model, train, test)
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
+    def self_influence(
+        self,
+        model: Any,  # a torch module, or a list of checkpoints or of an ensemble's members
+        train: Any,  # the training rows: (x, y), dict rows or a dataset
+    ) -> Floats:  # of shape (training rows,); larger means more suspect
         """The attribution of each training row to itself."""
         return self._fill(np.zeros(count_rows(train, "train")), model, train, None)
 
@@ -177,8 +190,20 @@ class GradientCosine(_Kernel):
     def _whitening(self, passes: Passes) -> Whitening:
         return _unit_length
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """Exactly 1 for every row, so that rounding cannot pass for a ranking."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """Exactly 1 for every row, so that rounding cannot pass for a ranking.
+
+        Args:
+            model: not used
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            ones, of shape (training rows,)
+        """
         return np.ones(count_rows(train, "train"))
 
 # %% ../../nbs/tda/explainers.ipynb #3f63dd47
@@ -188,6 +213,9 @@ class TracIn(_Kernel):
 
     A checkpoint is a module, or a state dict or a file to load into the list's first module.
     `checkpoints` is how many of them `benchmark` should pass, spread evenly over the epochs.
+
+    Attributes:
+        checkpoints: how many `benchmark` passes; a direct call uses all that it is given
     """
 
     checkpoints: int = 5
@@ -203,9 +231,15 @@ class Influence(_Kernel):
 
     `curvature` is "exact", for the last layer, or "ekfac", for every linear layer. `damping` is
     added to the eigenvalues; None is a tenth of a layer's mean, but 0.1 for "exact" on one layer.
+
+    Attributes:
+        curvature: "exact" for the last layer, or "ekfac" for every linear layer
+        seed: of the labels that "ekfac" draws
     """
 
-    damping: float | None = None
+    damping: float | None = (
+        None  # added to the curvature of the mean loss; None chooses it by the layer
+    )
     curvature: str = "exact"
     seed: int = 0
 
@@ -229,6 +263,11 @@ class TRAK(_Kernel):
     Keep `dimensions` well below the number of training rows, or each row explains only itself.
     With `ensemble` above 0, `benchmark` trains that many models on random halves and passes them.
     With a `loss`, its gradient stands for the margin's, and there is no factor 1 - p.
+
+    Attributes:
+        dimensions: the length of a projected gradient
+        ensemble: how many models `benchmark` trains for it; 0 explains the one model
+        seed: of the random projections
     """
 
     dimensions: int = 512

@@ -30,6 +30,9 @@ def to_mask(
     Args:
         indices: row numbers, or one list of them per mask
         n: how many training rows there are
+
+    Returns:
+        booleans of shape (n,), or (lists, n)
     """
     n = check_int(n, "n")
     if isinstance(indices, list | tuple) and len(indices) and np.ndim(to_numpy(indices[0])):
@@ -101,8 +104,11 @@ def filter_rows(
         predictions: the model's label for each test row
         labels: the true label of each test row
         correct: keep only rows that the model got right
-        predicted_as: keep only rows predicted as this class
-        not_labelled: leave out rows that truly have this class
+        predicted_as: keep only rows predicted as this class; None sets no condition
+        not_labelled: leave out rows that truly have this class; None leaves none out
+
+    Returns:
+        one boolean per test row; True for a row to score
     """
     classes = {"predicted_as": predicted_as, "not_labelled": not_labelled}
     given = {name: [value] for name, value in classes.items() if value is not None}

@@ -246,6 +246,9 @@ class LinearInfluence:
 
     An attribution is the derivative, by a training row's weight, of minus a test row's log loss or
     squared error. With `output="prediction"` it is that of a regressor's prediction.
+
+    Attributes:
+        output: what is explained: the "loss", or a regressor's "prediction"
     """
 
     output: str = "loss"
@@ -253,21 +256,61 @@ class LinearInfluence:
     def __post_init__(self) -> None:
         check_choice(self.output, "output", ("loss", "prediction"))
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: fitted on `train`, to its optimum and without `sample_weight`
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            positive where more weight on the row lowers the loss, or raises the prediction
+        """
         check_columns(train, test)
         optimum = _Optimum(model, train)
         return optimum.against(_outer(*optimum.slopes(test, "test", self.output)))
 
-    def values(self, model: Any, train: Any, test: Any) -> Floats:
-        """One value per training row: its mean attribution, without holding the matrix."""
+    def values(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """One value per training row: its mean attribution, without holding the matrix.
+
+        Args:
+            model: fitted on `train`, to its optimum and without `sample_weight`
+            train: the training rows: (x, y), dict rows or a dataset
+            test: rows with trusted labels, in the same form as `train`
+
+        Returns:
+            of shape (training rows,); for the loss, larger means more valuable
+        """
         check_columns(train, test)
         optimum = _Optimum(model, train)
         slopes, z = optimum.slopes(test, "test", self.output)
         return optimum.against((slopes.T @ z).reshape(1, -1) / len(z)).ravel()
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """The attribution of each training row to itself."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """The attribution of each training row to itself.
+
+        Args:
+            model: fitted on `train`, to its optimum and without `sample_weight`
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            of shape (training rows,); for the loss, larger means more suspect
+        """
         optimum = _Optimum(model, train)
         slopes, z = optimum.slopes(train, "train", self.output)
         steps = (_outer(slopes[rows], z[rows]) @ optimum.inverse for rows in optimum.blocks)

@@ -53,6 +53,11 @@ class KNNShapley:
 
     `features` is "inputs" (after a pipeline's transforms; a torch module's last hidden layer) or
     the "leaves" of a tree model. The model may be None. Rows at one distance share their places.
+
+    Attributes:
+        k: how many neighbours vote
+        features: Euclidean distance of the "inputs", or the share of trees whose "leaves"
+            differ
     """
 
     k: int = 5
@@ -99,16 +104,56 @@ class KNNShapley:
             for distances, label in zip(block, wanted[start:], strict=False):
                 yield _shapley(distances, known == label, self.k)
 
-    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
-        """Attributions, test rows by training rows."""
+    def __call__(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """Attributions, test rows by training rows.
+
+        Args:
+            model: a fitted classifier, which only supplies the features; None takes the inputs
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            each row sums to the share of its `k` neighbours that have its label
+        """
         return np.stack(list(self._rows(model, train, test)))
 
-    def values(self, model: Any, train: Any, test: Any) -> Floats:
-        """One value per training row: its mean attribution, without holding the matrix."""
+    def values(
+        self,
+        model: Any,
+        train: Any,
+        test: Any,
+    ) -> Floats:
+        """One value per training row: its mean attribution, without holding the matrix.
+
+        Args:
+            model: a fitted classifier, which only supplies the features; None takes the inputs
+            train: the training rows: (x, y), dict rows or a dataset
+            test: rows with trusted labels, in the same form as `train`
+
+        Returns:
+            of shape (training rows,); larger means more valuable
+        """
         return np.asarray(sum(self._rows(model, train, test)) / count_rows(test, "test"))
 
-    def self_influence(self, model: Any, train: Any) -> Floats:
-        """Minus each row's summed value to the other training rows: large for a wrong label."""
+    def self_influence(
+        self,
+        model: Any,
+        train: Any,
+    ) -> Floats:
+        """Minus each row's summed value to the other training rows: large for a wrong label.
+
+        Args:
+            model: a fitted classifier, which only supplies the features; None takes the inputs
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            of shape (training rows,)
+        """
         total = np.zeros(count_rows(train, "train"))
         for own, row in enumerate(self._rows(model, train, train)):
             row[own] = 0

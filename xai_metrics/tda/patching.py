@@ -146,14 +146,20 @@ def tail_patch(
         model: a causal language model
         attributions: test sequences by training sequences; larger means more support
         train_tokens: token numbers, one sequence per training row
-        test_tokens: and per test row
+        test_tokens: token numbers, one sequence per test row
         k: how many training sequences to try per test row
-        optimizer: or "adam" or "adamw"
-        train_mask: per sequence, the tokens that the loss covers
-        test_mask: and those whose probability is measured
+        learning_rate: the size of the one step
+        optimizer: takes the step: "sgd", "adam" or "adamw"
+        train_mask: a mask per training sequence of the tokens that the loss covers; None is all
+        test_mask: a mask per test sequence of the tokens whose probability is measured; None is
+            all
         log: measure the change in log-probability
-        keep: mask of the test rows to score
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
         seed: chooses the order in which ties are broken
+        progress: show a progress bar
+
+    Returns:
+        a change in probability, or in log-probability, per test row; higher is better
     """
     train = _sequences(train_tokens, train_mask, "train")
     test = _sequences(test_tokens, test_mask, "test")

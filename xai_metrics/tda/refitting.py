@@ -39,6 +39,10 @@ class SubsetOutputs(Result, kind="tda.SubsetOutputs"):
     """The arguments of `lds`: `subsets` (masks) and `outputs` (repeats, subsets, test rows).
 
     A utility has one column in place of the test rows.
+
+    Attributes:
+        subsets: subsets by training rows; True where the model saw the row
+        outputs: repeats by subsets by test rows: what each model gave
     """
 
     subsets: Mask
@@ -53,8 +57,18 @@ class SubsetOutputs(Result, kind="tda.SubsetOutputs"):
         """What the sign of an attribution must mean, where that is not support."""
         return list(output_notes(self.record["settings"].get("output")))
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """How far the output of each test row, or the utility, moves from subset to subset."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """How far the output of each test row, or the utility, moves from subset to subset.
+
+        Args:
+            ax: where to draw; None makes a new figure
+
+        Returns:
+            the axes of the histogram
+        """
         ax = get_axes(ax, (6.4, 3.2))
         if self.outputs.shape[2] == 1:
             ax.hist(self.outputs.mean(axis=(0, 2)), bins=20)
@@ -110,10 +124,17 @@ def train_subsets(
         learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
         train: (x, y), dict rows or a dataset
         test: the same, for the rows that are explained
+        n_subsets: how many random subsets to draw, at least 2
         fraction: of the training rows in each subset
         repeats: trainings per subset; two or more give the noise ceiling
         output: what is measured: a name, or a function (model, test)
-        store: folder that keeps finished trainings
+        store: folder that keeps finished trainings; None keeps nothing
+        executor: runs the trainings in parallel; None trains in this process
+        seed: of the subsets and of every training
+        progress: show a progress bar
+
+    Returns:
+        pass its `.subsets` and `.outputs` to `lds`
     """
     sizes: dict[str, Any] = {"n_subsets": n_subsets, "fraction": fraction, "repeats": repeats}
     masks, jobs = subset_jobs(full_job(learner, train, test, output, seed), **sizes)
@@ -143,8 +164,16 @@ def leave_one_out(
         train: (x, y), dict rows or a dataset
         test: the same, for the rows that are explained
         rows: mask of the training rows to leave out in turn; None is all
-        output: as in `train_subsets`
-        store: folder that keeps finished trainings
+        output: what is measured. Per test row: "margin", or a regressor's "neg_squared_error"
+            or "prediction". One utility: "accuracy", "neg_log_loss" or "neg_mean_squared_error". Or
+            a function (model, test) that gives either kind
+        store: folder that keeps finished trainings; None keeps nothing
+        executor: runs the trainings in parallel; None trains in this process
+        seed: of every training, so that only the missing row differs
+        progress: show a progress bar
+
+    Returns:
+        the `effects` for `loo_correlation`; positive where the row raises the output
     """
     n = count_rows(train, "train")
     chosen = np.arange(n) if rows is None else np.flatnonzero(as_mask(rows, "rows", shape=(n,)))

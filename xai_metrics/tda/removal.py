@@ -100,9 +100,14 @@ def brittleness(
         attributions: test rows by training rows; larger means more support
         counts: rows to remove, rising; by default 0, 20, ..., 180
         unflipped: the score of a row that never flips; by default a step more
-        keep: mask of the test rows to score
-        store: folder that keeps finished trainings
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        store: folder that keeps finished trainings; None keeps nothing
+        executor: runs the trainings in parallel; None trains in this process
         seed: of every training, and of the order in which ties are broken
+        progress: show a progress bar
+
+    Returns:
+        a number of training rows per test row; 0 for one that is wrong from the start
     """
     matrix, labels, n = as_matrix(attributions), labels_of(test, "test"), count_rows(train, "train")
     check_layout(matrix, "test and train", rows=len(labels), columns=n)

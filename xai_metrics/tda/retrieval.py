@@ -80,11 +80,14 @@ def class_detection(
 
     Args:
         attributions: test rows by training rows; larger means more support
-        train_labels: one per training row
-        test_labels: one per test row
+        train_labels: the class of each training row, as numbers or text
+        test_labels: the class of each test row
         k: how many training rows to inspect per test row
-        keep: mask of the test rows to score; see `filter_rows`
-        batch_size: test rows read at a time
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a share per test row; higher is better, and chance is in `details["chance"]`
     """
     labels = {"train_labels": train_labels, "test_labels": test_labels}
     return _label_share("class_detection", attributions, labels, k, keep, batch_size)
@@ -104,10 +107,13 @@ def subclass_detection(
     Args:
         attributions: test rows by training rows, for a model trained on coarse labels
         train_subclasses: the hidden fine label of each training row
-        test_subclasses: and of each test row
+        test_subclasses: the hidden fine label of each test row
         k: how many training rows to inspect per test row
-        keep: mask of the test rows to score; see `filter_rows`
-        batch_size: test rows read at a time
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a share per test row; higher is better, and chance is in `details["chance"]`
     """
     labels = {"train_subclasses": train_subclasses, "test_subclasses": test_subclasses}
     return _label_share("subclass_detection", attributions, labels, k, keep, batch_size)
@@ -171,9 +177,12 @@ def mrr(
 
     Args:
         attributions: test rows by training rows; larger means more support
-        relevant: a mask of the same shape, or one mask for all test rows
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        relevant: mask of the rows to find: the same shape, or one for all test rows
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a value per test row, up to 1; higher is better; NaN where no row is relevant
     """
 
     def measure(block: Array, wanted: Mask) -> Floats:
@@ -194,10 +203,13 @@ def hit_rate(
 
     Args:
         attributions: test rows by training rows; larger means more support
-        relevant: a mask of the same shape, or one mask for all test rows
+        relevant: mask of the rows to find: the same shape, or one for all test rows
         k: how many training rows to inspect per test row
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        1 or 0 per test row, or under ties the chance of a hit; NaN where no row is relevant
     """
     matrix = as_matrix(attributions)
     k = check_int(k, "k", high=matrix.shape[1])
@@ -222,10 +234,13 @@ def recall(
 
     Args:
         attributions: test rows by training rows; larger means more support
-        relevant: a mask of the same shape, or one mask for all test rows
+        relevant: mask of the rows to find: the same shape, or one for all test rows
         k: how many training rows to inspect per test row
-        keep: mask of the test rows to score
-        batch_size: test rows read at a time
+        keep: mask of the test rows to score, as from `filter_rows`; None scores all
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        a share per test row; higher is better; NaN where no row is relevant
     """
     matrix = as_matrix(attributions)
     k = check_int(k, "k", high=matrix.shape[1])
@@ -249,7 +264,10 @@ def top_k_cardinality(
         attributions: test rows by training rows; larger means more support
         k: how many training rows to take per test row
         seed: chooses the one order in which ties are broken
-        batch_size: test rows read at a time
+        batch_size: test rows read at a time; None chooses by the matrix's width
+
+    Returns:
+        one share for the whole set; higher is better; `details` has its chance and ceiling
     """
     matrix = as_matrix(attributions)
     n_test, n_train = matrix.shape

@@ -206,14 +206,19 @@ def removal_curves(
         learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
         train: (x, y), dict rows or a dataset
         test: the same, for the rows that give the utility
-        values: by method: each training row's worth
+        values: each training row's worth, in the order of `train`: one array, or one under each
+            method's name
         fractions: of the training rows to remove
         repeats: trainings at each point, and random orders of the control
-        output: as in `train_subsets`; larger must mean better
-        store: folder that keeps finished trainings
-        executor: trains in parallel
+        output: the utility, larger meaning better: "accuracy", "neg_log_loss", "margin", a
+            regressor's "neg_mean_squared_error", or a function (model, test)
+        store: folder that keeps finished trainings; None keeps nothing
+        executor: runs the trainings in parallel; None trains in this process
         seed: of the trainings and the random orders
         progress: show a progress bar
+
+    Returns:
+        `.results[method]` has the two scores, and `.pairs` the tests
     """
     if output == "prediction":
         raise ValueError("output must be a utility, such as 'neg_mean_squared_error'")
