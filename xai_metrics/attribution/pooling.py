@@ -88,7 +88,10 @@ def pool_tokens(
         inputs: texts, as strings or lists of words; or `Prompts`
         tokenizer: the fast tokenizer that made the tokens; `Prompts` have their own
         queries: the first segment of each text, if it had one
-        how: or "mean" or "max"
+        how: how the tokens of a word or source are pooled: "sum", "mean" or "max"
+
+    Returns:
+        per row, one number for each word or source; 0 if it has no token
     """
     check_choice(how, "how", ("sum", "mean", "max"))
     listed = attributions if isinstance(attributions, list | tuple) else [attributions]

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Row', 'as_rows', 'as_string', 'read_sources', 'read_span', 'read_template', 'fill_template']
+__all__ = ['Row', 'as_rows', 'as_string', 'read_sources', 'read_span', 'read_rows', 'read_template', 'fill_template']
 
 # %% ../../nbs/attribution/prompt_rows.ipynb #db67c55d
 import re
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from .sentences import split_text
-from ..core.checks import warn
+from ..core.checks import check_choice, warn
 
 # %% ../../nbs/attribution/prompt_rows.ipynb #19dc9177
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Row:
     question: str
     answer: str | None
     span: tuple[int, int] | None
+
+    def check_marks(self, keep: Any) -> None:
+        """Refuse anything but None, or one truth value for each source."""
+        if keep is not None and (np.shape(keep) != (len(self.sources),) or set(keep) - {0, 1}):
+            raise ValueError(
+                f"keep must have a mark for each of {len(self.sources)} sources, True or False; "
+                f"got {keep!r}"
+            )
 
     def context(self, keep: Any = None) -> str:
         """The sources that are marked in `keep`, joined; by default all."""
@@ -103,6 +111,27 @@ def read_span(span: Any, answer: str | None, name: str) -> tuple[int, int] | Non
             f"{name} must hold some text of its answer's {len(answer)} characters, got {span!r}"
         )
     return end - len(part.lstrip()), start + len(part.rstrip())
+
+# %% ../../nbs/attribution/prompt_rows.ipynb #482f710a
+def read_rows(
+    sources: Any, questions: Any, answers: Any, spans: Any, split: str, separator: str
+) -> list[Row]:
+    """The arguments of `Prompts`, row by row."""
+    check_choice(split, "split", ("sentences", "words"))
+    as_string(separator, "separator")
+    if not (n := len(sources := as_rows(sources, "sources"))):
+        raise ValueError("sources must not be empty")
+    questions = as_rows(questions, "questions", n)
+    given = [None] * n if answers is None else as_rows(answers, "answers", n)
+    spans = [None] * n if spans is None else as_rows(spans, "spans", n)
+    rows = []
+    for i, answer in enumerate(given):
+        if answers is not None and not as_string(answer, f"answers[{i}]"):
+            raise ValueError(f"answers[{i}] must not be empty")
+        parts = read_sources(sources[i], f"sources[{i}]", split, separator)
+        question = as_string(questions[i], f"questions[{i}]")
+        rows.append(Row(i, *parts, question, answer, read_span(spans[i], answer, f"spans[{i}]")))
+    return rows
 
 # %% ../../nbs/attribution/prompt_rows.ipynb #3da2274c
 def read_template(template: Any, tokenizer: Any, asked: bool) -> str | list[dict[str, str]]:

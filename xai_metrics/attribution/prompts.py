@@ -24,16 +24,13 @@ from numpy.typing import NDArray
 from . import likelihoods
 from xai_metrics.attribution.prompt_rows import (
     Row,
-    as_rows,
-    as_string,
     fill_template,
-    read_sources,
-    read_span,
+    read_rows,
     read_template,
 )
 from .text import IDS
 from .tokenizers import Encoder, tokenizer_warnings, with_tokenizer
-from ..core.checks import check_choice, check_int, to_numpy, warn
+from ..core.checks import check_int, to_numpy, warn
 from ..core.libraries import generates
 from ..core.outputs import as_scores
 from ..core.predictors import Predictor
@@ -55,41 +52,39 @@ class Prompts:
 
     def __init__(
         self,
-        sources: Sequence[Any],  # per row: a list of strings, or a text that is split
-        questions: Sequence[str],  # one per row
-        answers: Sequence[str] | None = None,  # one per row; None generates them, once
+        sources: Sequence[Any],
+        questions: Sequence[str],
+        answers: Sequence[str] | None = None,
         *,
-        tokenizer: Any,  # the model's; None will do for a function
-        template: Any = "{context}\n\n{question}",  # or a list of chat messages with those fields
-        separator: str = " ",  # between sources; by default a split text keeps its own spacing
-        split: str = "sentences",  # or "words"; a row that is a list is not split
-        spans: Sequence[Any] | None = None,  # per row, what is scored: a substring, or (start, end)
-        max_new_tokens: int = 64,  # of a generated answer
+        tokenizer: Any,
+        template: Any = "{context}\n\n{question}",
+        separator: str = " ",
+        split: str = "sentences",
+        spans: Sequence[Any] | None = None,
+        max_new_tokens: int = 64,
     ) -> None:
-        check_choice(split, "split", ("sentences", "words"))
-        as_string(separator, "separator")
-        if not (n := len(sources := as_rows(sources, "sources"))):
-            raise ValueError("sources must not be empty")
-        questions = as_rows(questions, "questions", n)
-        given = [None] * n if answers is None else as_rows(answers, "answers", n)
-        spans = [None] * n if spans is None else as_rows(spans, "spans", n)
-        self.rows = []
-        for i, answer in enumerate(given):
-            if answers is not None and not as_string(answer, f"answers[{i}]"):
-                raise ValueError(f"answers[{i}] must not be empty")
-            parts = read_sources(sources[i], f"sources[{i}]", split, separator)
-            question = as_string(questions[i], f"questions[{i}]")
-            self.rows.append(
-                Row(i, *parts, question, answer, read_span(spans[i], answer, f"spans[{i}]"))
-            )
+        """Read and check every row. No model is called.
+
+        Args:
+            sources: per row: a list of strings, or a text that is split
+            questions: one per row; it may be empty
+            answers: one per row; None generates them, once
+            tokenizer: the model's Hugging Face tokenizer; None will do for a function
+            template: a string, or a list of chat messages, with the fields {context} and
+                {question}
+            separator: between sources; by default a split text keeps its own spacing
+            split: a text into "sentences" or "words"; a list is not split
+            spans: per row, the part of the answer to score: a substring or (start, end); None
+                scores all
+            max_new_tokens: the most tokens of a generated answer
+        """
+        self.rows = read_rows(sources, questions, answers, spans, split, separator)
         if tokenizer is not None and not callable(tokenizer):
             raise TypeError(
                 f"tokenizer must be a Hugging Face tokenizer or None, got {tokenizer!r}"
             )
-        self.tokenizer, self.template = (
-            tokenizer,
-            read_template(template, tokenizer, any(questions)),
-        )
+        self.tokenizer = tokenizer
+        self.template = read_template(template, tokenizer, any(self.questions))
         self.max_new_tokens = check_int(max_new_tokens, "max_new_tokens")
         self._answers_given = answers is not None
 
@@ -125,18 +120,31 @@ class Prompts:
         """One row's prompt, as the model reads it.
 
         Args:
+            row: the row's position, from 0
             keep: a mark for each of the row's sources; default all
+
+        Returns:
+            the template, filled with the kept sources and the question
         """
         own = self.rows[row]
-        if keep is not None and (np.shape(keep) != (len(own.sources),) or set(keep) - {0, 1}):
-            raise ValueError(
-                f"keep must have a mark for each of {len(own.sources)} sources, True or False; "
-                f"got {keep!r}"
-            )
+        own.check_marks(keep)
         return render(self, own, own.context(keep))
 
-    def answered(self, model: Any, *, progress: bool = True) -> Prompts:
-        """The same prompts with the model's greedy answers, unless they have answers already."""
+    def answered(
+        self,
+        model: Any,
+        *,
+        progress: bool = True,
+    ) -> Prompts:
+        """The same prompts with the model's greedy answers, unless they have answers already.
+
+        Args:
+            model: a causal or encoder-decoder Hugging Face model
+            progress: show a bar over the rows
+
+        Returns:
+            these rows, each with an answer
+        """
         return open_prompts(model, self, progress)[1]
 
     def log_probabilities(
@@ -148,7 +156,11 @@ class Prompts:
         """Each answer's log-probability, or its span's, with all the sources.
 
         Args:
+            model: a Hugging Face language model, or a function (prompts, answers)
             batch_size: the most prompts in one call of the model
+
+        Returns:
+            one value per row, in nats; at most 0
         """
         batch_size = None if batch_size is None else check_int(batch_size, "batch_size")
         predictor, prompts = open_prompts(model, self)

@@ -51,8 +51,15 @@ def comprehensiveness(
 ) -> NDArray[np.float64]:
     """The mean fall in the target's probability when the top features are removed.
 
+    This is a metric for `attribution.evaluate`, which compares methods. For one explanation,
+    `eraser.faithfulness(model, inputs, attributions)` gives it and sufficiency in one call.
+
     Args:
-        fractions: shares of a row's features
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        fractions: the shares of a row's features to remove, from 0 to 1; each is rounded up
+
+    Returns:
+        one value per row; from -1 to 1 for a probability; higher is better
     """
     return _mean_fall(case, "comprehensiveness", fractions, keep=False)
 
@@ -66,8 +73,15 @@ def sufficiency(
 ) -> NDArray[np.float64]:
     """The mean fall in the target's probability when only the top features are kept.
 
+    This is a metric for `attribution.evaluate`, which compares methods. For one explanation,
+    `eraser.faithfulness(model, inputs, attributions)` gives it and comprehensiveness in one call.
+
     Args:
-        fractions: shares of a row's features
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        fractions: the shares of a row's features to keep, from 0 to 1; each is rounded up
+
+    Returns:
+        one value per row; from -1 to 1 for a probability; lower is better
     """
     return _mean_fall(case, "sufficiency", fractions, keep=True)
 
@@ -82,7 +96,11 @@ def top_k_drop(
     """The fall in the target's probability, or in a value, without the top `k` features.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         k: how many of the top features are removed
+
+    Returns:
+        one value per row; in nats for `Prompts`; higher is better
     """
     return np.asarray(_falls(case, [Cut(1, k=check_int(k, "k"))])[1][0])
 
@@ -110,7 +128,11 @@ def deletion_area(
     """The area under the target's probability as features are removed from the top.
 
     Args:
-        steps: intervals of the curve
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        steps: equal intervals of the curve; each takes at most one pass of the model
+
+    Returns:
+        one value per row; from 0 to 1 for a probability; lower is better
     """
     return _area(case, steps, keep=False)
 
@@ -125,6 +147,10 @@ def insertion_area(
     """The area under the target's probability as features are put back from the top.
 
     Args:
-        steps: intervals of the curve
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        steps: equal intervals of the curve; each takes at most one pass of the model
+
+    Returns:
+        one value per row; from 0 to 1 for a probability; higher is better
     """
     return _area(case, steps, keep=True)

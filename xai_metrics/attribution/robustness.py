@@ -41,6 +41,11 @@ def _norms(tables: Iterable[NDArray[Any]]) -> Floats:
 def _divisor(values: NDArray[Any]) -> Floats:
     return np.where(values == 0, 1e-6, values.astype(np.float64))
 
+# %% ../../nbs/attribution/robustness.ipynb #517aae07
+def _largest(values: Floats) -> Floats:
+    """Over the draws that are defined."""
+    return np.asarray(np.fmax.reduce(values, axis=0))
+
 # %% ../../nbs/attribution/robustness.ipynb #a158e268
 class _Moves(NamedTuple):
     """Draws by rows: the length of a change, and of the change as a share of each value."""
@@ -68,27 +73,10 @@ def _explanation_moves(case: Case, near: Neighbours) -> _Moves:
 
     return removals.once(("moves", near.key), walk)
 
-# %% ../../nbs/attribution/robustness.ipynb #53e5690b
-def _input_moves(case: Case, near: Neighbours) -> _Moves:
-    def walk() -> _Moves:
-        plain, shares = [], []
-        inverse = {key: 1 / _divisor(each.numbers) for key, each in near.inputs.items()}
-        for _, steps in near.walk():
-            plain.append(_norms(steps.values()))
-            shares.append(_norms(steps[key] * inverse[key] for key in steps))
-        return _Moves(np.array(plain), np.array(shares))
-
-    return case._scene.once(("steps", near.key), walk)
-
 # %% ../../nbs/attribution/robustness.ipynb #79c9791d
 def _relative_moves(case: Case, near: Neighbours) -> Floats:
     size = _norms([np.where(case._scene.present, case._removals.scores, 0)])
     return ratio(_explanation_moves(case, near).plain, size)
-
-# %% ../../nbs/attribution/robustness.ipynb #517aae07
-def _largest(values: Floats) -> Floats:
-    """Over the draws that are defined."""
-    return np.asarray(np.fmax.reduce(values, axis=0))
 
 # %% ../../nbs/attribution/robustness.ipynb #fb6cadcd
 @metric(higher_is_better=False, bounds=(0, np.inf))
@@ -103,9 +91,13 @@ def max_sensitivity(
     """The largest change of the explanation among a row's neighbours, for its size.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         radius: the largest step, in standard deviations of each column
         n_draws: neighbours of each row, at most 10,000
-        noise: your own steps, as draws by the shape of a row
+        noise: your own steps, as draws by the shape of a row; None draws uniform ones
+
+    Returns:
+        one value per row, 0 or more; lower is better; NaN for a map of zeros
     """
     return _largest(_relative_moves(case, Neighbours(case._scene, radius, n_draws, noise)))
 
@@ -122,12 +114,28 @@ def average_sensitivity(
     """The mean change of the explanation among a row's neighbours, for its size.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         radius: the largest step, in standard deviations of each column
         n_draws: neighbours of each row, at most 10,000
-        noise: your own steps, as draws by the shape of a row
+        noise: your own steps, as draws by the shape of a row; None draws uniform ones
+
+    Returns:
+        one value per row, 0 or more; lower is better; NaN for a map of zeros
     """
     moves = _relative_moves(case, Neighbours(case._scene, radius, n_draws, noise))
     return np.asarray(moves.mean(axis=0))
+
+# %% ../../nbs/attribution/robustness.ipynb #53e5690b
+def _input_moves(case: Case, near: Neighbours) -> _Moves:
+    def walk() -> _Moves:
+        plain, shares = [], []
+        inverse = {key: 1 / _divisor(each.numbers) for key, each in near.inputs.items()}
+        for _, steps in near.walk():
+            plain.append(_norms(steps.values()))
+            shares.append(_norms(steps[key] * inverse[key] for key in steps))
+        return _Moves(np.array(plain), np.array(shares))
+
+    return case._scene.once(("steps", near.key), walk)
 
 # %% ../../nbs/attribution/robustness.ipynb #cbb3c66e
 @metric(higher_is_better=False, bounds=(0, np.inf))
@@ -142,9 +150,13 @@ def local_lipschitz(
     """The largest change of the explanation for each unit of change of the row.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         radius: the largest step, in standard deviations of each column
         n_draws: neighbours of each row, at most 10,000
-        noise: your own steps, as draws by the shape of a row
+        noise: your own steps, as draws by the shape of a row; None draws uniform ones
+
+    Returns:
+        one value per row, 0 or more; lower is better; NaN for a row that cannot move
     """
     near = Neighbours(case._scene, radius, n_draws, noise)
     return _largest(ratio(_explanation_moves(case, near).plain, _input_moves(case, near).plain))
@@ -198,11 +210,15 @@ def relative_input_stability(
     """The largest relative change of the explanation, for the relative change of the row.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         radius: the largest step, in standard deviations of each column
         n_draws: neighbours of each row, at most 10,000
-        noise: your own steps, as draws by the shape of a row
-        form: or "elementwise"
-        changed_class: or "keep" the neighbours that get another decision
+        noise: your own steps, as draws by the shape of a row; None draws uniform ones
+        form: "norms" divides whole lengths; "elementwise" each value, as Quantus
+        changed_class: "drop" or "keep" the neighbours that get another decision
+
+    Returns:
+        one value per row, 0 or more; lower is better; NaN if no neighbour is left
     """
     near = Neighbours(case._scene, radius, n_draws, noise)
     moves = _input_moves(case, near)
@@ -226,11 +242,15 @@ def relative_output_stability(
     """The largest relative change of the explanation, for that of the model's outputs.
 
     Args:
+        case: a batch of rows with one method's attributions; `evaluate` passes it
         radius: the largest step, in standard deviations of each column
         n_draws: neighbours of each row, at most 10,000
-        noise: your own steps, as draws by the shape of a row
-        form: or "elementwise"
-        changed_class: or "keep" the neighbours that get another decision
+        noise: your own steps, as draws by the shape of a row; None draws uniform ones
+        form: "norms" divides whole lengths; "elementwise" each value, as Quantus
+        changed_class: "drop" or "keep" the neighbours that get another decision
+
+    Returns:
+        one value per row, 0 or more; lower is better; NaN if no neighbour is left
     """
     near = Neighbours(case._scene, radius, n_draws, noise)
     size, moves, _ = _output_moves(case, near)

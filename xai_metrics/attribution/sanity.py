@@ -58,11 +58,17 @@ def parameter_randomization(
     """The similarity of the explanation to that of the model with random weights.
 
     Args:
-        order: "bottom_up"; or "independent", one layer alone, from the input up
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        order: in which the curve randomises layers: "top_down" from the output, "bottom_up"
+            from the input, or "independent", each step alone, from the input up
         steps: the most points of the curve; by default one per layer
         absolute: compare sizes, and not signs
-        correlation: or "pearson"
-        randomized_model: your own: each step takes its layers from it
+        correlation: "spearman" compares ranks, and "pearson" values
+        randomized_model: a model to take the random layers from, such as one fitted to shuffled
+            labels; None initialises a copy of a torch module anew
+
+    Returns:
+        one correlation per row, with all layers random, from -1 to 1; lower is better
     """
     check_choice(order, "order", ("top_down", "bottom_up", "independent"))
     steps = None if steps is None else check_int(steps, "steps", high=10_000)
@@ -116,8 +122,13 @@ def efficient_randomization(
     """The relative rise in the explanation's entropy when all weights are random.
 
     Args:
-        bins: of the histogram
-        randomized_model: your own
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        bins: of the histogram of a row's attributions; from 2 to 10,000
+        randomized_model: the model to compare with, such as one fitted to shuffled labels; None
+            initialises a copy of a torch module anew
+
+    Returns:
+        one value per row, above -1; higher is better; NaN for a constant map
     """
     entropy = partial(_entropy, bins=check_int(bins, "bins", low=2, high=10_000))
     maps = wholly_random(case._removals, randomized_model), case._removals.scores
@@ -137,10 +148,10 @@ def _classes(least: int, question: needs.Question) -> str | None:
 def _other_classes(case: Case, other: Any) -> NDArray[np.int64]:
     scene, predictor = case._scene, case._scene.request.predictor
     if other is None:
-        lots = keyed_uniform(
+        uniform = keyed_uniform(
             scene.request.rows, 1, seed=scene.setup.seed, stream=2 * METRIC_NOISE + 1
         )
-        shifts = 1 + (lots[:, 0] * (predictor.width - 1)).astype(np.int64)
+        shifts = 1 + (uniform[:, 0] * (predictor.width - 1)).astype(np.int64)
         return np.asarray((scene.target + shifts) % predictor.width)
     columns = scene.setup.once(
         ("other", id(other)), lambda: class_columns(predictor, other, "other")
@@ -170,9 +181,14 @@ def random_logit(
     """The similarity of the explanations of the target and of another class.
 
     Args:
-        other: the second class, or one per row; a row whose target it is, is undefined
+        case: a batch of rows with one method's attributions; `evaluate` passes it
+        other: the second class, or one per row; None draws one for each row. A row whose target
+            it is, is undefined
         absolute: compare sizes, and not signs
-        correlation: or "pearson"
+        correlation: "spearman" compares ranks, and "pearson" values
+
+    Returns:
+        one correlation per row, from -1 to 1; lower is better
     """
     classes = _other_classes(case, other)
     maps = case._removals.explained(2**20, wanted=classes)

@@ -58,8 +58,12 @@ def window_groups(
     Args:
         shape: of the inputs, rows first
         size: steps in a window; the last may be shorter
-        time_axis: needed if the series have channels
+        time_axis: 1 for (rows, steps, channels), 2 for (rows, channels, steps); None for (rows,
+            steps)
         by_channel: give each channel windows of its own
+
+    Returns:
+        shaped like one row: each value's window, numbered from 0
     """
     axis, row = check_time_axis(shape, time_axis) - 1, tuple(shape[1:])
     places = np.indices(row, dtype=np.int64)

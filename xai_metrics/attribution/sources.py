@@ -121,12 +121,18 @@ def explain_sources(
 
     Args:
         model: a Hugging Face language model, or a function (prompts, answers)
-        method: or "leave_one_out", "attention", "gradient" or "similarity"
+        prompts: the rows to explain; missing answers are generated first
+        method: "surrogate", "leave_one_out", "attention", "gradient" or "similarity"
         n_subsets: to which the surrogate is fitted; give more than a row has sources
-        embed: for similarity: a vector for each text
+        embed: for "similarity": gives a vector for each of a list of texts; None is TF-IDF of
+            letters
         batch_size: the most prompts in one call of the model
         seed: for the surrogate's subsets
-        target: `evaluate` passes it, so that a partial of this is an explainer
+        target: must be None; `evaluate` passes it to any explainer
+        progress: show a bar over the rows
+
+    Returns:
+        per row, an array with one number for each source
     """
     methods = "surrogate", "leave_one_out", "attention", "gradient", "similarity"
     check_choice(method, "method", methods)

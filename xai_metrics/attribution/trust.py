@@ -43,10 +43,10 @@ if TYPE_CHECKING:
 def _shuffled(values: NDArray[Any], allowed: Any, scene: Scene, draw: int) -> NDArray[Any]:
     flat, rows, seed = values.reshape(len(values), -1), scene.request.rows, scene.setup.seed
     allowed = np.ones(flat.shape, bool) if allowed is None else allowed
-    lots = keyed_uniform(
+    uniform = keyed_uniform(
         rows, flat.shape[1], seed=seed, stream=4 * METRIC_NOISE + draw, mask=allowed
     )
-    order, shuffled = np.argsort(np.where(allowed, lots, 2)), flat.astype(np.float64)
+    order, shuffled = np.argsort(np.where(allowed, uniform, 2)), flat.astype(np.float64)
     first = np.arange(flat.shape[1]) < allowed.sum(axis=1, keepdims=True)
     shuffled[allowed] = np.take_along_axis(flat, order, axis=1)[first]
     return shuffled.reshape(values.shape)
@@ -169,8 +169,18 @@ class Reliability(Table, kind="attribution.Reliability"):
         finding = f"{sound.sum()} of {len(sound)} metrics pass every check."
         return Headline(finding, warnings=warnings)
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each check with its interval: blue for "yes", red for "no", and otherwise grey."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each check with its interval: blue for "yes", red for "no", and otherwise grey.
+
+        Args:
+            ax: to draw on; by default those of a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         table = self.frame
         ax = get_axes(ax, (8, 0.8 + 0.22 * len(table)))
         labels = table["metric"] + ": " + table["check"] + " (" + table["method"] + ")"
@@ -182,6 +192,7 @@ class Reliability(Table, kind="attribution.Reliability"):
         return ax
 
     def png(self) -> bytes | None:  # type: ignore[override]
+        """The plot as the bytes of a PNG file, for a report."""
         return Result.png(self)
 
 # %% ../../nbs/attribution/trust.ipynb #b73d04ee
@@ -190,8 +201,7 @@ def reliability(
     inputs: Any,
     explanations: Mapping[str, Any],
     *,
-    fills: Sequence[Any]
-    | None = None,
+    fills: Sequence[Any] | None = None,
     n_seeds: int = 3,
     **options: Any,
 ) -> Reliability:
@@ -201,10 +211,19 @@ def reliability(
     out right (`value`) and its 95% interval. It costs about `n_seeds + 4` evaluations.
 
     Args:
-        inputs: as in `evaluate`, but they are read several times
-        fills: to try beside `fill`; by default one that suits the inputs
-        n_seeds: the run's own seed, and others
-        options: any of `evaluate` but `controls`, such as `metrics` and `reference`
+        model: an `xm.Model` or anything that one wraps; None if no metric needs it
+        inputs: an array, tensor or frame; a tuple or dict of them; texts; `Prompts`; or a
+            loader. They are read several times, so not an iterator
+        explanations: by name: attributions or an explainer
+        fills: fills to try beside `fill`, as names or baselines; by default one that suits the
+            inputs
+        n_seeds: seeds to compare, the run's own included; from 2 to 100
+        options: those of `evaluate` but `controls`: metrics, target, groups, mask, fill,
+            reference, regions, time_axis, ranking, tokenizer, queries, multilabel, batch_size,
+            store, executor, seed and progress
+
+    Returns:
+        `.summary()` says what failed, `.to_frame()` is the table, `.plot()` draws it
     """
     options = with_defaults(options)
     if options.pop("controls"):

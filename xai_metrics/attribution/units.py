@@ -35,6 +35,9 @@ def patch_groups(
     Args:
         shape: of the images; only the last two axes, height and width, are read
         size: a patch's side in pixels; 1 groups only the channels of each pixel
+
+    Returns:
+        height by width: each pixel's patch, numbered row by row from 0
     """
     if len(shape) < 2:
         raise ValueError(f"shape must end in height and width, got {tuple(shape)}")
