@@ -60,26 +60,33 @@ def audit(
 
     Args:
         model: an estimator, a booster, a torch module, a function or an `xm.Model`
-        x: held-out rows before encoding: a pandas or polars frame, or any with `attr` beside
+        x: held-out rows before encoding: a pandas or polars frame; or an array or a tensor, if
+            `attr` holds the groups themselves
         y: the true outcome of each row; may be None for "pr"
         attr: the protected column's name, or each row's group; several add intersections
-        metric: "fpr", "fnr", "pr", "mse" or "mae"
-        method: "ratio" or "diff"
+        metric: "pr" (the rate of positive decisions), "fpr", "fnr", "mse" or "mae"
+        method: "ratio" divides by the baseline; "diff" subtracts it
         threshold: the edge of the band: at least 1 for a ratio, at least 0 for a difference
-        against: or "best", or a group: its value, or a tuple for several attributes
-        weights: how much of the population each row stands for
+        against: the baseline: "pooled" for all rows, "best" for the group that does best, or
+            one group, named by its value or by a tuple for several attributes
+        weights: how much of the population each row stands for; None for equal weights
         encoder: its `transform` gets all columns of `x`; None for a pipeline
         seed: for the shuffles, and for values within bins
         strata: columns, given as `attr` is, within whose values rows are compared
-        bins: quantile bins or cut points, by column
+        bins: for a continuous attribute, a number of quantile bins or a list of cut points;
+            with several columns or with strata, a dict of these by column
         permutations: shuffles behind each p-value
         level: confidence of the intervals
-        proba_threshold: if changed, it decides in place of the model's own rule
+        proba_threshold: the positive class's probability above which a decision is positive;
+            0.5 leaves the decision to the model's own rule
         positive: the positive label, if not the model's second class
-        missing: or "group", to audit rows without a value as a group
-        output: what the model returns, as in `xm.Model`
+        missing: "raise" refuses rows without a group; "group" keeps them as one
+        output: "logits", "probabilities", "labels" or "values"; "auto" infers it
         batch_size: most rows in a model call; None for all
         progress: whether long work shows a bar
+
+    Returns:
+        the verdict and its reason, with each group's effects, intervals and p-value
     """
     check_choice(metric, "metric", tuple(METRICS))
     rule = Rule.of(method, threshold, level, of_rates=metric in RATES)

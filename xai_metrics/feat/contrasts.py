@@ -79,6 +79,21 @@ def too_few_errors(rows: int) -> str:
         return ""
     return f"the group is too small, with fewer than {_FEWEST_FOR_ERRORS} rows"
 
+# %% ../../nbs/feat/contrasts.ipynb #7b84cf16
+def _to_best(
+    found: list[tuple[float, float, float]], best: int, same: float
+) -> tuple[float, float, float]:
+    """From estimates and limits against each rival. Against itself, a group has `same`."""
+    pick = min if best > 0 else max
+    defined = [row for row in found if not math.isnan(row[0])]
+    rows = [(same, same, same), *defined]
+    if len(defined) < len(found):  # a ratio of 0 to 0 could be anything
+        if pick(row[0] for row in rows) == same:
+            return math.nan, math.nan, math.nan
+        rows.append((same, 0, math.inf))
+    value, low, high = map(pick, zip(*rows, strict=True))
+    return value, low, high
+
 # %% ../../nbs/feat/contrasts.ipynb #eb3f6635
 @dataclass(frozen=True)
 class Check:
@@ -137,21 +152,6 @@ class Check:
             verdict = "inconclusive"
             problem = "so few rows can miss rare large errors that would put it out of the band"
         return {"estimate": value, "low": low, "high": high, "verdict": verdict, "problem": problem}
-
-# %% ../../nbs/feat/contrasts.ipynb #7b84cf16
-def _to_best(
-    found: list[tuple[float, float, float]], best: int, same: float
-) -> tuple[float, float, float]:
-    """From estimates and limits against each rival. Against itself, a group has `same`."""
-    pick = min if best > 0 else max
-    defined = [row for row in found if not math.isnan(row[0])]
-    rows = [(same, same, same), *defined]
-    if len(defined) < len(found):  # a ratio of 0 to 0 could be anything
-        if pick(row[0] for row in rows) == same:
-            return math.nan, math.nan, math.nan
-        rows.append((same, 0, math.inf))
-    value, low, high = map(pick, zip(*rows, strict=True))
-    return value, low, high
 
 # %% ../../nbs/feat/contrasts.ipynb #2bcf8c39
 def against_groups(

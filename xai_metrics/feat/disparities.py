@@ -44,7 +44,18 @@ _COLUMNS = "rows n observed against baseline disparity low high verdict problem"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Disparity(GroupVerdict, kind="feat.Disparity"):
-    """What `disparity` found: `verdict`, `reason`, `notes`, and a row per group in `to_frame()`."""
+    """What `disparity` found: `verdict`, `reason`, `notes`, and a row per group in `to_frame()`.
+
+    Attributes:
+        attr: the names of the protected columns
+        metric: the metric that was compared, or several
+        method: "ratio" or "diff"
+        threshold: the upper edge of the band of acceptable values
+        level: the confidence with which all the intervals hold together
+        groups: each group's value in each column of `attr`
+        checks: a row per metric and group, with its estimate, interval and verdict
+        notes: cautions on the input, such as very uneven weights
+    """
 
     attr: tuple[Any, ...]
     metric: str | tuple[str, ...]
@@ -104,8 +115,18 @@ class Disparity(GroupVerdict, kind="feat.Disparity"):
             tables[caption + self._phrase(metric).baseline] = table
         return tables
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each group's simultaneous interval against the band."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each group's simultaneous interval against the band.
+
+        Args:
+            ax: the axes to draw on; None makes a figure
+
+        Returns:
+            the axes, with a line per metric and group
+        """
         metrics = self.checks["check"].unique()
         return self._plot(self._words(metrics[0]) if len(metrics) == 1 else "each metric", ax)
 
@@ -189,16 +210,21 @@ def disparity(
         predictions: each row's decision; or its score, with `cutoff`; or a regressor's value
         groups: each row's group: a list, array or Series, or a frame for intersections
         y: each row's true outcome; all metrics but "pr" need it
-        metric: one or a list of those named below
-        method: or "diff"
+        metric: a name such as "pr", "tpr" or "auc", or a list of names
+        method: "ratio" divides by the baseline; "diff" subtracts it
         threshold: the band runs from 1/threshold, or from -threshold, to threshold
-        against: or "pooled", or a group: its value, or a tuple for an intersection
-        weights: how much of the population each row stands for
-        cutoff: a score above it is a positive decision
+        against: the baseline: "best" for the group that does best, "pooled" for all rows, or
+            one group, named by its value or by a tuple for an intersection
+        weights: how much of the population each row stands for; None for equal weights
+        cutoff: a score above it is a positive decision; None for decisions
         positive: the positive label of decisions and of `y`, if not 1 or True
-        bins: quantile bins or cut points, by column
-        missing: or "group", to keep rows without a group as one
+        bins: for a continuous attribute, a number of quantile bins or a list of cut points;
+            with several columns, a dict of these by column
+        missing: "raise" refuses rows without a group; "group" keeps them as one
         level: confidence with which all the intervals hold together
+
+    Returns:
+        the verdict and its reason, with each group's disparity and interval
     """
     metrics = _metrics(metric)
     rates = not set(metrics) <= {*ERRORS, "calibration"}

@@ -53,6 +53,34 @@ class Losses:
         count = float(self.counts[group])
         return count if self.squares is None else count**2 / self.squares[group]
 
+# %% ../../nbs/feat/effects.ipynb #c20d1476
+_Influences = tuple[NDArray[Any], NDArray[Any]]
+
+
+def _with_shares(
+    losses: Losses, own: NDArray[np.intp], influences: _Influences, pulls: NDArray[Any]
+) -> tuple[_Influences, float]:
+    """Add what each row does through its group's share, which is `pulls` per unit of weight.
+
+    Gives the influences, and the variance from rows that have no place among them.
+    """
+    on_metric, on_difference = influences
+    if losses.squares is None:  # a row's two influences are then uncorrelated
+        through = np.repeat(pulls, losses.counts)
+        return (np.append(on_metric, 0 * through), np.append(on_difference, through)), 0.0
+    through = losses.row_weights[own] * pulls[losses.codes[own]]
+    further = pulls**2 @ losses.squares - through @ through
+    return (on_metric, on_difference + through), float(further)
+
+# %% ../../nbs/feat/effects.ipynb #921237d0
+def _outermost(values: NDArray[Any], change: NDArray[Any]) -> NDArray[Any]:
+    """The rows that are most extreme for ratios across the whole range."""
+    rows = []
+    for rho in (0, 0.5, 0.8, 1, 1.25, 2, 1000):
+        contrast = (1 - rho) * values + rho * change
+        rows += [contrast.argmin(), contrast.argmax()]
+    return np.stack([values[rows], change[rows]])
+
 # %% ../../nbs/feat/effects.ipynb #617a75c1
 def direct_effect(losses: Losses, group: int, label: int | None = None) -> Effect:
     """The group's metric against that of the same rows with a redrawn label, or with `label`."""
@@ -87,34 +115,6 @@ def direct_effect(losses: Losses, group: int, label: int | None = None) -> Effec
     centre = np.array([[observed], [difference]])
     extremes = (extremes - centre) * losses.heavy[own].max() / weights.sum()
     return Effect.of(observed, difference, influences, extremes, spare)
-
-# %% ../../nbs/feat/effects.ipynb #c20d1476
-_Influences = tuple[NDArray[Any], NDArray[Any]]
-
-
-def _with_shares(
-    losses: Losses, own: NDArray[np.intp], influences: _Influences, pulls: NDArray[Any]
-) -> tuple[_Influences, float]:
-    """Add what each row does through its group's share, which is `pulls` per unit of weight.
-
-    Gives the influences, and the variance from rows that have no place among them.
-    """
-    on_metric, on_difference = influences
-    if losses.squares is None:  # a row's two influences are then uncorrelated
-        through = np.repeat(pulls, losses.counts)
-        return (np.append(on_metric, 0 * through), np.append(on_difference, through)), 0.0
-    through = losses.row_weights[own] * pulls[losses.codes[own]]
-    further = pulls**2 @ losses.squares - through @ through
-    return (on_metric, on_difference + through), float(further)
-
-# %% ../../nbs/feat/effects.ipynb #921237d0
-def _outermost(values: NDArray[Any], change: NDArray[Any]) -> NDArray[Any]:
-    """The rows that are most extreme for ratios across the whole range."""
-    rows = []
-    for rho in (0, 0.5, 0.8, 1, 1.25, 2, 1000):
-        contrast = (1 - rho) * values + rho * change
-        rows += [contrast.argmin(), contrast.argmax()]
-    return np.stack([values[rows], change[rows]])
 
 # %% ../../nbs/feat/effects.ipynb #62585a50
 def pooled_disparity(losses: Losses, group: int) -> Effect:

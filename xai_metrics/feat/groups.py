@@ -7,7 +7,7 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['ANY', 'MISSING', 'MOST_NUMBERS', 'Bins', 'Grouping', 'as_frame', 'group_rows', 'bins_by_column', 'group_columns',
-           'plain_value', 'Intersections', 'group_name']
+           'plain_value', 'group_name', 'Intersections']
 
 # %% ../../nbs/feat/groups.ipynb #9dba9266
 import math
@@ -68,6 +68,34 @@ def as_frame(
             )
     return frame
 
+# %% ../../nbs/feat/groups.ipynb #e9113f1d
+def _by_value(column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
+    codes, distinct = pd.factorize(column)
+    values = [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+    try:
+        order = sorted(range(len(values)), key=values.__getitem__)
+    except TypeError:  # numbers mixed with text
+        order = sorted(range(len(values)), key=lambda i: str(values[i]))
+    return np.argsort(order)[codes], [values[i] for i in order]
+
+# %% ../../nbs/feat/groups.ipynb #2b842bd9
+def _by_bin(column: pd.Series, bins: int | Sequence[float]) -> tuple[NDArray[np.intp], list[Any]]:
+    if not pd.api.types.is_numeric_dtype(column):
+        raise ValueError(f"bins need a numeric column, but {column.name!r} is {column.dtype}")
+    numbers = as_array(column.to_numpy(dtype=float), f"column {column.name!r}")
+    if np.ndim(bins) == 0:
+        count = check_int(bins, "bins", low=2, high=len(numbers))
+        cuts = np.unique(np.quantile(numbers, np.arange(1, count) / count, method="lower"))
+    else:
+        cuts = as_array(bins, "bins", ndim=1, dtype=float)
+        if (np.diff(cuts) <= 0).any():
+            raise ValueError(f"bins must be increasing cut points, got {cuts.tolist()}")
+    digits = next(d for d in range(6, 18) if len({f"{c:.{d}g}" for c in cuts}) == len(cuts))
+    ends = [f"{cut:.{digits}g}" for cut in cuts]
+    labels = [f"up to {ends[0]}", *(f"({a}, {b}]" for a, b in pairwise(ends)), f"over {ends[-1]}"]
+    used, codes = np.unique(np.searchsorted(cuts, numbers), return_inverse=True)
+    return codes, [labels[i] for i in used]
+
 # %% ../../nbs/feat/groups.ipynb #7bb331b7
 def group_rows(
     column: pd.Series,
@@ -102,34 +130,6 @@ def group_rows(
             f"{argument} {column.name!r} has different values that read alike: {values}"
         )
     return Grouping(codes, values, bins is not None)
-
-# %% ../../nbs/feat/groups.ipynb #e9113f1d
-def _by_value(column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
-    codes, distinct = pd.factorize(column)
-    values = [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
-    try:
-        order = sorted(range(len(values)), key=values.__getitem__)
-    except TypeError:  # numbers mixed with text
-        order = sorted(range(len(values)), key=lambda i: str(values[i]))
-    return np.argsort(order)[codes], [values[i] for i in order]
-
-# %% ../../nbs/feat/groups.ipynb #2b842bd9
-def _by_bin(column: pd.Series, bins: int | Sequence[float]) -> tuple[NDArray[np.intp], list[Any]]:
-    if not pd.api.types.is_numeric_dtype(column):
-        raise ValueError(f"bins need a numeric column, but {column.name!r} is {column.dtype}")
-    numbers = as_array(column.to_numpy(dtype=float), f"column {column.name!r}")
-    if np.ndim(bins) == 0:
-        count = check_int(bins, "bins", low=2, high=len(numbers))
-        cuts = np.unique(np.quantile(numbers, np.arange(1, count) / count, method="lower"))
-    else:
-        cuts = as_array(bins, "bins", ndim=1, dtype=float)
-        if (np.diff(cuts) <= 0).any():
-            raise ValueError(f"bins must be increasing cut points, got {cuts.tolist()}")
-    digits = next(d for d in range(6, 18) if len({f"{c:.{d}g}" for c in cuts}) == len(cuts))
-    ends = [f"{cut:.{digits}g}" for cut in cuts]
-    labels = [f"up to {ends[0]}", *(f"({a}, {b}]" for a, b in pairwise(ends)), f"over {ends[-1]}"]
-    used, codes = np.unique(np.searchsorted(cuts, numbers), return_inverse=True)
-    return codes, [labels[i] for i in used]
 
 # %% ../../nbs/feat/groups.ipynb #a3600ffb
 def bins_by_column(
@@ -197,6 +197,12 @@ def plain_value(value: Any) -> Any:
     """A group's value as JSON can hold it: dates, intervals and the like become text."""
     return value if type(value) in (str, int, float, bool) else str(value)
 
+# %% ../../nbs/feat/groups.ipynb #cbd2162c
+def group_name(columns: Sequence[Hashable], values: Sequence[Any]) -> str:
+    """A group as sentences and tables call it. A column whose value is `ANY` is left out."""
+    pairs = zip(columns, values, strict=True)
+    return ", ".join(f"{column} = {value}" for column, value in pairs if value != ANY)
+
 # %% ../../nbs/feat/groups.ipynb #1b3082ec
 @dataclass(frozen=True)
 class Intersections:
@@ -237,9 +243,3 @@ class Intersections:
         raise ValueError(
             f"against must be 'best', 'pooled' or one of the groups {known[:30]}, got {against!r}"
         )
-
-# %% ../../nbs/feat/groups.ipynb #cbd2162c
-def group_name(columns: Sequence[Hashable], values: Sequence[Any]) -> str:
-    """A group as sentences and tables call it. A column whose value is `ANY` is left out."""
-    pairs = zip(columns, values, strict=True)
-    return ", ".join(f"{column} = {value}" for column, value in pairs if value != ANY)

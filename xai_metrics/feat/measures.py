@@ -163,6 +163,24 @@ class Compared(NamedTuple):
     baseline: float
     reference: int | None
 
+# %% ../../nbs/feat/measures.ipynb #d38def6e
+def _in_pool(estimate: Estimate | str, pool: Estimate | str, own: NDArray[np.bool_]) -> Check:
+    if isinstance(estimate, str):
+        return Check(problem=estimate)
+    if isinstance(pool, str) or own.all():
+        return Check(problem="no group to compare it with has a value")
+    return Check([estimate.within(pool, own)], observed=estimate.value)
+
+# %% ../../nbs/feat/measures.ipynb #6c24347d
+def _guarded(rows: Measured, group: int, check: Check, pooled: bool) -> Check:
+    """The check of an error, which has no upper bound unless it is a decision's."""
+    if rows.bounded:
+        return check
+    own = rows.weights[rows.codes == group]
+    missed = missed_loss(rows.metric, check.observed, own)
+    unseen = missed, missed * own.sum() / rows.weights.sum() if pooled else 0
+    return replace(check, scale=rows.scale, problem=too_few_errors(len(own)), unseen=unseen)
+
 # %% ../../nbs/feat/measures.ipynb #844cd1f0
 def compare_groups(
     rows: Measured,
@@ -194,24 +212,6 @@ def compare_groups(
             _guarded(rows, group, check, against == "pooled") for group, check in enumerate(checks)
         ]
     return Compared((values * rows.scale).tolist(), checks, baseline * rows.scale, reference)
-
-# %% ../../nbs/feat/measures.ipynb #d38def6e
-def _in_pool(estimate: Estimate | str, pool: Estimate | str, own: NDArray[np.bool_]) -> Check:
-    if isinstance(estimate, str):
-        return Check(problem=estimate)
-    if isinstance(pool, str) or own.all():
-        return Check(problem="no group to compare it with has a value")
-    return Check([estimate.within(pool, own)], observed=estimate.value)
-
-# %% ../../nbs/feat/measures.ipynb #6c24347d
-def _guarded(rows: Measured, group: int, check: Check, pooled: bool) -> Check:
-    """The check of an error, which has no upper bound unless it is a decision's."""
-    if rows.bounded:
-        return check
-    own = rows.weights[rows.codes == group]
-    missed = missed_loss(rows.metric, check.observed, own)
-    unseen = missed, missed * own.sum() / rows.weights.sum() if pooled else 0
-    return replace(check, scale=rows.scale, problem=too_few_errors(len(own)), unseen=unseen)
 
 # %% ../../nbs/feat/measures.ipynb #e651fe69
 def size_notes(

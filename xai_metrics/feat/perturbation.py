@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Perturbation']
+__all__ = ['PerturbationSteps', 'Perturbation']
 
 # %% ../../nbs/feat/perturbation.ipynb #ef68b84b
 import math
@@ -47,6 +47,20 @@ _TITLES = {
 class _UnknownChoiceError(AttributeError, ValueError):
     """Caught as VerifyML's AttributeError and as the ValueError of every other metric."""
 
+# %% ../../nbs/feat/perturbation.ipynb #0f9eeac2
+def _check_options(
+    attr: str, metric: str, method: str, threshold: float, proba_threshold: float, seed: int | None
+) -> None:
+    for name, value, choices in (("metric", metric, tuple(METRICS)), ("method", method, METHODS)):
+        if value not in choices:
+            raise _UnknownChoiceError(f"{name} must be one of {choices}, got {value!r}")
+    check_number(threshold, "threshold", low=0 if method == "ratio" else -math.inf, high=math.inf)
+    check_number(proba_threshold, "proba_threshold", low=0, high=1)
+    if seed is not None:
+        check_seed(seed)
+    if attr in ("truth", "prediction"):
+        raise ValueError(f"attr cannot be {attr!r}: the test adds a column of that name")
+
 # %% ../../nbs/feat/perturbation.ipynb #260f80e3
 def _groups(column: pd.Series) -> Grouping:
     grouping = group_rows(column)
@@ -61,6 +75,72 @@ def _groups(column: pd.Series) -> Grouping:
         )
     return grouping
 
+# %% ../../nbs/feat/perturbation.ipynb #4f9af796
+def _test_frame(x_test: Any, attr: str) -> pd.DataFrame:
+    frame = as_frame(x_test, "x_test", [])
+    if attr not in frame.columns:
+        raise KeyError(
+            f"attr {attr!r} is not a column of x_test, which must not be encoded yet; "
+            f"it has {list(frame.columns[:30])}"
+        )
+    _groups(as_frame(frame, "x_test", [attr])[attr])
+    return frame
+
+# %% ../../nbs/feat/perturbation.ipynb #34d43b93
+def _numbers(column: pd.Series, metric: str) -> NDArray[Any]:
+    values = as_array(column, f"df[{column.name!r}]", dtype=float)
+    if metric in RATES and not np.isin(values, (0, 1)).all():
+        raise ValueError(
+            f"df[{column.name!r}] must hold 0 and 1 for {metric!r}, "
+            f"got {np.unique(values)[:6].tolist()}"
+        )
+    return values
+
+# %% ../../nbs/feat/perturbation.ipynb #3589343b
+def _group_metrics(df: Any, attr: str, metric: str) -> tuple[dict[str, float], list[int]]:
+    df = as_frame(df, "df", [attr, "truth", "prediction"])
+    groups = _groups(df[attr])
+    truth, predicted = (_numbers(df[name], metric) for name in ("truth", "prediction"))
+    eligible = eligible_rows(metric, truth)
+    losses = row_losses(metric, truth, predicted)[eligible]
+    sizes = np.bincount(groups.codes[eligible], minlength=len(groups.values))
+    totals = np.bincount(groups.codes[eligible], losses, len(groups.values))
+    means = totals / np.where(sizes > 0, sizes, np.nan)
+    keys = [f"{attr}_{value}" for value in groups.values]
+    sizes = sizes if metric in RATES else sizes - 1
+    return dict(zip(keys, means.tolist(), strict=True)), sizes.tolist()
+
+# %% ../../nbs/feat/perturbation.ipynb #abf2d8b2
+def _decimals(metric: str, values: NDArray[Any]) -> int:
+    """Three, or more where three would show an error as zero."""
+    smallest = values[values > 0].min(initial=1)
+    if metric in RATES or smallest > 5e-4:
+        return 3
+    return 2 - math.floor(math.log10(smallest))
+
+# %% ../../nbs/feat/perturbation.ipynb #53f1ea24
+def _result_table(
+    original: pd.Series, perturbed: pd.Series, metric: str, method: str, threshold: float
+) -> pd.DataFrame:
+    name = "ratio" if method == "ratio" else "difference"
+    change = original / perturbed if name == "ratio" else original - perturbed
+    if undefined := change.index[~np.isfinite(change)].tolist():
+        warnings.warn(
+            f"The {name} is undefined for {undefined}: a group has no eligible rows, or a "
+            "ratio divides by zero. That counts as a fail but says nothing of the model.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    decimals = _decimals(metric, np.concatenate([original, perturbed]))
+    return pd.DataFrame(
+        {
+            f"{metric} of original data": original.round(decimals),
+            f"{metric} of perturbed data": perturbed.round(decimals),
+            name: change.round(3 if name == "ratio" else decimals),
+            "passed": change <= threshold,
+        }
+    )
+
 # %% ../../nbs/feat/perturbation.ipynb #91de9394
 def _error_bars(metric: str, values: NDArray[Any], sizes: list[int], alpha: float) -> NDArray[Any]:
     """Lengths below and above each bar: Wald for rates, chi-square for errors."""
@@ -72,20 +152,172 @@ def _error_bars(metric: str, values: NDArray[Any], sizes: list[int], alpha: floa
     factors = n / chi2.ppf([[1 - alpha / 2], [alpha / 2]], n)
     return np.asarray(np.abs(values * factors ** (1 if metric == "mse" else 0.5) - values))
 
-# %% ../../nbs/feat/perturbation.ipynb #abf2d8b2
-def _decimals(metric: str, values: NDArray[Any]) -> int:
-    """Three, or more where three would show an error as zero."""
-    smallest = values[values > 0].min(initial=1)
-    if metric in RATES or smallest > 5e-4:
-        return 3
-    return 2 - math.floor(math.log10(smallest))
+# %% ../../nbs/feat/perturbation.ipynb #bcbab755
+def _data_uri(figure: Any) -> str:
+    svg = StringIO()
+    figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
+    compact = " ".join(svg.getvalue().split())
+    return "data:image/svg+xml," + quote(compact, safe=" /=:;,()")
 
-# %% ../../nbs/feat/perturbation.ipynb #f2cef717
+# %% ../../nbs/feat/perturbation.ipynb #3751c040
+class PerturbationSteps:
+    """The steps of `Perturbation`: predict, shuffle, and measure each group."""
+
+    attr: str
+    metric: str
+    proba_threshold: float
+    seed: int | None
+    positive: Any
+    output: str
+    _positive_is_last: bool
+
+    def _outcomes(self, model: Any, encoder: Any) -> Outcomes:
+        # VerifyML never asks a classifier's own `predict`.
+        by_probability = hasattr(model, "predict_proba") or self.proba_threshold != 0.5
+        cutoff = self.proba_threshold if by_probability else None
+        model = Model(model, output=self.output)
+        outcomes = Outcomes(model, encoder, self.metric, cutoff, self.positive)
+        outcomes.positive_is_last = self._positive_is_last
+        return outcomes
+
+    def add_predictions_to_df(
+        self,
+        df: Any,
+        model: Any,
+        encoder: Any = None,
+    ) -> pd.DataFrame:
+        """Add a `prediction` column, which is boolean for a classifier.
+
+        Args:
+            df: a pandas or polars frame of rows before encoding
+            model: an estimator, a booster, a torch module, a function or an `xm.Model`
+            encoder: its `transform` gets all of `df`; None for a pipeline
+
+        Returns:
+            a pandas copy of `df`, with one more column
+        """
+        frame, outcomes = as_frame(df, "df", []), self._outcomes(model, encoder)
+        predictions = outcomes.predict(in_form_of(df, frame.copy()))
+        outcomes.predictor.finish(len(frame))
+        return frame.assign(prediction=predictions)
+
+    def get_metric_dict(
+        self,
+        df: pd.DataFrame,
+    ) -> tuple[dict[str, float], list[int]]:
+        """Each group's metric, and the sample sizes that its error bars use.
+
+        Args:
+            df: the attribute, `truth` and `prediction`; for rates, 0 and 1
+
+        Returns:
+            metrics by keys such as "sex_F", and sample sizes
+        """
+        return _group_metrics(df, self.attr, self.metric)
+
+    @staticmethod
+    def perturb_df(
+        attr: str,
+        df: Any,
+        *,
+        seed: int | None = None,
+    ) -> Any:
+        """A copy of `df` with one column shuffled, in its own dtype.
+
+        Args:
+            attr: the column to shuffle
+            df: a pandas or polars frame of rows before encoding
+            seed: of the shuffle; None draws from `np.random`
+
+        Returns:
+            a new frame of the same kind as `df`
+        """
+        frame = as_frame(df, "df", [attr]).copy()
+        generator = np.random if seed is None else np.random.RandomState(check_seed(seed))
+        frame[attr] = frame[attr].iloc[generator.permutation(len(df))].set_axis(frame.index)
+        return in_form_of(df, frame)
+
+    def _measure(
+        self, x_test: Any, y_test: Any, model: Any, encoder: Any, *, shuffle: bool
+    ) -> tuple[dict[str, float], list[int]]:
+        frame = _test_frame(x_test, self.attr)
+        outcomes = self._outcomes(model, encoder)
+        truth = outcomes.truth(y_test, frame, "y_test")
+        self._positive_is_last = outcomes.positive_is_last
+        if shuffle:
+            # A subclass may override `perturb_df` with VerifyML's signature, which has no seed.
+            seeded = {} if self.seed is None else {"seed": self.seed}
+            x_test = self.perturb_df(self.attr, x_test, **seeded)
+        scored = self.add_predictions_to_df(x_test, model, encoder)
+        return self.get_metric_dict(scored.assign(truth=truth))
+
+    def get_metric_dict_original(
+        self,
+        x_test: Any,
+        y_test: Any,
+        model: Any,
+        encoder: Any = None,
+    ) -> dict[str, float]:
+        """Each group's metric. Sets `metric_dict_original` and `size_list_original`.
+
+        Args:
+            x_test: a pandas or polars frame of rows before encoding
+            y_test: the true outcome of each row
+            model: an estimator, a booster, a torch module, a function or an `xm.Model`
+            encoder: its `transform` gets all of `x_test`; None for a pipeline
+
+        Returns:
+            by keys such as "sex_F"
+        """
+        measured = self._measure(x_test, y_test, model, encoder, shuffle=False)
+        self.metric_dict_original, self.size_list_original = measured
+        return self.metric_dict_original
+
+    def get_metric_dict_perturbed(
+        self,
+        x_test: Any,
+        y_test: Any,
+        model: Any,
+        encoder: Any = None,
+    ) -> dict[str, float]:
+        """Each group's metric after a shuffle.
+
+        Sets `metric_dict_perturbed` and `size_list_perturbed`.
+
+        Args:
+            x_test: a pandas or polars frame of rows before encoding
+            y_test: the true outcome of each row
+            model: an estimator, a booster, a torch module, a function or an `xm.Model`
+            encoder: its `transform` gets all of `x_test`; None for a pipeline
+
+        Returns:
+            by keys such as "sex_F", for the groups of the shuffled column
+        """
+        measured = self._measure(x_test, y_test, model, encoder, shuffle=True)
+        self.metric_dict_perturbed, self.size_list_perturbed = measured
+        return self.metric_dict_perturbed
+
+# %% ../../nbs/feat/perturbation.ipynb #1be6e375
 @dataclass
-class Perturbation:
+class Perturbation(PerturbationSteps):
     """Compare each group's metric before and after one shuffle of the protected column.
 
     `run` sets `result` (a table) and `passed`; `plot` adds its figure to `plots`.
+
+    Attributes:
+        attr: the name of the protected column
+        metric: "pr" (the rate of positive decisions), "fpr", "fnr", "mse" or "mae"
+        method: "ratio" is original over perturbed; "diff" is original minus perturbed
+        threshold: the largest ratio or difference that passes, compared before rounding
+        proba_threshold: a probability above this is a positive decision
+        plots: the figures for a model card, as SVG data URIs by title
+        test_name: the heading in a model card
+        test_desc: the text in a model card; None writes it from the options
+        seed: gives the shuffle that `np.random.seed(seed)` would; None draws from `np.random`
+        positive: the positive label, if not the model's second class
+        output: "logits", "probabilities", "labels" or "values"; "auto" infers it
+        result: the last run's table of groups
+        passed: whether every group of it passed
     """
 
     attr: str
@@ -104,159 +336,39 @@ class Perturbation:
     passed: bool | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        for name, choices in (("metric", tuple(METRICS)), ("method", METHODS)):
-            if (value := getattr(self, name)) not in choices:
-                raise _UnknownChoiceError(f"{name} must be one of {choices}, got {value!r}")
-        ratio = self.method == "ratio"
-        check_number(self.threshold, "threshold", low=0 if ratio else -math.inf, high=math.inf)
-        check_number(self.proba_threshold, "proba_threshold", low=0, high=1)
-        if self.seed is not None:
-            check_seed(self.seed)
-        if self.attr in ("truth", "prediction"):
-            raise ValueError(f"attr cannot be {self.attr!r}: the test adds a column of that name")
+        _check_options(
+            self.attr, self.metric, self.method, self.threshold, self.proba_threshold, self.seed
+        )
         self._positive_is_last = self.positive != 0
         if self.test_desc is None:
+            role = "denominator" if self.method == "ratio" else "subtrahend"
             self.test_desc = (
                 f"For each {self.attr} subgroup, take the {self.method} of the "
                 f"{METRICS[self.metric]} on the original and the perturbed data, with the "
-                f"perturbed value as {'denominator' if ratio else 'subtrahend'}. "
-                f"The test passes if none is above {self.threshold}."
+                f"perturbed value as {role}. The test passes if none is above {self.threshold}."
             )
 
-    def _outcomes(self, model: Any, encoder: Any) -> Outcomes:
-        # VerifyML never asks a classifier's own `predict`.
-        by_probability = hasattr(model, "predict_proba") or self.proba_threshold != 0.5
-        cutoff = self.proba_threshold if by_probability else None
-        model = Model(model, output=self.output)
-        outcomes = Outcomes(model, encoder, self.metric, cutoff, self.positive)
-        outcomes.positive_is_last = self._positive_is_last
-        return outcomes
-
-    def add_predictions_to_df(
+    def get_result(
         self,
-        df: Any,
+        x_test: Any,
+        y_test: Any,
         model: Any,
         encoder: Any = None,
     ) -> pd.DataFrame:
-        """A pandas copy of `df` with a `prediction` column, which is boolean for a classifier.
+        """Shuffle and return the table of groups, leaving `result` and `passed` as they are.
 
         Args:
-            df: a pandas or polars frame of rows before encoding
+            x_test: a pandas or polars frame of rows before encoding
+            y_test: the true outcome of each row
             model: an estimator, a booster, a torch module, a function or an `xm.Model`
-            encoder: its `transform` gets all of `df`; None for a pipeline
+            encoder: its `transform` gets all of `x_test`; None for a pipeline
+
+        Returns:
+            a row per group: both metrics, their ratio or difference, and `passed`
         """
-        frame, outcomes = as_frame(df, "df", []), self._outcomes(model, encoder)
-        predictions = outcomes.predict(in_form_of(df, frame.copy()))
-        outcomes.predictor.finish(len(frame))
-        return frame.assign(prediction=predictions)
-
-    def get_metric_dict(
-        self,
-        df: pd.DataFrame,
-    ) -> tuple[dict[str, float], list[int]]:
-        """Each group's metric, and the sample sizes that its error bars use.
-
-        Args:
-            df: the attribute, `truth` and `prediction`; for rates, 0 and 1
-        """
-        df = as_frame(df, "df", [self.attr, "truth", "prediction"])
-        groups = _groups(df[self.attr])
-        truth, predicted = (self._numbers(df[name]) for name in ("truth", "prediction"))
-        eligible = eligible_rows(self.metric, truth)
-        losses = row_losses(self.metric, truth, predicted)[eligible]
-        sizes = np.bincount(groups.codes[eligible], minlength=len(groups.values))
-        totals = np.bincount(groups.codes[eligible], losses, len(groups.values))
-        means = totals / np.where(sizes > 0, sizes, np.nan)
-        keys = [f"{self.attr}_{value}" for value in groups.values]
-        sizes = sizes if self.metric in RATES else sizes - 1
-        return dict(zip(keys, means.tolist(), strict=True)), sizes.tolist()
-
-    def _numbers(self, column: pd.Series) -> NDArray[Any]:
-        values = as_array(column, f"df[{column.name!r}]", dtype=float)
-        if self.metric in RATES and not np.isin(values, (0, 1)).all():
-            raise ValueError(
-                f"df[{column.name!r}] must hold 0 and 1 for {self.metric!r}, "
-                f"got {np.unique(values)[:6].tolist()}"
-            )
-        return values
-
-    @staticmethod
-    def perturb_df(
-        attr: str,
-        df: Any,
-        *,
-        seed: int | None = None,
-    ) -> Any:
-        """A copy of `df` with one column shuffled, in its own dtype.
-
-        Args:
-            attr: the column to shuffle
-            df: a pandas or polars frame of rows before encoding
-            seed: None draws from `np.random`
-        """
-        frame = as_frame(df, "df", [attr]).copy()
-        generator = np.random if seed is None else np.random.RandomState(check_seed(seed))
-        frame[attr] = frame[attr].iloc[generator.permutation(len(df))].set_axis(frame.index)
-        return in_form_of(df, frame)
-
-    def _measure(
-        self, x_test: Any, y_test: Any, model: Any, encoder: Any, *, shuffle: bool
-    ) -> tuple[dict[str, float], list[int]]:
-        frame = as_frame(x_test, "x_test", [])
-        if self.attr not in frame.columns:
-            raise KeyError(
-                f"attr {self.attr!r} is not a column of x_test, which must not be encoded yet; "
-                f"it has {list(frame.columns[:30])}"
-            )
-        _groups(as_frame(frame, "x_test", [self.attr])[self.attr])
-        outcomes = self._outcomes(model, encoder)
-        truth = outcomes.truth(y_test, frame, "y_test")
-        self._positive_is_last = outcomes.positive_is_last
-        if shuffle:
-            # A subclass may override `perturb_df` with VerifyML's signature, which has no seed.
-            seeded = {} if self.seed is None else {"seed": self.seed}
-            x_test = self.perturb_df(self.attr, x_test, **seeded)
-        scored = self.add_predictions_to_df(x_test, model, encoder)
-        return self.get_metric_dict(scored.assign(truth=truth))
-
-    def get_metric_dict_original(
-        self, x_test: Any, y_test: Any, model: Any, encoder: Any = None
-    ) -> dict[str, float]:
-        """Each group's metric. Sets `metric_dict_original` and `size_list_original`."""
-        measured = self._measure(x_test, y_test, model, encoder, shuffle=False)
-        self.metric_dict_original, self.size_list_original = measured
-        return self.metric_dict_original
-
-    def get_metric_dict_perturbed(
-        self, x_test: Any, y_test: Any, model: Any, encoder: Any = None
-    ) -> dict[str, float]:
-        """The same after a shuffle. Sets `metric_dict_perturbed` and `size_list_perturbed`."""
-        measured = self._measure(x_test, y_test, model, encoder, shuffle=True)
-        self.metric_dict_perturbed, self.size_list_perturbed = measured
-        return self.metric_dict_perturbed
-
-    def get_result(self, x_test: Any, y_test: Any, model: Any, encoder: Any = None) -> pd.DataFrame:
-        """Shuffle and return the table of groups, leaving `result` and `passed` as they are."""
         original = pd.Series(self.get_metric_dict_original(x_test, y_test, model, encoder))
         perturbed = pd.Series(self.get_metric_dict_perturbed(x_test, y_test, model, encoder))
-        name = "ratio" if self.method == "ratio" else "difference"
-        change = original / perturbed if name == "ratio" else original - perturbed
-        if undefined := change.index[~np.isfinite(change)].tolist():
-            warnings.warn(
-                f"The {name} is undefined for {undefined}: a group has no eligible rows, or a "
-                "ratio divides by zero. That counts as a fail but says nothing of the model.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        decimals = _decimals(self.metric, np.concatenate([original, perturbed]))
-        return pd.DataFrame(
-            {
-                f"{self.metric} of original data": original.round(decimals),
-                f"{self.metric} of perturbed data": perturbed.round(decimals),
-                name: change.round(3 if name == "ratio" else decimals),
-                "passed": change <= self.threshold,
-            }
-        )
+        return _result_table(original, perturbed, self.metric, self.method, self.threshold)
 
     def run(
         self,
@@ -265,13 +377,16 @@ class Perturbation:
         model: Any,
         encoder: Any = None,
     ) -> bool:
-        """Set `result` and `passed`, and return whether every group passed.
+        """Run the test, and set `result` and `passed`.
 
         Args:
             x_test: a pandas or polars frame of rows before encoding
             y_test: the true outcome of each row
             model: an estimator, a booster, a torch module, a function or an `xm.Model`
             encoder: its `transform` gets all of `x_test`; None for a pipeline
+
+        Returns:
+            whether every group passed
         """
         self.result = self.passed = None  # an error must not leave an earlier verdict standing
         self.result = self.get_result(x_test, y_test, model, encoder)
@@ -305,8 +420,4 @@ class Perturbation:
         ax.set(title=escape_label(title), ylim=(0, None))
         ax.legend()
         if save_plots:
-            svg = StringIO()
-            figure: Any = ax.figure
-            figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
-            compact = " ".join(svg.getvalue().split())
-            self.plots[title] = "data:image/svg+xml," + quote(compact, safe=" /=:;,()")
+            self.plots[title] = _data_uri(ax.figure)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'aligned', 'row_count', 'Labels', 'Outcomes']
+__all__ = ['METRICS', 'RATES', 'METHODS', 'eligible_rows', 'row_losses', 'row_count', 'aligned', 'Labels', 'Outcomes']
 
 # %% ../../nbs/feat/predictions.ipynb #ba0de1d1
 from dataclasses import dataclass, replace
@@ -49,6 +49,23 @@ def row_losses(metric: str, truth: NDArray[Any], predicted: NDArray[Any]) -> NDA
     error = predicted - truth
     return np.asarray(error**2 if metric == "mse" else np.abs(error))
 
+# %% ../../nbs/feat/predictions.ipynb #0175fea1
+def row_count(x: Any) -> int:
+    """The number of rows of a frame, an array, a tensor, a sparse matrix or a list."""
+    return int(x.shape[0] if hasattr(x, "shape") else len(x))
+
+# %% ../../nbs/feat/predictions.ipynb #c2835b21
+def _by_label(values: Any, index: pd.Index, name: str) -> Any:
+    reset = pd.RangeIndex(len(index))
+    labelled = all(i.is_unique and not i.equals(reset) for i in (index, values.index))
+    if labelled and index.isin(values.index).all():
+        return values.reindex(index)
+    raise ValueError(
+        f"{name} and the table have different indexes ({list(values.index[:3])}... and "
+        f"{list(index[:3])}...). Pass {name}.to_numpy() to match rows by position, or "
+        f"{name}.loc[table.index] to match them by label"
+    )
+
 # %% ../../nbs/feat/predictions.ipynb #3bea4606
 def aligned(
     values: Any,
@@ -70,23 +87,6 @@ def aligned(
     if len(labels) != len(x):
         raise ValueError(f"{name} must have one value per row: {len(x)}, got {len(labels)}")
     return labels
-
-# %% ../../nbs/feat/predictions.ipynb #0175fea1
-def row_count(x: Any) -> int:
-    """The number of rows of a frame, an array, a tensor, a sparse matrix or a list."""
-    return int(x.shape[0] if hasattr(x, "shape") else len(x))
-
-# %% ../../nbs/feat/predictions.ipynb #c2835b21
-def _by_label(values: Any, index: pd.Index, name: str) -> Any:
-    reset = pd.RangeIndex(len(index))
-    labelled = all(i.is_unique and not i.equals(reset) for i in (index, values.index))
-    if labelled and index.isin(values.index).all():
-        return values.reindex(index)
-    raise ValueError(
-        f"{name} and the table have different indexes ({list(values.index[:3])}... and "
-        f"{list(index[:3])}...). Pass {name}.to_numpy() to match rows by position, or "
-        f"{name}.loc[table.index] to match them by label"
-    )
 
 # %% ../../nbs/feat/predictions.ipynb #6403be15
 @dataclass
@@ -138,6 +138,52 @@ def _through_predict(model: Model) -> Model:
         return replace(model, model=_NotCallable(own))
     return model
 
+# %% ../../nbs/feat/predictions.ipynb #46699f67
+def _encoding(encoder: Any) -> Any:
+    encode = getattr(encoder, "transform", encoder)
+    if not (encoder is None or callable(encode)):
+        kind = type(encoder).__name__
+        raise TypeError(f"encoder must have transform, be callable or be None; got {kind}")
+    return encode
+
+# %% ../../nbs/feat/predictions.ipynb #33c70e11
+def _read_model(model: Model, metric: str) -> tuple[Predictor, bool]:
+    """How to call the model, and whether its decisions are measured."""
+    if model.output == "logits" and hasattr(model.model, "predict_proba"):
+        model = replace(model, output="auto")  # its probabilities decide all the same
+    predictor = Predictor(model, whole_is_label=not is_torch_module(model.model))
+    regresses = predictor.kind == "values" and model.threshold is None
+    if regresses and metric in RATES:
+        raise ValueError(
+            f"metric {metric!r} needs a classifier, but model gives values: use 'mse' or "
+            "'mae', or give it a cutoff with xm.Model(model, threshold=...)"
+        )
+    stated = model.output != "auto" or model.threshold is not None
+    classifies = stated or estimator_type(model.model) == "classifier"
+    if metric in RATES or (classifies and not regresses):
+        return predictor, True
+    return Predictor(model, output="values"), False
+
+# %% ../../nbs/feat/predictions.ipynb #d34d4032
+def _two_classes(named: NDArray[Any] | None, positive: Any) -> list[Any]:
+    classes: list[Any] = [] if named is None else named.tolist()
+    if len(classes) not in (0, 2):
+        raise ValueError(f"model must have two classes, got {classes[:10]}")
+    if classes and positive not in (None, *classes):
+        raise ValueError(f"positive must be one of {classes}, got {positive!r}")
+    return classes
+
+# %% ../../nbs/feat/predictions.ipynb #45b622ec
+def _width_advice(model: Any, x: Any) -> str:
+    fitted, shape = fitted_width(model), list(getattr(x, "shape", ()))
+    if not fitted or len(shape) != 2 or fitted >= shape[1]:
+        return ""
+    return (
+        f"model was fitted on {fitted} columns, and the table has {shape[1]}. "
+        "If it does not take the protected column, keep that in the table and pass "
+        "encoder=lambda rows: rows[columns], with the model's own columns"
+    )
+
 # %% ../../nbs/feat/predictions.ipynb #a11dd723
 _NAME_THE_LABELS = (
     "Pass as model a function that gives labels, and positive= may be either: "
@@ -151,30 +197,9 @@ class Outcomes:
     def __init__(
         self, model: Model, encoder: Any, metric: str, cutoff: float | None, positive: Any
     ) -> None:
-        self.encode = getattr(encoder, "transform", encoder)
-        if not (encoder is None or callable(self.encode)):
-            kind = type(encoder).__name__
-            raise TypeError(f"encoder must have transform, be callable or be None; got {kind}")
-        model, self.notes = _through_predict(model), list[str]()
-        if model.output == "logits" and hasattr(model.model, "predict_proba"):
-            model = replace(model, output="auto")  # its probabilities decide all the same
-        self.predictor = Predictor(model, whole_is_label=not is_torch_module(model.model))
-        regresses = self.predictor.kind == "values" and model.threshold is None
-        if regresses and metric in RATES:
-            raise ValueError(
-                f"metric {metric!r} needs a classifier, but model gives values: use 'mse' or "
-                "'mae', or give it a cutoff with xm.Model(model, threshold=...)"
-            )
-        stated = model.output != "auto" or model.threshold is not None
-        classifies = stated or estimator_type(model.model) == "classifier"
-        self.decides = metric in RATES or (classifies and not regresses)
-        if not self.decides:
-            self.predictor = Predictor(model, output="values")
-        classes = [] if self.predictor.classes is None else self.predictor.classes.tolist()
-        if len(classes) not in (0, 2):
-            raise ValueError(f"model must have two classes, got {classes[:10]}")
-        if classes and positive not in (None, *classes):
-            raise ValueError(f"positive must be one of {classes}, got {positive!r}")
+        self.encode, self.notes = _encoding(encoder), list[str]()
+        self.predictor, self.decides = _read_model(_through_predict(model), metric)
+        classes = _two_classes(self.predictor.classes, positive)
         self.labels, self.positive_is_last = Labels(classes, positive), positive != 0
         self.column = classes.index(self.labels.positive) if classes else 1
         self.cutoff = cutoff if model.threshold is None else None
@@ -205,14 +230,9 @@ class Outcomes:
         try:
             predicted = self._predict(x if self.encode is None else self.encode(x))
         except Exception as error:
-            fitted, shape = fitted_width(self.owner), list(getattr(x, "shape", ()))
-            if self.encode is not None or not fitted or len(shape) != 2 or fitted >= shape[1]:
-                raise
-            raise ValueError(
-                f"{error}\nmodel was fitted on {fitted} columns, and the table has {shape[1]}. "
-                "If it does not take the protected column, keep that in the table and pass "
-                "encoder=lambda rows: rows[columns], with the model's own columns"
-            ) from error
+            if self.encode is None and (advice := _width_advice(self.owner, x)):
+                raise ValueError(f"{error}\n{advice}") from error
+            raise
         if len(predicted) != row_count(x) or predictor.width > (2 if self.decides else 1):
             raise ValueError(
                 f"model must give one prediction, or for a decision two scores, for each of "

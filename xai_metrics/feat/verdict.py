@@ -121,7 +121,19 @@ _WITHOUT_FLIPS = {  # by how the attribute reaches the model
 # %% ../../nbs/feat/verdict.ipynb #139966b3
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit(GroupVerdict, kind="feat.Audit"):
-    """What `audit` found: `verdict`, `reason`, a row per group in `to_frame()`, and `checks`."""
+    """What `audit` found: `verdict`, `reason`, a row per group in `to_frame()`, and `checks`.
+
+    Attributes:
+        attr: the names of the protected columns
+        metric: "pr", "fpr", "fnr", "mse" or "mae"
+        method: "ratio" or "diff"
+        threshold: the upper edge of the band of acceptable values
+        level: the confidence of the intervals
+        groups: each group's value in each column of `attr`, or "(any)"
+        estimates: a row per group; `to_frame()` gives it with the groups as its index
+        checks: a row per group and effect, with intervals that hold together
+        notes: cautions on the model and the input
+    """
 
     attr: tuple[Any, ...]
     metric: str
@@ -202,6 +214,16 @@ class Audit(GroupVerdict, kind="feat.Audit"):
         checks = self.checks.drop(columns=unused).rename(columns={"estimate": FORMS[self.method]})
         return {"Groups": groups, "Checks": checks}
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each check's simultaneous interval against the band."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each check's simultaneous interval against the band.
+
+        Args:
+            ax: the axes to draw on; None makes a figure
+
+        Returns:
+            the axes, with a line per group and effect
+        """
         return self._plot(self._words(self.metric), ax)
