@@ -55,6 +55,13 @@ def _token_mask(module: Any, ids: Any) -> Any:
     ends: list[Any] = [getattr(module.config, f"{end}_token_id", None) for end in ("bos", "eos")]
     return None if pad in np.hstack(ends) else (ids != pad) * 1
 
+# %% ../../nbs/core/collation.ipynb #05d6e459
+def _is_numeric(value: Any) -> bool:
+    try:
+        return to_numpy(value).dtype.kind in "biuf"
+    except ValueError:  # a ragged list, such as the spans of an answer
+        return False
+
 # %% ../../nbs/core/collation.ipynb #5b375a8f
 def _fields_for(module: Any, row: Mapping[str, Any]) -> dict[str, str]:
     """The argument that each field goes to. "" is the first by position."""
@@ -78,13 +85,6 @@ def _fields_for(module: Any, row: Mapping[str, Any]) -> dict[str, str]:
             f"{[p.name for p in plain]}: rename them, and tokenize any text"
         )
     return {key: key for key in named}
-
-# %% ../../nbs/core/collation.ipynb #05d6e459
-def _is_numeric(value: Any) -> bool:
-    try:
-        return to_numpy(value).dtype.kind in "biuf"
-    except ValueError:  # a ragged list, such as the spans of an answer
-        return False
 
 # %% ../../nbs/core/collation.ipynb #da6df498
 def _collate(module: Any, rows: Any) -> dict[str, NDArray[Any]]:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['LABEL_KEYS', 'is_hub_dataset', 'has_dict_rows', 'is_named_pair', 'Form', 'Row', 'row_content', 'form_of', 'DictRows',
+__all__ = ['LABEL_KEYS', 'is_hub_dataset', 'has_dict_rows', 'is_named_pair', 'Form', 'row_content', 'Row', 'form_of', 'DictRows',
            'count_columns']
 
 # %% ../../nbs/core/dict_rows.ipynb #29a34790
@@ -99,6 +99,15 @@ class Form:
             held = self.container({k: self._column(k, [row[k] for row in rows]) for k in rows[0]})
         return (held, labels) if self.label is None else held
 
+# %% ../../nbs/core/dict_rows.ipynb #0623a244
+def row_content(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row to hash. A list of numbers becomes one text, which is far quicker."""
+
+    def is_numbers(value: Any) -> bool:
+        return type(value) is list and set(map(type, value)) <= {int, float, bool}
+
+    return {k: ("numbers", repr(v)) if is_numbers(v) else v for k, v in row.items()}
+
 # %% ../../nbs/core/dict_rows.ipynb #1207c6b4
 class Row(dict[str, Any]):
     """One row's inputs, and the `form` of the data that it came from.
@@ -113,15 +122,6 @@ class Row(dict[str, Any]):
     def cache_key(self) -> Any:
         """The row's content."""
         return self.form, row_content(self)
-
-# %% ../../nbs/core/dict_rows.ipynb #0623a244
-def row_content(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A row to hash. A list of numbers becomes one text, which is far quicker."""
-
-    def is_numbers(value: Any) -> bool:
-        return type(value) is list and set(map(type, value)) <= {int, float, bool}
-
-    return {k: ("numbers", repr(v)) if is_numbers(v) else v for k, v in row.items()}
 
 # %% ../../nbs/core/dict_rows.ipynb #a66bb93c
 def form_of(x: Any) -> Form | None:
@@ -152,6 +152,23 @@ class _Subset:
 
     def __getitem__(self, index: int) -> Any:
         return self.dataset[self.rows[index]]
+
+# %% ../../nbs/core/dict_rows.ipynb #aa3bcafb
+def _mapping_type(source: Mapping[str, Any]) -> Any:
+    return type(source) if isinstance(source, UserDict) else dict  # a tokenizer gives a UserDict
+
+# %% ../../nbs/core/dict_rows.ipynb #0b5b5a15
+def _form(source: Any, first: Mapping[str, Any], key: str | None, example: Any) -> Form:
+    if isinstance(source, Mapping):
+        stacked = tuple(name for name, column in source.items() if hasattr(column, "shape"))
+        return Form(_mapping_type(source), key, example, stacked)
+    if not is_hub_dataset(source):
+        return Form(list, key, example)
+    if (kind := source.format["type"]) == "custom":  # the rows that we hold are transformed
+        return Form(type(source), key, example, format="torch" if is_tensor(example) else None)
+    kept = [name for name in first if name == key or name not in LABEL_KEYS]
+    features = type(source.features)({name: source.features[name] for name in kept})
+    return Form(type(source), key, example, features=features, format=kind)
 
 # %% ../../nbs/core/dict_rows.ipynb #80b2bbc3
 @dataclass(frozen=True, eq=False)
@@ -224,23 +241,6 @@ class DictRows:
         return _form(
             self.source, first, key, first.get(key or "") if self.y is None else _cell(self.y, 0)
         )
-
-# %% ../../nbs/core/dict_rows.ipynb #aa3bcafb
-def _mapping_type(source: Mapping[str, Any]) -> Any:
-    return type(source) if isinstance(source, UserDict) else dict  # a tokenizer gives a UserDict
-
-# %% ../../nbs/core/dict_rows.ipynb #0b5b5a15
-def _form(source: Any, first: Mapping[str, Any], key: str | None, example: Any) -> Form:
-    if isinstance(source, Mapping):
-        stacked = tuple(name for name, column in source.items() if hasattr(column, "shape"))
-        return Form(_mapping_type(source), key, example, stacked)
-    if not is_hub_dataset(source):
-        return Form(list, key, example)
-    if (kind := source.format["type"]) == "custom":  # the rows that we hold are transformed
-        return Form(type(source), key, example, format="torch" if is_tensor(example) else None)
-    kept = [name for name in first if name == key or name not in LABEL_KEYS]
-    features = type(source.features)({name: source.features[name] for name in kept})
-    return Form(type(source), key, example, features=features, format=kind)
 
 # %% ../../nbs/core/dict_rows.ipynb #6afa79b3
 def count_columns(columns: Mapping[str, Any], name: str) -> int:

@@ -66,6 +66,7 @@ average_precision: How near the top the marked words are ranked.
 auprc: The area under the curve of precision against recall, for the marked words.
 """
 
+# %% ../../nbs/core/glossary.ipynb #c9c53f3d
 _RETRAINING = """
 area: The mean gap in accuracy to a random ranking as features go; positive is better.
 accuracy_area: The mean accuracy while features are removed in the method's order.

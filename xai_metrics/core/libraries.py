@@ -177,26 +177,6 @@ def fitted_width(model: Any) -> int | None:
         return len(names)
     return getattr(model, "n_features_in_", None) if hasattr(model, "get_params") else None
 
-# %% ../../nbs/core/libraries.ipynb #27c4af7a
-def _is_encoder(step: Any) -> bool:
-    encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
-    return is_instance(step, "sklearn.preprocessing", *encoders)
-
-# %% ../../nbs/core/libraries.ipynb #e760eff2
-def _encodes(step: Any) -> bool:
-    """Whether a step's own input is codes: not if it bins a quantity first."""
-    steps = [inner for _, inner in getattr(step, "steps", [("", step)])]
-    steps = [inner for inner in steps if not is_instance(inner, "sklearn.impute", "SimpleImputer")]
-    return any(map(_is_encoder, steps[:1]))
-
-# %% ../../nbs/core/libraries.ipynb #d8b3228d
-def _places(chosen: Any, width: int, names: Any) -> list[int]:
-    """The positions of columns that were chosen by name, number, mask or slice."""
-    places = pd.Series(range(width), names)
-    ends = [chosen.start, chosen.stop] if isinstance(chosen, slice) else np.atleast_1d(chosen)
-    named = any(isinstance(end, str) for end in ends)
-    return list(np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist())
-
 # %% ../../nbs/core/libraries.ipynb #9e54f3b6
 def inner_models(model: Any) -> list[Any]:
     """The fitted models to which a search, a calibration or an ensemble hands its rows whole."""
@@ -252,6 +232,26 @@ def leaves(model: Any, x: Any) -> Any:
         )
     found = found.toarray() if hasattr(found, "toarray") else np.asarray(found)
     return found.reshape(len(found), -1)
+
+# %% ../../nbs/core/libraries.ipynb #27c4af7a
+def _is_encoder(step: Any) -> bool:
+    encoders = "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"
+    return is_instance(step, "sklearn.preprocessing", *encoders)
+
+# %% ../../nbs/core/libraries.ipynb #e760eff2
+def _encodes(step: Any) -> bool:
+    """Whether a step's own input is codes: not if it bins a quantity first."""
+    steps = [inner for _, inner in getattr(step, "steps", [("", step)])]
+    steps = [inner for inner in steps if not is_instance(inner, "sklearn.impute", "SimpleImputer")]
+    return any(map(_is_encoder, steps[:1]))
+
+# %% ../../nbs/core/libraries.ipynb #d8b3228d
+def _places(chosen: Any, width: int, names: Any) -> list[int]:
+    """The positions of columns that were chosen by name, number, mask or slice."""
+    places = pd.Series(range(width), names)
+    ends = [chosen.start, chosen.stop] if isinstance(chosen, slice) else np.atleast_1d(chosen)
+    named = any(isinstance(end, str) for end in ends)
+    return list(np.atleast_1d((places.loc if named else places.iloc)[chosen]).tolist())
 
 # %% ../../nbs/core/libraries.ipynb #e643d778
 def categorical_columns(model: Any) -> list[int]:

@@ -145,6 +145,60 @@ class Caller:
             return _joined(returned), "probabilities"
         return find_scores(returned)
 
+# %% ../../nbs/core/predictors.ipynb #2f5dc934
+def _kind_in_unit_range(caller: Caller, scores: NDArray[Any]) -> str:
+    """What rows by columns of numbers from 0 to 1 are."""
+    if not caller.multilabel:
+        single = scores.shape[1] == 1
+        if single and not (scores % 1).any() and not is_torch_module(caller.model):
+            return "labels"
+        if not single and sums_to_one(scores):
+            return "probabilities"
+    return "probabilities" if caller.threshold is not None else "unclear"
+
+# %% ../../nbs/core/predictors.ipynb #31ac98a3
+def _check_threshold(caller: Caller, width: int) -> None:
+    """Refuse a threshold that does not fit a model of `width` columns."""
+    if caller.threshold is None:
+        return
+    most = 1 if caller.kind == "values" else 2
+    if caller.kind == "labels" or caller.multilabel or width > most:
+        raise ValueError(
+            f"threshold needs one score, or those of two classes; model gives {caller.kind} "
+            f"in {width} columns"
+        )
+    if caller.kind != "values" and not 0 <= caller.threshold <= 1:
+        raise ValueError(f"threshold must be a probability, from 0 to 1; got {caller.threshold}")
+
+# %% ../../nbs/core/predictors.ipynb #cc314bf4
+def _why_unscored(caller: Caller) -> str:
+    if caller.access.decide:
+        advice = "; output='logits' reads its decision_function"
+        return (
+            f"model must give probabilities, but {type(caller.model).__name__} has no "
+            f"predict_proba{advice if hasattr(caller.model, 'decision_function') else ''}"
+        )
+    return (
+        "model must return logits, probabilities or values, got class labels: pass the "
+        "classifier itself, or xm.Model(model, output='values') if they are quantities"
+    )
+
+# %% ../../nbs/core/predictors.ipynb #cda70c76
+def _check_scored(caller: Caller) -> None:
+    if caller.kind == "labels":
+        raise (TypeError if caller.access.decide else ValueError)(_why_unscored(caller))
+    if caller.kind == "unclear":
+        raise ValueError(
+            "output must be 'logits', 'probabilities' or 'values' for this model, got 'auto': "
+            "its numbers lie from 0 to 1, and could be either. Use xm.Model(model, output=...)"
+        )
+
+# %% ../../nbs/core/predictors.ipynb #543d9cc4
+_GENERATES = (
+    "model must return rows by classes, but {} generates text. Give it attribution.Prompts as "
+    "inputs (split='words' ranks words), and explain them with attribution.explain_sources"
+)
+
 # %% ../../nbs/core/predictors.ipynb #d89ea9af
 class ScoreReader(Caller):
     """Learns from the first batch what a model returns, and reads its answers on that footing."""
@@ -174,16 +228,12 @@ class ScoreReader(Caller):
         except ValueError as error:
             if not generates(self.model):
                 raise
-            raise ValueError(
-                f"model must return rows by classes, but {type(self.model).__name__} generates "
-                "text. Give it attribution.Prompts as inputs (split='words' ranks words), and "
-                "explain them with attribution.explain_sources"
-            ) from error
+            raise ValueError(_GENERATES.format(type(self.model).__name__)) from error
         if not self.width:
             self.width = table.shape[1]
             if self.kind == "auto":
                 self.kind = self._infer(to_numpy(table), named, args, kwargs)
-            self._check_threshold()
+            _check_threshold(self, self.width)
         return table
 
     def _infer(self, table: NDArray[Any], named: str, args: Any, kwargs: Any) -> str:
@@ -204,29 +254,11 @@ class ScoreReader(Caller):
         ):
             layer = last_layer_gives(self.model, lambda: self.run(self.model, *args, **kwargs))
         if named == "auto" and in_unit_range(scores):
-            kind = layer or self._in_unit_range(scores, single)
+            kind = layer or _kind_in_unit_range(self, scores)
         if kind == "logits" and guessing:
             self.guess = LogitGuess(from_linear=layer == "logits")
             warn(GUESS)
         return kind
-
-    def _in_unit_range(self, scores: NDArray[Any], single: bool) -> str:
-        if single and not (scores % 1).any() and not is_torch_module(self.model):
-            return "labels"
-        if self.width > 1 and not self.multilabel and sums_to_one(scores):
-            return "probabilities"
-        return "probabilities" if self.threshold is not None else "unclear"
-
-    def _check_threshold(self) -> None:
-        if self.threshold is None:
-            return
-        if self.kind == "labels" or self.multilabel or self.width > 2 - (self.kind == "values"):
-            raise ValueError(
-                f"threshold needs one score, or those of two classes; model gives {self.kind} "
-                f"in {self.width} columns"
-            )
-        if self.kind != "values" and not 0 <= self.threshold <= 1:
-            raise ValueError(f"threshold must be a probability, from 0 to 1; got {self.threshold}")
 
     @property
     def exclusive(self) -> bool:
@@ -243,7 +275,7 @@ class ScoreReader(Caller):
 
         One column is class 1 of two, and class 0's logit is minus it. Values stay as they are.
         """
-        self._check_scored()
+        _check_scored(self)
         scores, logits = as_scores(table, self.kind), self.kind == "logits"
         if self.kind == "values":
             return scores
@@ -256,25 +288,7 @@ class ScoreReader(Caller):
 
     def why_unscored(self) -> str:
         """What to tell the user of a model that gives labels, where scores are needed."""
-        if self.access.decide:
-            advice = "; output='logits' reads its decision_function"
-            return (
-                f"model must give probabilities, but {type(self.model).__name__} has no "
-                f"predict_proba{advice if hasattr(self.model, 'decision_function') else ''}"
-            )
-        return (
-            "model must return logits, probabilities or values, got class labels: pass the "
-            "classifier itself, or xm.Model(model, output='values') if they are quantities"
-        )
-
-    def _check_scored(self) -> None:
-        if self.kind == "labels":
-            raise (TypeError if self.access.decide else ValueError)(self.why_unscored())
-        if self.kind == "unclear":
-            raise ValueError(
-                "output must be 'logits', 'probabilities' or 'values' for this model, got 'auto': "
-                "its numbers lie from 0 to 1, and could be either. Use xm.Model(model, output=...)"
-            )
+        return _why_unscored(self)
 
     def probabilities(self, *args: Any, **kwargs: Any) -> NDArray[np.float64]:
         """Rows by classes."""
@@ -283,13 +297,13 @@ class ScoreReader(Caller):
             raise ValueError("model must give probabilities, but it is a regressor or gives values")
         return self.read(table)
 
-# %% ../../nbs/core/predictors.ipynb #a6622dc8
+# %% ../../nbs/core/predictors.ipynb #8fec65ed
 _UNREADABLE = (
     "The model's predict does not give its classes, so the most probable one was followed. To use "
     "its own decisions, give the model classes_, the label of each column."
 )
 
-
+# %% ../../nbs/core/predictors.ipynb #a6622dc8
 class Predictor(ScoreReader):
     """A model's probabilities, values and labels, for one run. End the run with `finish`."""
 

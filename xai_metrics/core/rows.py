@@ -94,6 +94,18 @@ def seed_globals(seed: int) -> None:
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
 
+# %% ../../nbs/core/rows.ipynb #c2fc753c
+def _could_be_label(dataset: Any) -> bool:
+    """Whether a part after the second is a whole number that repeats, as no index does."""
+    with isolated_rng():
+        rests = [dataset[row][2:] for row in range(min(len(dataset), 128))]
+    for part in zip(*rests, strict=False):
+        if all(np.isscalar(value) or getattr(value, "ndim", 1) == 0 for value in part):
+            values = to_numpy(part)
+            if values.dtype.kind in "biu" and len(np.unique(values)) < len(values):
+                return True
+    return False
+
 # %% ../../nbs/core/rows.ipynb #2f47c245
 View = Callable[[NDArray[Any], NDArray[np.int64]], Any]
 
@@ -162,15 +174,7 @@ class RowReader:
 
     @cached_property
     def _has_second_label(self) -> bool:
-        """Whether a part after the second is a whole number that repeats, as no index does."""
-        with isolated_rng():
-            rests = [self.data[row][2:] for row in range(min(len(self.data), 128))]
-        for part in zip(*rests, strict=False):
-            if all(np.isscalar(value) or getattr(value, "ndim", 1) == 0 for value in part):
-                values = to_numpy(part)
-                if values.dtype.kind in "biu" and len(np.unique(values)) < len(values):
-                    return True
-        return False
+        return _could_be_label(self.data)
 
     def whole(self, rows: NDArray[np.int64], seed: int = 0) -> tuple[Any, Any]:
         """A copy of these rows. Those of a pair keep their type."""

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Card', 'chosen_metrics', 'draw_scorecard', 'latex_table', 'draw_curves']
+__all__ = ['chosen_metrics', 'Card', 'draw_scorecard', 'latex_table', 'draw_curves']
 
 # %% ../../nbs/core/scorecards.ipynb #a6f71906
 import textwrap
@@ -23,6 +23,21 @@ from .scores import Scores, caution_lines, direction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# %% ../../nbs/core/scorecards.ipynb #c149b6f5
+def chosen_metrics(metrics: Sequence[str] | None, known: list[str]) -> list[str]:
+    """Some of the known metrics, in the order asked for; by default all."""
+    listed = known if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
+    if not listed:
+        raise ValueError("metrics must name at least one metric")
+    return [check_choice(name, "metrics", known) for name in dict.fromkeys(listed)]
+
+# %% ../../nbs/core/scorecards.ipynb #c24db03c
+def _marks(pairs: pd.DataFrame, against: str | None) -> pd.Series:
+    first, second = pairs[pairs["other"] == against], pairs[pairs["method"] == against]
+    ahead = first.set_index(["metric", "method"])["finding"].map({"better": "*", "worse": "†"})
+    behind = second.set_index(["metric", "other"])["finding"].map({"better": "†", "worse": "*"})
+    return pd.concat([ahead.astype(object), behind.astype(object)]).fillna("")
 
 # %% ../../nbs/core/scorecards.ipynb #3a9d43d7
 @dataclass(frozen=True)
@@ -72,20 +87,13 @@ class Card:
             wide(table["value"]), wide(table["rank"]), wide(marks), higher, caveats, footnotes
         )
 
-# %% ../../nbs/core/scorecards.ipynb #c149b6f5
-def chosen_metrics(metrics: Sequence[str] | None, known: list[str]) -> list[str]:
-    """Some of the known metrics, in the order asked for; by default all."""
-    listed = known if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
-    if not listed:
-        raise ValueError("metrics must name at least one metric")
-    return [check_choice(name, "metrics", known) for name in dict.fromkeys(listed)]
-
-# %% ../../nbs/core/scorecards.ipynb #c24db03c
-def _marks(pairs: pd.DataFrame, against: str | None) -> pd.Series:
-    first, second = pairs[pairs["other"] == against], pairs[pairs["method"] == against]
-    ahead = first.set_index(["metric", "method"])["finding"].map({"better": "*", "worse": "†"})
-    behind = second.set_index(["metric", "other"])["finding"].map({"better": "†", "worse": "*"})
-    return pd.concat([ahead.astype(object), behind.astype(object)]).fillna("")
+# %% ../../nbs/core/scorecards.ipynb #7f107bd2
+def _number(value: float, digits: int, missing: str) -> str:
+    if np.isnan(value):
+        return missing
+    if value and not 10.0**-digits <= abs(value) < 1e5:
+        return f"{value:.1e}"
+    return f"{value:.{max(0, digits + 1 - len(str(int(abs(value)))))}f}"
 
 # %% ../../nbs/core/scorecards.ipynb #1aaf08b3
 def draw_scorecard(card: Card, ax: Axes | None) -> Axes:
@@ -119,14 +127,6 @@ def draw_scorecard(card: Card, ax: Axes | None) -> Axes:
     ax.tick_params(length=0, labelrotation=0, labelsize=9)
     ax.set_xlabel(escape_label("\n".join(notes)), fontsize=8, loc="right", multialignment="left")
     return ax
-
-# %% ../../nbs/core/scorecards.ipynb #7f107bd2
-def _number(value: float, digits: int, missing: str) -> str:
-    if np.isnan(value):
-        return missing
-    if value and not 10.0**-digits <= abs(value) < 1e5:
-        return f"{value:.1e}"
-    return f"{value:.{max(0, digits + 1 - len(str(int(abs(value)))))}f}"
 
 # %% ../../nbs/core/scorecards.ipynb #e3884053
 _SIGNS = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*-`'"}
