@@ -17,7 +17,7 @@ import xai_metrics as xm
 from xai_metrics import roar
 from xai_metrics.attribution import paper_explainers, sobel
 from xai_metrics.data import load_images
-from xai_metrics.roar.curves import row_variances, tabulate
+from xai_metrics.roar.areas import row_variances, tabulate
 
 RIDGE = RidgeClassifier(alpha=1e-8)
 

@@ -10,7 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 import xai_metrics as xm
 from xai_metrics import retrain, roar
 from xai_metrics.data import load_images
-from xai_metrics.roar.curves import gather, tabulate
+from xai_metrics.roar.areas import tabulate
+from xai_metrics.roar.curves import gather
 
 TREE = DecisionTreeClassifier(min_samples_leaf=10)
 OTHERS = ["shuffled", "random"]

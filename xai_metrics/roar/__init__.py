@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from xai_metrics.core.lazy import on_first_use
-from xai_metrics.roar.curves import Curves, LeakWarning
+from xai_metrics.roar.curves import Curves
+from xai_metrics.roar.leaks import LeakWarning
 
 if TYPE_CHECKING:
     from xai_metrics.roar.debiased import road

@@ -6,23 +6,21 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['tabulate', 'row_areas', 'row_variances', 'LeakWarning', 'Curves', 'gather', 'thumbnails']
+__all__ = ['Curves', 'gather']
 
 # %% ../../nbs/roar/curves.ipynb #2c76bca3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import special
 
 from ..attribution.ranking import CONTROL
 from ..core.checks import check_choice, check_level
 from ..core.comparison import compare
 from ..core.differences import mask_luck
-from ..core.frames import has_channels_last
 from xai_metrics.core.headlines import (
     BETTER,
     CHANCE,
@@ -33,92 +31,41 @@ from xai_metrics.core.headlines import (
     against_control,
     best_method,
 )
-from ..core.plots import escape_label, get_axes
+from ..core.plots import get_axes
 from ..core.result import Result
 from ..core.scores import Score, Scores, caution_lines, too_few, without_empty_caution
-from ..core.stats import Estimate, Source, holm, mean_effects, wilson
+from ..core.stats import Estimate, Source, holm, mean_effects
+from .areas import mean_accuracies, repeat_areas, row_areas, row_variances, tabulate
+from .leaks import leak_sentences, leak_table
+from .pictures import draw_curves, draw_examples
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# %% ../../nbs/roar/curves.ipynb #97f9680b
+# %% ../../nbs/roar/curves.ipynb #152fda8b
 _PROTOCOLS = {  # whether higher accuracy is better, and what the fraction counts
     "ROAR": (False, "removed"),
     "KAR": (True, "kept"),
     "ROAD, most relevant first": (False, "removed"),
     "ROAD, least relevant first": (True, "removed"),
 }
-_NOT_COMPARED = ("test", "explainers", "repeats", "leak_fractions", "example")
-_EXPLAINED = 0.75  # the share of a method's accuracy above chance that its masks must reach alone
-
-
-def _weights(fractions: Sequence[float]) -> NDArray[np.float64]:
-    """Trapezoid weights of ascending fractions, summing to one."""
-    if len(fractions) == 1:
-        return np.ones(1)
-    gaps = np.diff(fractions)
-    return np.asarray((np.r_[gaps, 0] + np.r_[0, gaps]) / (2 * gaps.sum()))
-
-# %% ../../nbs/roar/curves.ipynb #0ab8c1ef
-def tabulate(
-    correct: Mapping[str, NDArray[np.bool_]],
-    fractions: Sequence[float],
-) -> pd.DataFrame:
-    """A row per method, fraction and repeat, with its accuracy.
-
-    Args:
-        correct: per method: fractions by repeats by test rows
-    """
-    rows = [
-        (method, float(fractions[i]), repeat, float(accuracy))
-        for method, hits in correct.items()
-        for (i, repeat), accuracy in np.ndenumerate(hits.mean(axis=2))
-    ]
-    return pd.DataFrame(rows, columns=["method", "fraction", "repeat", "accuracy"])
-
-# %% ../../nbs/roar/curves.ipynb #e9cccc3d
-def row_areas(
-    correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
-) -> NDArray[np.float64]:
-    """Methods by test rows: the area under each row's own curve, averaged over repeats."""
-    return np.array([_weights(fractions) @ hits.mean(axis=1) for hits in correct.values()])
-
-# %% ../../nbs/roar/curves.ipynb #ed706125
-def row_variances(
-    correct: Mapping[str, NDArray[np.bool_]], fractions: Sequence[float]
-) -> list[float]:
-    """For each method, the variance of its area that comes from sampling the test rows."""
-    areas = row_areas(correct, fractions)
-    gaps = areas - areas[list(correct).index(CONTROL)]
-    return [float(np.var(gap) / max(len(gap) - 1, 1)) for gap in gaps]
-
-# %% ../../nbs/roar/curves.ipynb #839f449a
-def _point_interval(accuracies: pd.Series, n_test: int, level: float) -> tuple[float, float]:
-    """Wilson's interval over the test rows and Student's over repeats, added in squares."""
-    mean = accuracies.mean()
-    low, high = wilson(mean * n_test, n_test, level)
-    by_repeats = special.stdtrit(len(accuracies) - 1, (1 + level) / 2) * accuracies.sem()
-    below, above = np.hypot([mean - low, high - mean], by_repeats)
-    low, high = np.clip([mean - below, mean + above], 0, 1)
-    return low, high
-
-# %% ../../nbs/roar/curves.ipynb #8aee62f3
-class LeakWarning(UserWarning):
-    """A method's masks predict the class well enough to explain its curve.
-
-    With `train_masks="shuffled"` or `"random"`, the retrained model cannot learn to read them.
-    """
 
 # %% ../../nbs/roar/curves.ipynb #07c83b93
 @dataclass(frozen=True, eq=False, repr=False)
 class Curves(Result, kind="roar.Curves"):
     """The outcome of `roar` or `road`. Accuracies run from 0 to 1 and are shown as percentages.
 
-    `runs`, `not_retrained` and `masks_alone` have the columns method, fraction, repeat and
-    accuracy; the last two are None if they were not computed. `chance` is the share of the
-    commonest among the `n_test` labels. `examples` holds one image per method and fraction,
-    and `row_areas` the area under each method's curve for each test row.
+    Attributes:
+        protocol: "ROAR", "KAR", "ROAD, most relevant first" or "ROAD, least relevant first"
+        runs: the columns method, fraction, repeat and accuracy
+        n_test: the number of test rows
+        chance: the share of the commonest test label
+        row_variance: per method, the variance that test rows put in its area vs random
+        not_retrained: like `runs`, for the explained model; or None
+        masks_alone: like `runs`, trained on the masks alone; or None
+        examples: a small image per method and fraction; or None
+        row_areas: methods by test rows: the area under the curve
     """
 
     protocol: str
@@ -137,274 +84,106 @@ class Curves(Result, kind="roar.Curves"):
         """Whether a good method has a higher curve than random."""
         return _PROTOCOLS[self.protocol][0]
 
-    @property
-    def _methods(self) -> list[str]:
-        return list(self.runs["method"].unique())
-
-    @property
-    def _retrained(self) -> bool:
-        return self.protocol in ("ROAR", "KAR")
-
-    @property
-    def _train_masks(self) -> str:
-        """Results that were saved without this setting had no other choice."""
-        return str(self.record.get("settings", {}).get("train_masks", "own"))
-
-    @property
-    def _title(self) -> str:
-        if self._train_masks == "own":
-            return self.protocol
-        return f"{self.protocol} with {self._train_masks} training masks"
-
-    @property
-    def _masked_training_rows(self) -> int | None:
-        """How many training rows each method masks in its own way; None if that is not recorded."""
-        if not self._retrained or self._train_masks == "random":
-            return 0
-        return self.record.get("training_rows")
-
-    @property
-    def _caution(self) -> str:
-        repeats = {"repeats": self.runs["repeat"].nunique()} if self._retrained else {}
-        return too_few({"test rows": self.n_test} | repeats)
-
     def to_frame(self) -> pd.DataFrame:
         """A row per training: method, fraction, repeat and accuracy."""
         return self.runs.copy()
 
-    def _means(self, runs: pd.DataFrame, level: float, over_repeats: bool) -> pd.DataFrame:
-        rows = []
-        for key, group in runs.groupby(["method", "fraction"], sort=False)["accuracy"]:
-            if not over_repeats:
-                low, high = wilson(round(group.mean() * self.n_test), self.n_test, level)
-            else:
-                low, high = _point_interval(group, self.n_test, level)
-            rows.append((*key, group.mean(), group.std(), low, high))
-        return pd.DataFrame(rows, columns=["method", "fraction", "accuracy", "std", "low", "high"])
+    def means(
+        self,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Mean accuracy, its spread over repeats, and its interval over test rows and repeats.
 
-    def means(self, level: float = 0.95) -> pd.DataFrame:
-        """Mean accuracy, its spread over repeats, and its interval over test rows and repeats."""
-        frame = self._means(self.runs, check_level(level), self._retrained)
-        return without_empty_caution(frame.assign(caution=self._caution))
+        Args:
+            level: the confidence level of the intervals
 
-    def _repeat_areas(self) -> pd.Series:
-        wide = self.runs.pivot(index=["method", "repeat"], columns="fraction", values="accuracy")
-        return wide @ _weights(list(wide.columns))
+        Returns:
+            a row per method and fraction, with accuracy, std, low and high
+        """
+        frame = mean_accuracies(self.runs, self.n_test, check_level(level), _is_retrained(self))
+        return without_empty_caution(frame.assign(caution=_caution(self)))
 
-    def _sources(self, method: str, gaps: pd.Series) -> list[Source]:
-        """What makes a method's area uncertain, given its value in each repeat."""
-        place, control = self._methods.index(method), self._methods.index(CONTROL)
-        if self.row_areas is None:
-            rows = Source(self.n_test, self.row_variance[place] ** 0.5, 0.0, self.n_test - 1)
-        else:
-            by_row = self.row_areas[place] - self.row_areas[control]
-            rows = Source.of(mean_effects(by_row if self.higher_is_better else -by_row))
-        sources = [rows, Source.of(mean_effects(gaps))] if self._retrained else [rows]
-        if self._masked_training_rows:
-            sources.append(mask_luck(rows, self._masked_training_rows))
-        return sources
+    def areas(
+        self,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Each method's area against random, best first, with an interval and a Holm p-value.
 
-    def areas(self, level: float = 0.95) -> pd.DataFrame:
-        """Each method's area against random, best first, with an interval and a Holm p-value."""
-        level, rows = check_level(level), []
-        heights = self._repeat_areas() * (1 if self.higher_is_better else -1)
-        for method in self._methods:
-            if method != CONTROL:
-                gaps = heights.loc[method] - heights.loc[CONTROL]
-                area = Estimate(gaps.mean(), self._sources(method, gaps))
-                low, high = np.clip(area.interval(level), -1, 1)
-                rows.append((method, area.value, low, high, area.p_value()))
-        frame = pd.DataFrame(rows, columns=["method", "area", "low", "high", "p_value"])
-        if frame["p_value"].notna().all():
-            frame["p_value"] = holm(frame["p_value"].to_numpy())
-        frame = without_empty_caution(frame.assign(caution=self._caution))
-        return frame.sort_values("area", ascending=False, kind="stable", ignore_index=True)
+        Args:
+            level: the confidence level of the intervals
+
+        Returns:
+            a row per method, with area (positive beats random), low, high and p_value
+        """
+        return _against_random(self, check_level(level))
 
     def scores(self) -> dict[str, Scores]:
         """For each method and the control, the "accuracy_area" under its curve, for `compare`."""
-        settings = self.record.get("settings", {})
-        asked = {name: settings[name] for name in settings if name not in _NOT_COMPARED}
-        if self._retrained:
-            asked["train_masks"] = self._train_masks
-        record = self.record | {"settings": asked | {"protocol": self.protocol}}
-        notes = (*self.record.get("notes", ()), *self.leak_findings())
-        areas, scores = self._repeat_areas(), {}
-        for i, method in enumerate(self._methods):
-            repeats = areas.loc[method].to_numpy()
-            details = {"repeat_means": repeats, "masked_training_rows": self._masked_training_rows}
-            score = Score(
-                "accuracy_area",
-                float(repeats.mean()),
-                self.higher_is_better,
-                n=self.n_test,
-                n_undefined=0,
-                samples=None if self.row_areas is None else self.row_areas[i],
-                rows=settings.get("test", ""),
-                bounds=(0, 1),
-                details=details if self._retrained else {},
-                notes=notes,
-                record=record,
-            )
-            scores[method] = Scores.of([score], record=record)
-        return scores
+        return _scores(self)
 
     _methods_scores = scores
 
-    def leaks(self, level: float = 0.95) -> pd.DataFrame:
-        """Accuracy from the masks alone beside the retrained accuracy, and what follows."""
+    def leaks(
+        self,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Accuracy from the masks alone beside the retrained accuracy, and what follows.
+
+        Args:
+            level: the confidence with which the masks alone must beat chance
+
+        Returns:
+            by method and fraction: accuracy, masks_alone, leaks and explains_result
+        """
         if self.masks_alone is None:
             raise ValueError("the leak check was not run: call roar with leak_fractions=[0.9]")
-        alone = self._means(self.masks_alone, check_level(level), over_repeats=False)
-        frame = alone.merge(self.means(), on=["method", "fraction"], suffixes=("_alone", ""))
-        frame["leaks"] = (frame["low_alone"] > self.chance) & (self._train_masks == "own")
-        gain, whole = frame["accuracy_alone"] - self.chance, frame["accuracy"] - self.chance
-        frame["explains_result"] = frame["leaks"] & (gain >= _EXPLAINED * whole)
-        if not self.higher_is_better:
-            ends = self._means(self.runs, level, over_repeats=False)
-            ends = frame[["method", "fraction"]].merge(ends)
-            control = ends[ends["method"] == CONTROL].set_index("fraction")
-            frame["explains_result"] &= ends["high"] >= ends["fraction"].map(control["low"])
-        frame = frame.rename(columns={"accuracy_alone": "masks_alone"})
-        return frame[["method", "fraction", "accuracy", "masks_alone", "leaks", "explains_result"]]
+        level, own = check_level(level), _train_masks(self) == "own"
+        retrained = mean_accuracies(self.runs, self.n_test, level, over_repeats=False)
+        alone = mean_accuracies(self.masks_alone, self.n_test, level, over_repeats=False)
+        higher = self.higher_is_better
+        return leak_table(retrained, alone, self.chance, higher_is_better=higher, own_masks=own)
 
     def leak_findings(self) -> list[str]:
         """A sentence for each method and fraction whose masks explain its result."""
-        rows = [] if self.masks_alone is None else self.leaks().itertuples()
-        truth = "worse" if self.higher_is_better else "better"
-        return [
-            f"The masks of {row.method} give the class away: alone they reach "
-            f"{row.masks_alone:.1%} at fraction {row.fraction:g}, against {row.accuracy:.1%} with "
-            f"the remaining values and {self.chance:.1%} by chance. A leak raises accuracy, so "
-            f"the method may be {truth} than its curve shows. With train_masks='shuffled' or "
-            "'random', the model cannot learn to read the masks."
-            for row in rows
-            if row.explains_result
-        ]
+        if self.masks_alone is None:
+            return []
+        return leak_sentences(self.leaks(), self.chance, self.higher_is_better)
 
     def summary(self) -> list[str]:
         """The findings in words."""
-        better = "higher" if self.higher_is_better else "lower"
-        lines = [f"{self._title} on {self.n_test:,} test rows: {better} accuracy is better."]
-        for row in self.areas().itertuples():
-            gap = f"area {100 * row.area:+.1f} points"
-            if np.isnan(row.p_value):
-                lines.append(
-                    f"{row.method}: {gap}; too few repeats or rows to judge it against chance."
-                )
-                continue
-            verdict = "is better than" if row.area > 0 else "is worse than"
-            verdict = verdict if row.p_value < 0.05 else "cannot be told from"
-            lines.append(
-                f"{row.method} {verdict} random ({gap}, 95% interval {100 * row.low:+.1f} to "
-                f"{100 * row.high:+.1f}, adjusted p = {row.p_value:.2g})."
-            )
-        lines += caution_lines(self._caution)
-        if self._masked_training_rows is None:
-            lines.append(
-                "The size of the training set was not recorded, so the intervals leave out the "
-                "luck of the training masks."
-            )
-        if self._train_masks != "own":
-            lines.append(
-                "The training masks say nothing about the class. This is not the protocol of "
-                "Hooker et al., and masks that the model is not used to count in a method's favour."
-            )
-        elif self.masks_alone is not None:
-            lines += self.leak_findings() or ["No method's masks alone explain its result."]
-        elif self._retrained:
-            lines.append("The masks were not checked for leaking the class.")
-        return [*lines, *self.record.get("notes", ())]
+        return _summary(self)
 
     def _headline(self) -> Headline:
-        warnings = (*self.leak_findings(), *caution_lines(self._caution))
-        warnings += tuple(self.record.get("notes", ()))
-        if self._retrained and self._train_masks == "own" and self.masks_alone is None:
-            warnings += ("The masks were not checked for leaking the class.",)
-        areas = self.areas().set_index("method")
-        cases = [areas["p_value"].isna(), areas["p_value"] >= 0.05, areas["area"] > 0]
-        found = np.select(cases, [UNTESTED, CHANCE, BETTER], WORSE).tolist()
-        first = tuple(areas.index[areas["area"] == areas["area"].max()])
-        close = tuple(areas.index[len(first) :])
-        if first and self.row_areas is not None:
-            close = compare(self, control=CONTROL)._headline().contests[0].close
-        against = dict(zip(areas.index, found, strict=True))
-        contests = (Contest(self._title, first, close, CONTROL, against),)
-        finding = best_method(contests)
-        if len(areas) == 1:
-            finding, contests = self.summary()[1], (Contest.alone(self._title, CONTROL, found[0]),)
-        return Headline(finding, "", against_control(contests), warnings, contests)
-
-    def _wide(self, runs: pd.DataFrame) -> pd.DataFrame:
-        cells = self._means(runs, 0.95, over_repeats=True)
-        spread = cells["std"].map(lambda std: "" if np.isnan(std) else f" ± {100 * std:.1f}")
-        cells["text"] = cells["accuracy"].map(lambda mean: f"{100 * mean:.1f}") + spread
-        wide = cells.pivot(index="method", columns="fraction", values="text").loc[self._methods]
-        wide.columns = [f"{100 * t:g}% {_PROTOCOLS[self.protocol][1]}" for t in wide.columns]
-        return wide.reset_index()
+        return _headline_of(self)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """What a report shows, in percent."""
-        areas = self.areas()
-        areas[["area", "low", "high"]] *= 100
-        spread = ", mean ± standard deviation" if self.runs["repeat"].max() else ""
-        tables = {f"Accuracy (%){spread}": self._wide(self.runs)}
-        tables["Area against random (points; positive is better)"] = areas
-        if self.not_retrained is not None:
-            tables["Accuracy without retraining (%)"] = self._wide(self.not_retrained)
-        if self.masks_alone is not None:
-            leaks = self.leaks()
-            leaks[["accuracy", "masks_alone"]] *= 100
-            tables["Leak check (%)"] = leaks
-        return tables
+        return _tables(self)
 
-    def plot(self, ax: Axes | None = None, *, show: str = "all") -> Axes:
-        """Draw the curves with 95% bands; `show` is "all", "retrained" or "not_retrained"."""
-        check_choice(show, "show", ("all", "retrained", "not_retrained"))
-        if show == "not_retrained" and self.not_retrained is None:
-            raise ValueError("show='not_retrained' needs roar(..., without_retraining=True)")
-        ax, keys = get_axes(ax, figsize=(7.5, 4.2)), {}
-        layers: list[tuple[str, pd.DataFrame, bool, dict[str, Any]]] = []
-        if show != "not_retrained":
-            layers.append(("", self.runs, self._retrained, {"marker": "o", "markersize": 3}))
-        if show != "retrained" and self.not_retrained is not None:
-            layers.append(("not retrained", self.not_retrained, False, {"ls": ":", "lw": 1.2}))
-        if show != "not_retrained" and self.masks_alone is not None:
-            layers.append(("masks alone", self.masks_alone, True, {"ls": "", "marker": "x"}))
-        for layer, (label, runs, over_repeats, style) in enumerate(layers):
-            for i, (method, part) in enumerate(
-                self._means(runs, 0.95, over_repeats).groupby("method", sort=False)
-            ):
-                x, y = 100 * part["fraction"], 100 * part[["accuracy", "low", "high"]]
-                (line,) = ax.plot(x, y["accuracy"], color=_colour(i), **style)
-                if layer == 0:
-                    ax.fill_between(x, y["low"], y["high"], color=_colour(i), alpha=0.15, lw=0)
-                    keys[line] = escape_label(method)
-            if label:
-                keys[ax.plot([], [], color="gray", **style)[0]] = label
-        ax.legend(keys.keys(), keys.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-        ax.set(xlabel=f"{_PROTOCOLS[self.protocol][1]} (%)", ylabel="test accuracy (%)")
-        ax.set_title(f"{self._title}: {'higher' if self.higher_is_better else 'lower'} is better")
-        return ax
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        show: str = "all",
+    ) -> Axes:
+        """Draw accuracy against the fraction, with 95% bands.
+
+        Args:
+            ax: where to draw; None makes a new figure
+            show: which curves: "all", "retrained" or "not_retrained"
+
+        Returns:
+            the axes that were drawn on
+        """
+        return _plot(self, ax, show)
 
     def plot_examples(self) -> Figure:
         """One test image at each fraction, for each method."""
-        import matplotlib.pyplot as plt
-
         if self.examples is None:
             raise ValueError("there are no pictures: the data is a table, or example was None")
-        rows, columns = self.examples.shape[:2]
-        size = (0.7 * columns + 1.2, 0.7 * rows + 0.4)
-        figure, axes = plt.subplots(
-            rows, columns, figsize=size, squeeze=False, layout="constrained"
-        )
-        for index, ax in np.ndenumerate(axes):
-            ax.imshow(self.examples[index], cmap="gray", vmin=0, vmax=255, interpolation="nearest")
-            ax.set(xticks=[], yticks=[])
-        for ax, method in zip(axes[:, 0], self._methods, strict=True):
-            ax.set_ylabel(escape_label(method), rotation=0, ha="right", va="center", fontsize=8)
-        for ax, fraction in zip(axes[0], self.runs["fraction"].unique(), strict=True):
-            ax.set_title(f"{100 * fraction:g}%\n{_PROTOCOLS[self.protocol][1]}", fontsize=8)
-        return figure
+        counted = _PROTOCOLS[self.protocol][1]
+        titles = [f"{100 * t:g}%\n{counted}" for t in self.runs["fraction"].unique()]
+        return draw_examples(self.examples, _methods(self), titles)
 
 # %% ../../nbs/roar/curves.ipynb #52bbd1a8
 def gather(
@@ -425,38 +204,194 @@ def gather(
     areas = row_areas(correct, fractions)
     return Curves(protocol, runs, len(labels), chance, variances, row_areas=areas, **fields)
 
-# %% ../../nbs/roar/curves.ipynb #dcf7b755
-def _colour(index: int) -> Any:
-    """Black for the control, then twenty distinct colours."""
-    from matplotlib import colormaps
+# %% ../../nbs/roar/curves.ipynb #b9f37b9e
+def _methods(curves: Curves) -> list[str]:
+    return list(curves.runs["method"].unique())
 
-    turn, place = divmod((index - 1) % 20, 10)
-    return colormaps["tab20"](2 * place + turn) if index else "black"
+# %% ../../nbs/roar/curves.ipynb #d38c9d59
+def _is_retrained(curves: Curves) -> bool:
+    return curves.protocol in ("ROAR", "KAR")
 
-# %% ../../nbs/roar/curves.ipynb #4c6ee007
-def _picture(row: NDArray[Any]) -> NDArray[np.float64]:
-    """At most 112 pixels a side, with any colour last. A volume shows its middle slice."""
-    image = row.astype(float)
-    if row.ndim > 2:
-        image = image if has_channels_last(row.shape) else np.moveaxis(image, 0, -1)
-        image = image[len(image) // 2] if row.ndim == 4 else image
-        image = image if image.shape[-1] == 3 else image.mean(axis=-1)
-    step = -(-max(image.shape[:2]) // 112)
-    return image[::step, ::step]
+# %% ../../nbs/roar/curves.ipynb #1639cf28
+def _train_masks(curves: Curves) -> str:
+    return str(curves.record.get("settings", {}).get("train_masks", "own"))
 
-# %% ../../nbs/roar/curves.ipynb #c87e9b89
-def thumbnails(
-    x: NDArray[Any],
-    row: int,
-    views: Iterable[Sequence[Callable[..., NDArray[Any]]]],
-) -> NDArray[np.uint8]:
-    """Pictures of one test row through each view. A missing value is black.
+# %% ../../nbs/roar/curves.ipynb #76e0ea4c
+def _title(curves: Curves) -> str:
+    if _train_masks(curves) == "own":
+        return curves.protocol
+    return f"{curves.protocol} with {_train_masks(curves)} training masks"
 
-    Args:
-        x: a batch of one image; its range sets black and white
-        views: by method and fraction
-    """
-    small = np.array([[_picture(view(x, np.array([row]))[0]) for view in line] for line in views])
-    low, high = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
-    scaled = np.clip(np.nan_to_num((small - low) / (high - low or 1)), 0, 1)
-    return np.asarray(np.rint(255 * scaled), np.uint8)
+# %% ../../nbs/roar/curves.ipynb #58b161fb
+def _masked_training_rows(curves: Curves) -> int | None:
+    """How many training rows each method masks in its own way; None if that is not recorded."""
+    if not _is_retrained(curves) or _train_masks(curves) == "random":
+        return 0
+    return curves.record.get("training_rows")
+
+# %% ../../nbs/roar/curves.ipynb #ca3666af
+def _caution(curves: Curves) -> str:
+    repeats = {"repeats": curves.runs["repeat"].nunique()} if _is_retrained(curves) else {}
+    return too_few({"test rows": curves.n_test} | repeats)
+
+# %% ../../nbs/roar/curves.ipynb #e00a0def
+def _sources(curves: Curves, method: str, gaps: pd.Series) -> list[Source]:
+    """What makes a method's area uncertain, given its value in each repeat."""
+    place, control = _methods(curves).index(method), _methods(curves).index(CONTROL)
+    if curves.row_areas is None:
+        rows = Source(curves.n_test, curves.row_variance[place] ** 0.5, 0.0, curves.n_test - 1)
+    else:
+        by_row = curves.row_areas[place] - curves.row_areas[control]
+        rows = Source.of(mean_effects(by_row if curves.higher_is_better else -by_row))
+    sources = [rows]
+    if _is_retrained(curves):
+        sources.append(Source.of(mean_effects(gaps)))
+    if training_rows := _masked_training_rows(curves):
+        sources.append(mask_luck(rows, training_rows))
+    return sources
+
+# %% ../../nbs/roar/curves.ipynb #e9fe55e9
+def _against_random(curves: Curves, level: float) -> pd.DataFrame:
+    heights = repeat_areas(curves.runs) * (1 if curves.higher_is_better else -1)
+    rows = []
+    for method in _methods(curves):
+        if method != CONTROL:
+            gaps = heights.loc[method] - heights.loc[CONTROL]
+            area = Estimate(gaps.mean(), _sources(curves, method, gaps))
+            low, high = np.clip(area.interval(level), -1, 1)
+            rows.append((method, area.value, low, high, area.p_value()))
+    frame = pd.DataFrame(rows, columns=["method", "area", "low", "high", "p_value"])
+    if frame["p_value"].notna().all():
+        frame["p_value"] = holm(frame["p_value"].to_numpy())
+    frame = without_empty_caution(frame.assign(caution=_caution(curves)))
+    return frame.sort_values("area", ascending=False, kind="stable", ignore_index=True)
+
+# %% ../../nbs/roar/curves.ipynb #5460b6bb
+_NOT_COMPARED = ("test", "explainers", "repeats", "leak_fractions", "example")
+
+
+def _scores(curves: Curves) -> dict[str, Scores]:
+    settings = curves.record.get("settings", {})
+    asked = {name: settings[name] for name in settings if name not in _NOT_COMPARED}
+    if _is_retrained(curves):
+        asked["train_masks"] = _train_masks(curves)
+    record = curves.record | {"settings": asked | {"protocol": curves.protocol}}
+    notes = (*curves.record.get("notes", ()), *curves.leak_findings())
+    areas, scores = repeat_areas(curves.runs), {}
+    for i, method in enumerate(_methods(curves)):
+        repeats = areas.loc[method].to_numpy()
+        details = {"repeat_means": repeats, "masked_training_rows": _masked_training_rows(curves)}
+        score = Score(
+            "accuracy_area",
+            float(repeats.mean()),
+            curves.higher_is_better,
+            n=curves.n_test,
+            n_undefined=0,
+            samples=None if curves.row_areas is None else curves.row_areas[i],
+            rows=settings.get("test", ""),
+            bounds=(0, 1),
+            details=details if _is_retrained(curves) else {},
+            notes=notes,
+            record=record,
+        )
+        scores[method] = Scores.of([score], record=record)
+    return scores
+
+# %% ../../nbs/roar/curves.ipynb #a923c78f
+def _summary(curves: Curves) -> list[str]:
+    better = "higher" if curves.higher_is_better else "lower"
+    lines = [f"{_title(curves)} on {curves.n_test:,} test rows: {better} accuracy is better."]
+    for row in curves.areas().itertuples():
+        gap = f"area {100 * row.area:+.1f} points"
+        if np.isnan(row.p_value):
+            lines.append(
+                f"{row.method}: {gap}; too few repeats or rows to judge it against chance."
+            )
+            continue
+        verdict = "is better than" if row.area > 0 else "is worse than"
+        verdict = verdict if row.p_value < 0.05 else "cannot be told from"
+        lines.append(
+            f"{row.method} {verdict} random ({gap}, 95% interval {100 * row.low:+.1f} to "
+            f"{100 * row.high:+.1f}, adjusted p = {row.p_value:.2g})."
+        )
+    lines += caution_lines(_caution(curves))
+    if _masked_training_rows(curves) is None:
+        lines.append(
+            "The size of the training set was not recorded, so the intervals leave out the "
+            "luck of the training masks."
+        )
+    if _train_masks(curves) != "own":
+        lines.append(
+            "The training masks say nothing about the class. This is not the protocol of "
+            "Hooker et al., and masks that the model is not used to count in a method's favour."
+        )
+    elif curves.masks_alone is not None:
+        lines += curves.leak_findings() or ["No method's masks alone explain its result."]
+    elif _is_retrained(curves):
+        lines.append("The masks were not checked for leaking the class.")
+    return [*lines, *curves.record.get("notes", ())]
+
+# %% ../../nbs/roar/curves.ipynb #e4cee744
+def _headline_of(curves: Curves) -> Headline:
+    title = _title(curves)
+    warnings = (*curves.leak_findings(), *caution_lines(_caution(curves)))
+    warnings += tuple(curves.record.get("notes", ()))
+    if _is_retrained(curves) and _train_masks(curves) == "own" and curves.masks_alone is None:
+        warnings += ("The masks were not checked for leaking the class.",)
+    areas = curves.areas().set_index("method")
+    cases = [areas["p_value"].isna(), areas["p_value"] >= 0.05, areas["area"] > 0]
+    found = np.select(cases, [UNTESTED, CHANCE, BETTER], WORSE).tolist()
+    first = tuple(areas.index[areas["area"] == areas["area"].max()])
+    close = tuple(areas.index[len(first) :])
+    if first and curves.row_areas is not None:
+        close = compare(curves, control=CONTROL)._headline().contests[0].close
+    against = dict(zip(areas.index, found, strict=True))
+    contests = (Contest(title, first, close, CONTROL, against),)
+    finding = best_method(contests)
+    if len(areas) == 1:
+        finding, contests = curves.summary()[1], (Contest.alone(title, CONTROL, found[0]),)
+    return Headline(finding, "", against_control(contests), warnings, contests)
+
+# %% ../../nbs/roar/curves.ipynb #39f63f23
+def _wide(curves: Curves, runs: pd.DataFrame) -> pd.DataFrame:
+    cells = mean_accuracies(runs, curves.n_test, 0.95, over_repeats=True)
+    spread = cells["std"].map(lambda std: "" if np.isnan(std) else f" ± {100 * std:.1f}")
+    cells["text"] = cells["accuracy"].map(lambda mean: f"{100 * mean:.1f}") + spread
+    wide = cells.pivot(index="method", columns="fraction", values="text").loc[_methods(curves)]
+    wide.columns = [f"{100 * t:g}% {_PROTOCOLS[curves.protocol][1]}" for t in wide.columns]
+    return wide.reset_index()
+
+# %% ../../nbs/roar/curves.ipynb #7b0b2931
+def _tables(curves: Curves) -> dict[str, pd.DataFrame]:
+    areas = curves.areas()
+    areas[["area", "low", "high"]] *= 100
+    spread = ", mean ± standard deviation" if curves.runs["repeat"].max() else ""
+    tables = {f"Accuracy (%){spread}": _wide(curves, curves.runs)}
+    tables["Area against random (points; positive is better)"] = areas
+    if curves.not_retrained is not None:
+        tables["Accuracy without retraining (%)"] = _wide(curves, curves.not_retrained)
+    if curves.masks_alone is not None:
+        leaks = curves.leaks()
+        leaks[["accuracy", "masks_alone"]] *= 100
+        tables["Leak check (%)"] = leaks
+    return tables
+
+# %% ../../nbs/roar/curves.ipynb #a6c852d6
+def _plot(curves: Curves, ax: Axes | None, show: str) -> Axes:
+    check_choice(show, "show", ("all", "retrained", "not_retrained"))
+    if show == "not_retrained" and curves.not_retrained is None:
+        raise ValueError("show='not_retrained' needs roar(..., without_retraining=True)")
+    layers: list[tuple[str, pd.DataFrame, dict[str, Any]]] = []
+    if show != "not_retrained":
+        layers.append(("", curves.means(), {"marker": "o", "markersize": 3}))
+    if show != "retrained" and curves.not_retrained is not None:
+        means = mean_accuracies(curves.not_retrained, curves.n_test, 0.95, over_repeats=False)
+        layers.append(("not retrained", means, {"ls": ":", "lw": 1.2}))
+    if show != "not_retrained" and curves.masks_alone is not None:
+        means = mean_accuracies(curves.masks_alone, curves.n_test, 0.95, over_repeats=True)
+        layers.append(("masks alone", means, {"ls": "", "marker": "x"}))
+    ax = get_axes(ax, figsize=(7.5, 4.2))
+    draw_curves(ax, layers)
+    ax.set(xlabel=f"{_PROTOCOLS[curves.protocol][1]} (%)", ylabel="test accuracy (%)")
+    ax.set_title(f"{_title(curves)}: {'higher' if curves.higher_is_better else 'lower'} is better")
+    return ax

@@ -39,8 +39,9 @@ from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
 from ..retrain.outputs import hits
 from . import masks
-from .curves import Curves, gather, thumbnails
+from .curves import Curves, gather
 from .imputation import fill_holes
+from .pictures import thumbnails
 from .rankings import Rankings, check_methods
 from .splits import Split, check_model
 
@@ -121,13 +122,21 @@ def road(
 
     Args:
         model: a trained classifier, or an `xm.Model` of one
-        test: (images, labels) or a torch dataset
-        attributions: by method: an explainer, or attributions for test
-        fractions: each below 1
+        test: (images, labels) or a torch dataset; channels first or last, values best in 0 to 1
+        attributions: by method name: an explainer, or a map for each test image. Larger means
+            more important. "random" is added as the control.
+        fractions: the shares of each image's pixels to remove, from 0 to below 1; a count is
+            rounded down
         order: which pixels go first: the "most" or the "least" relevant
-        noise: standard deviation, in the images' own units
-        example: the test image to keep pictures of
+        noise: standard deviation of the noise on imputed pixels, in the images' units
+        example: the position of the test image to keep pictures of; None for none
+        batch_size: images per model call; by default 256, or fewer if large
         store: a folder from which an interrupted run resumes
+        progress: show bars during long work
+        seed: of the noise, the control and the order of ties
+
+    Returns:
+        the accuracy at each fraction; `.areas()` tests each method against random
     """
     fractions, seed = sorted(set(check_fractions(fractions))), check_seed(seed)
     check_choice(order, "order", ("most", "least"))

@@ -140,7 +140,14 @@ def explained_model(
     """The model that `roar` trains and explains, given the same arguments.
 
     Args:
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y) or a torch dataset
         store: a recipe's weights are read from here if `roar` left them
+        executor: where it is trained; None is this process
+        seed: the seed that `roar` was given
+
+    Returns:
+        the fitted model; a recipe's is on the recipe's device, if this process has it
     """
     job = clean_job(learner, Split(train, "train"), seed)
     return ExplainedModel(job, None, store, check_executor(executor)).here

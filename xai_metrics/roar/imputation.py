@@ -175,9 +175,13 @@ def impute_linear(
     """A copy of the images with each removed pixel filled from its neighbours.
 
     Args:
-        images: with their channels first or last, or (images, height, width) if grey
+        images: a batch, with channels first or last; (images, height, width) if grey
         removed: (images, height, width); true where a pixel is removed
-        noise: standard deviation, in the images' own units
+        noise: standard deviation of the noise on filled pixels, in the images' units
+        seed: of that noise
+
+    Returns:
+        floats in the shape of `images`; kept pixels are unchanged
     """
     pixels = as_array(images, "images", ndim=(3, 4))
     sides = pixels.shape[1:3] if has_channels_last(pixels.shape[1:]) else pixels.shape[-2:]

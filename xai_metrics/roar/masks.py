@@ -46,19 +46,20 @@ def check_counts(fractions: Sequence[float], n: int) -> None:
     if idle := [t for t in fractions if t and not count_of(t, n)]:
         warn(f"fractions {idle} take none of the {n} units of a row")
 
+# %% ../../nbs/roar/masks.ipynb #bb8fdc80
+def rank_cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
+    """The counts at which a row of `n` units can be cut; empty if whole ranks are kept."""
+    if n <= 2**16:
+        return ()
+    counts = {count_of(t, n) for t in (*fractions, *(i / 100 for i in range(101)))}
+    return tuple(sorted((counts | {n - count for count in counts}) - {0}))
+
 # %% ../../nbs/roar/masks.ipynb #d750a5ec
 def _read_at(file: io.FileIO, buffer: memoryview, place: int) -> int:
     if hasattr(os, "preadv"):  # one system call a row in place of two
         return os.preadv(file.fileno(), [buffer], place)
     file.seek(place)
     return file.readinto(buffer) or 0
-
-# %% ../../nbs/roar/masks.ipynb #bb8fdc80
-def rank_cuts(n: int, fractions: Sequence[float]) -> tuple[int, ...]:
-    if n <= 2**16:
-        return ()
-    counts = {count_of(t, n) for t in (*fractions, *(i / 100 for i in range(101)))}
-    return tuple(sorted((counts | {n - count for count in counts}) - {0}))
 
 # %% ../../nbs/roar/masks.ipynb #514d7554
 @dataclass(frozen=True)

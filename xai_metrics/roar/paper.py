@@ -40,6 +40,10 @@ def sixteen_features(
 
     Args:
         n: rows in each split
+        seed: of the rows, and of the weights of the features
+
+    Returns:
+        (x, y) twice, then the attributions for `roar`
     """
     n, rng = check_int(n, "n"), np.random.default_rng(check_seed(seed))
     a, d = rng.standard_normal((2, 16))
@@ -89,7 +93,13 @@ def cnn_recipe(
     """Two convolutions and two linear layers, with Adam: small enough for ROAR on a laptop.
 
     Args:
-        data: from `load_images`
+        data: from `load_images`; gives the shape of an image and the number of classes
+        epochs: passes over the training images
+        batch_size: images per step
+        device: a torch device such as "cpu" or "cuda"; "auto" takes a GPU if it can
+
+    Returns:
+        a learner for `roar`, which takes images between 0 and 1
     """
     return Recipe(
         partial(_small_cnn, data.train.shape, len(data.classes)),
@@ -133,12 +143,17 @@ def resnet50_recipe(
     """ResNet-50 with the paper's training settings.
 
     Args:
-        data: from `load_images`
+        data: from `load_images`; gives the numbers of training images and of classes
         dataset: whose settings to use: "imagenet", "birdsnap" or "food101"
-        steps: default the paper's
-        batch_size: default the paper's; the learning rate follows it
+        steps: optimiser steps; by default the paper's 32,000 or 20,000
+        batch_size: images per step; by default the paper's 4,096 or 256. The learning rate is
+            proportional to it.
         micro_batch_size: images that pass at once; batch norm sees this many
         workers: threads that read images for a GPU that cannot hold them
+        device: a torch device such as "cpu" or "cuda"; "auto" takes a GPU if it can
+
+    Returns:
+        a learner for `roar`, which takes colour images between 0 and 1
     """
     batch, base, length = _SETTINGS[check_choice(dataset, "dataset", tuple(_SETTINGS))]
     batch = batch if batch_size is None else check_int(batch_size, "batch_size")
@@ -236,6 +251,9 @@ def published(
     Args:
         dataset: "imagenet", "birdsnap" or "food101"
         keep: KAR instead of ROAR
+
+    Returns:
+        the columns method, fraction and accuracy
     """
     rows = []
     for line in _TABLE[check_choice(dataset, "dataset", tuple(_TABLE))].strip().splitlines():
@@ -259,6 +277,9 @@ def beside_published(
     Args:
         curves: from `roar`, with methods named as by `paper_explainers`
         dataset: "imagenet", "birdsnap" or "food101"
+
+    Returns:
+        a row per method and fraction, in percent; its notes compare the findings
     """
     keep = check_choice(curves.protocol, "the protocol of curves", ("ROAR", "KAR")) == "KAR"
     ours, theirs = curves.means()[["method", "fraction", "accuracy"]], published(dataset, keep=keep)

@@ -41,8 +41,11 @@ from ..retrain.jobs import is_estimator, unfitted_copy, unwrapped
 from ..retrain.keys import Hasher, digest
 from ..retrain.outputs import compute_output, hits
 from . import masks
-from .curves import Curves, LeakWarning, gather, tabulate, thumbnails
+from .areas import tabulate
+from .curves import Curves, gather
 from .explained import ExplainedModel, clean_job
+from .leaks import LeakWarning
+from .pictures import thumbnails
 from .rankings import Rankings, adapted, check_methods, runs_anywhere
 from .splits import Split, check_alike, check_model, given_fill, mean_fill
 from .train_masks import EachView, masked_job
@@ -333,9 +336,7 @@ def roar(
     learner: Any,
     train: Any,
     test: Any,
-    attributions: Mapping[
-        str, Any
-    ],
+    attributions: Mapping[str, Any],
     *,
     fractions: Sequence[float] = (0, 0.1, 0.3, 0.5, 0.7, 0.9),
     repeats: int = 5,
@@ -357,21 +358,32 @@ def roar(
 
     Args:
         learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
-        train: (x, y) or a torch dataset
-        test: (x, y) or a torch dataset
-        attributions: by method: an explainer, (for train, for test) or a global vector
+        train: (x, y) or a torch dataset; x holds a table, series, images or volumes
+        test: the rows on which accuracy is measured, in the same form
+        attributions: by method name: an explainer, a pair of attributions (for train, for
+            test), or one global vector in the shape of a row. Larger means more important. "random"
+            is added as the control.
+        fractions: the shares of each row's units to remove, from 0 to 1; a count is rounded
+            down
         repeats: trainings per method and fraction
         unit: rank each "value", as the paper's code does, or each whole "pixel"
         keep: KAR: keep the top fraction and fill the rest
-        fill: or "zero", a number, or a value per column or channel
-        train_masks: or "shuffled" between rows, or "random": masks that cannot leak
+        fill: what replaces a removed value: the training "mean", "zero", a number, or a value
+            per column or channel
+        train_masks: the mask of a training row: its "own", as in the paper, or one that cannot
+            leak the class: another row's ("shuffled") or the control's ("random")
         leak_fractions: fractions at which to train on the masks alone too
         without_retraining: also score the explained model on the masked test rows
         model: a trained model to explain; by default the learner trains one
-        example: the test image to keep pictures of
+        example: the position of the test image to keep pictures of; None for none
         batch_size: rows explained at once; on a GPU, by default what fits
         store: a folder from which an interrupted run resumes
-        executor: where the trainings run, and a recipe's explanations
+        executor: where the trainings run, and a recipe's explanations; None is this process
+        progress: show bars during long work
+        seed: of the trainings, the control, the explainers' noise and the order of ties
+
+    Returns:
+        the accuracy of every training; `.areas()` tests each method against random
     """
     experiment = _Experiment(
         learner,
@@ -411,7 +423,16 @@ def plan(
     """The trainings and disk that `roar` would need, and what is stored. Nothing is trained.
 
     Args:
-        options: those of `roar`
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: (x, y) or a torch dataset
+        test: the rows on which accuracy is measured, in the same form
+        attributions: by method name: an explainer, a pair of attributions (for train, for
+            test), or a global vector
+        options: any option of `roar`, such as fractions, repeats, leak_fractions, train_masks
+            or store
+
+    Returns:
+        the number of trainings, how many are stored, and the bytes needed; print it
     """
     arguments = inspect.signature(roar).bind(learner, train, test, attributions, **options)
     arguments.apply_defaults()

@@ -30,6 +30,17 @@ from ..core.tensors import to_torch
 from ..data.image_sets import ImageSet
 from ..retrain.keys import digest
 
+# %% ../../nbs/roar/splits.ipynb #c7daea44
+def _check_repeatable(split: Split) -> None:
+    rows = np.arange(min(split.n, 16))
+    with isolated_rng():
+        first, second = (RowReader(split.data).read(rows, seed)[0] for seed in (0, 1))
+    if not np.array_equal(first, second, equal_nan=True):
+        raise ValueError(
+            f"{split.name} gives a different item each time it is read, so masks would not fit. "
+            "Move random transforms into the learner (Recipe's augment)"
+        )
+
 # %% ../../nbs/roar/splits.ipynb #fc8230b4
 class Split:
     """Training or test data, checked and read in batches."""
@@ -123,17 +134,6 @@ class Split:
         if self.channels is None:
             raise ValueError(f"ranking pixels needs images, but {self.name} is a table")
         return (1, *self.shape[1:]) if self.channels == 1 else (*self.shape[:-1], 1)
-
-# %% ../../nbs/roar/splits.ipynb #c7daea44
-def _check_repeatable(split: Split) -> None:
-    rows = np.arange(min(split.n, 16))
-    with isolated_rng():
-        first, second = (RowReader(split.data).read(rows, seed)[0] for seed in (0, 1))
-    if not np.array_equal(first, second, equal_nan=True):
-        raise ValueError(
-            f"{split.name} gives a different item each time it is read, so masks would not fit. "
-            "Move random transforms into the learner (Recipe's augment)"
-        )
 
 # %% ../../nbs/roar/splits.ipynb #395ee0d8
 def check_alike(train: Split, test: Split) -> None:
