@@ -7,13 +7,12 @@ from pathlib import Path
 
 import api
 import measured
+import replications
 import search
-
-import results
 
 ROOT = Path(__file__).resolve().parents[2]
 
-generated = {"api": api.pages(), "results": results.pages() | measured.pages()}
+generated = {"api": api.pages(), "results": replications.pages() | measured.pages()}
 generated["source"] = {"index": api.source_page(ROOT / "nbs")}
 for folder, pages in generated.items():
     shutil.rmtree(ROOT / "nbs" / folder, ignore_errors=True)

@@ -4,7 +4,7 @@ import json
 from html import escape
 from pathlib import Path
 
-from results import NAMES, literal, raw
+from replications import NAMES, literal, raw
 
 ROOT = Path(__file__).resolve().parents[2]
 PERFORMANCE = """---

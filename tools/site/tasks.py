@@ -48,7 +48,8 @@ TASKS = {
         "Remove and retrain": "roar plan explained_model",
         "Remove without retraining": "road impute_linear",
         "Read the result": "Curves LeakWarning",
-        "Repeat the paper": "cnn_recipe resnet50_recipe sixteen_features published beside_published",
+        "Repeat the paper": """cnn_recipe resnet50_recipe sixteen_features published
+            beside_published""",
     },
     "tda": {
         "Compare methods on your model": "benchmark plan_benchmark reference_recipe",
