@@ -115,6 +115,15 @@ class Answer(NamedTuple):
         table[self.defined] = known
         return table
 
+# %% ../../nbs/attribution/batches.ipynb #fef66b1b
+def _read_keywords(inputs: Mapping[Any, Any]) -> tuple[dict[Hashable, InputArray], dict[str, Any]]:
+    """The keyword inputs that have rows, and the constants."""
+    constants = {k: v for k, v in inputs.items() if v is None or np.isscalar(v)}
+    if nested := [k for k, v in inputs.items() if isinstance(v, tuple | Mapping)]:
+        raise TypeError(f"inputs {nested} are nested; Evaluator takes (time, value) pairs")
+    parts = {k: InputArray.of(inputs[k], f"inputs[{k!r}]") for k in inputs if k not in constants}
+    return parts, constants
+
 # %% ../../nbs/attribution/batches.ipynb #8bf1ef56
 Arrays = Mapping[Hashable, Any]
 
@@ -139,13 +148,8 @@ class Batch:
     def of(cls, inputs: Any, start: int = 0) -> Batch:
         """Read one input, a tuple of positional inputs or a mapping of keyword inputs."""
         if isinstance(inputs, Mapping):
-            fixed = {k: v for k, v in inputs.items() if v is None or np.isscalar(v)}
-            if nested := [k for k, v in inputs.items() if isinstance(v, tuple | Mapping)]:
-                raise TypeError(f"inputs {nested} are nested; Evaluator takes (time, value) pairs")
-            parts = {
-                k: InputArray.of(inputs[k], f"inputs[{k!r}]") for k in inputs if k not in fixed
-            }
-            batch = cls(parts, "dict", start, fixed)
+            parts, constants = _read_keywords(inputs)
+            batch = cls(parts, "dict", start, constants)
         elif isinstance(inputs, tuple):
             parts = {i: InputArray.of(value, f"inputs[{i}]") for i, value in enumerate(inputs)}
             batch = cls(parts, "tuple", start)

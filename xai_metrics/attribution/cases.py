@@ -129,29 +129,72 @@ class Removals:
                 self.confirmed = self.scores.max(axis=1) * (before - outputs)
         return after
 
+# %% ../../nbs/attribution/cases.ipynb #8694d1b4
+def _converted(array: NDArray[Any], batch: Batch) -> Any:
+    original = next(iter(batch.parts.values())).original
+    if not is_tensor(original) or texts_of(batch):
+        return np.array(array)
+    if array.dtype.kind == "f" and original.device.type == "mps":  # it has no float64
+        array = array.astype(np.float32)
+    return sys.modules["torch"].tensor(np.array(array), device=original.device)
+
+# %% ../../nbs/attribution/cases.ipynb #14b6ad41
+def _in_layout(
+    fitted: Mapping[Hashable, tuple[NDArray[Any], bool]], scene: Scene, like: Batch
+) -> Any:
+    batch, found = scene.batch, {}
+    for key, (values, per_unit) in fitted.items():
+        units = scene.units[key]
+        if texts_of(batch):
+            return np.array(values if per_unit else units.pool(values))
+        found[key] = _converted(units.share(values) if per_unit else values, like)
+    return found[key] if hasattr(batch, "attended") else batch.in_layout(found)
+
+# %% ../../nbs/attribution/cases.ipynb #471369e5
+def _arranged(inputs: Any, batch: Batch) -> Any:
+    """Altered rows as a frame with the inputs' columns, if those are one."""
+    part = batch.parts.get(0)
+    if part is None or part.columns is None or batch.layout != "single":
+        return inputs
+    return in_form_of(part.original, by_name(inputs, part.columns, "the altered rows"))
+
+# %% ../../nbs/attribution/cases.ipynb #02825eff
+def _normal_noise(batch: Batch, seed: int, metric: str, draw: int) -> Any:
+    if texts_of(batch) or hasattr(batch, "attended"):
+        raise TypeError(f"inputs must be numbers, not text: the metric {metric} adds noise")
+    found, draw = {}, check_int(draw, "draw", low=0)
+    for key, part in batch.parts.items():
+        stream = METRIC_NOISE + zlib.crc32(f"{metric} {key} {draw}".encode())
+        noise = keyed_normal(part.shape, start=batch.start, seed=seed, stream=stream)
+        kind = part.values.dtype if part.values.dtype.kind == "f" else np.float64
+        found[key] = _converted(noise.astype(kind), batch)
+    return batch.in_layout(found)
+
+# %% ../../nbs/attribution/cases.ipynb #0ed68bed
+def _explain_altered(removals: Removals, batch: Batch, draw: int) -> Any:
+    scene, request = removals.scene, removals.asked(draw, batch=batch)
+    if type(batch) is not Batch:  # another text has other words and tokens
+        scene = Scene(scene.setup, batch)
+        scene.request = request
+    fitted = removals.method.attributions(scene, request, draw)
+    return _in_layout(fitted, scene, removals.scene.batch)
+
 # %% ../../nbs/attribution/cases.ipynb #e340e03e
 class Case:
     """One batch of rows with one method's attributions. `evaluate` makes it for a metric."""
 
-    def __init__(self, removals: Removals, metric: str) -> None:
+    def __init__(
+        self,
+        removals: Removals,
+        metric: str,
+    ) -> None:
+        """Wrap the engine's state. A metric is given its case, and never makes one.
+
+        Args:
+            removals: the engine's state for this batch and method
+            metric: the metric's name, for messages and to key its noise
+        """
         self._removals, self._scene, self._metric, self._draws = removals, removals.scene, metric, 0
-
-    def _converted(self, array: NDArray[Any]) -> Any:
-        original = next(iter(self._scene.batch.parts.values())).original
-        if not is_tensor(original) or texts_of(self._scene.batch):
-            return np.array(array)
-        if array.dtype.kind == "f" and original.device.type == "mps":  # it has no float64
-            array = array.astype(np.float32)
-        return sys.modules["torch"].tensor(np.array(array), device=original.device)
-
-    def _in_layout(self, fitted: Mapping[Hashable, tuple[NDArray[Any], bool]], scene: Scene) -> Any:
-        batch, found = scene.batch, {}
-        for key, (values, per_unit) in fitted.items():
-            units = scene.units[key]
-            if texts_of(batch):
-                return np.array(values if per_unit else units.pool(values))
-            found[key] = self._converted(units.share(values) if per_unit else values)
-        return found[key] if hasattr(batch, "attended") else batch.in_layout(found)
 
     @property
     def inputs(self) -> Any:
@@ -163,12 +206,12 @@ class Case:
     @property
     def attributions(self) -> Any:
         """Support for each row's target, shaped like the inputs; for texts, rows by words."""
-        return self._in_layout(self._removals.fitted, self._scene)
+        return _in_layout(self._removals.fitted, self._scene, self._scene.batch)
 
     @property
     def target(self) -> Any:
         """The column of the model's output that each row follows."""
-        return self._converted(self._scene.target)
+        return _converted(self._scene.target, self._scene.batch)
 
     def output(
         self,
@@ -180,17 +223,19 @@ class Case:
 
         Args:
             inputs: altered rows, as many as `self.inputs`; by default those
-            scale: the model's own, such as a logit; or "probability"
+            scale: the model's own "output", such as a logit, or its "probability"
+
+        Returns:
+            one value per row: a tensor if the inputs are tensors, and otherwise an array
         """
         check_choice(scale, "scale", ("output", "probability"))
         scene = self._scene
-        table = (
-            scene.outputs(scale)
-            if inputs is None
-            else scene.request.outputs(self._arranged(inputs), scale)
-        )
+        if inputs is None:
+            table = scene.outputs(scale)
+        else:
+            table = scene.request.outputs(_arranged(inputs, scene.batch), scale)
         self._check_rows(len(table))
-        return self._converted(scene.followed(table))
+        return _converted(scene.followed(table), scene.batch)
 
     def output_without(
         self,
@@ -199,18 +244,32 @@ class Case:
         keep: bool = False,
         scale: str = "output",
     ) -> Any:
-        """The same after the top units are filled, as rows by fractions.
+        """The model's output for each row's target after its top units are filled.
 
         Args:
             fractions: shares of each row's units, from the top of its ranking
             keep: keep those units, and remove the others
+            scale: the model's own "output", such as a logit, or its "probability"
+
+        Returns:
+            rows by fractions; NaN for a row that has nothing to remove
         """
         check_choice(scale, "scale", ("output", "probability"))
         cuts = [Cut(fraction, check_flag(keep, "keep")) for fraction in check_fractions(fractions)]
-        return self._converted(self._removals.outputs(cuts, scale).T)
+        return _converted(self._removals.outputs(cuts, scale).T, self._scene.batch)
 
-    def explain(self, inputs: Any = None) -> Any:
-        """The method's attributions for altered rows, and the same targets."""
+    def explain(
+        self,
+        inputs: Any = None,
+    ) -> Any:
+        """Explain altered rows for the same targets. Stored attributions cannot, and raise.
+
+        Args:
+            inputs: altered rows, as many as `self.inputs`; by default those
+
+        Returns:
+            attributions in the form of `self.attributions`
+        """
         if inputs is None:
             return self.attributions
         scene, method = self._scene, self._removals.method
@@ -219,36 +278,24 @@ class Case:
                 f"{method.name} must be an explainer, not stored attributions: the metric "
                 f"{self._metric} explains altered rows"
             )
-        batch = scene.request.read(self._arranged(inputs), scene.batch.start)
+        batch = scene.request.read(_arranged(inputs, scene.batch), scene.batch.start)
         self._check_rows(len(batch))
         self._draws += 1
-        request = self._removals.asked(self._draws, batch=batch)
-        if type(batch) is not Batch:  # another text has other words and tokens
-            scene = Scene(scene.setup, batch)
-            scene.request = request
-        return self._in_layout(method.attributions(scene, request, self._draws), scene)
+        return _explain_altered(self._removals, batch, self._draws)
 
-    def noise(self, draw: int = 0) -> Any:
-        """Standard normal numbers shaped like the inputs, the same for any method and batch."""
-        batch, seed = self._scene.batch, self._scene.setup.seed
-        if texts_of(batch) or hasattr(batch, "attended"):
-            raise TypeError(
-                f"inputs must be numbers, not text: the metric {self._metric} adds noise"
-            )
-        found, draw = {}, check_int(draw, "draw", low=0)
-        for key, part in batch.parts.items():
-            stream = METRIC_NOISE + zlib.crc32(f"{self._metric} {key} {draw}".encode())
-            noise = keyed_normal(part.shape, start=batch.start, seed=seed, stream=stream)
-            kind = part.values.dtype if part.values.dtype.kind == "f" else np.float64
-            found[key] = self._converted(noise.astype(kind))
-        return batch.in_layout(found)
+    def noise(
+        self,
+        draw: int = 0,
+    ) -> Any:
+        """Standard normal numbers, the same for any method and batch size.
 
-    def _arranged(self, inputs: Any) -> Any:
-        """Altered rows as a frame with the inputs' columns, if those are one."""
-        part = self._scene.batch.parts.get(0)
-        if part is None or part.columns is None or self._scene.batch.layout != "single":
-            return inputs
-        return in_form_of(part.original, by_name(inputs, part.columns, "the altered rows"))
+        Args:
+            draw: which draw, from 0; the same number gives the same noise
+
+        Returns:
+            an array or a tensor in the shape of each input
+        """
+        return _normal_noise(self._scene.batch, self._scene.setup.seed, self._metric, draw)
 
     def _check_rows(self, rows: int) -> None:
         if rows != len(self._scene.batch):

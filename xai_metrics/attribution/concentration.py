@@ -30,8 +30,17 @@ def _shares(maps: NDArray[Any]) -> Floats:
 # %% ../../nbs/attribution/concentration.ipynb #f5df0026
 @metric(higher_is_better=True, bounds=(0, 1))
 @_TRIVIAL
-def sparseness(case: Case) -> Floats:
-    """The Gini index of the attributions' sizes."""
+def sparseness(
+    case: Case,
+) -> Floats:
+    """The Gini index of the attributions' sizes.
+
+    Args:
+        case: one batch with one method's attributions; `evaluate` supplies it
+
+    Returns:
+        per row, from 0 to 1 - 1/features, higher is better; NaN for a map of zeros
+    """
 
     def formula(maps: NDArray[Any]) -> Floats:
         d = maps.shape[1]
@@ -42,7 +51,16 @@ def sparseness(case: Case) -> Floats:
 # %% ../../nbs/attribution/concentration.ipynb #13c77fac
 @metric(higher_is_better=False, bounds=(0, np.inf))
 @_TRIVIAL
-def complexity(case: Case) -> Floats:
-    """The entropy of the attributions' sizes, in nats."""
+def complexity(
+    case: Case,
+) -> Floats:
+    """The entropy of the attributions' sizes, in nats.
+
+    Args:
+        case: one batch with one method's attributions; `evaluate` supplies it
+
+    Returns:
+        per row, from 0 to ln(features), lower is better; NaN for a map of zeros
+    """
     present, scores = case._scene.present, case._removals.scores
     return by_length(lambda maps: special.entr(_shares(maps)).sum(axis=1), present, scores)

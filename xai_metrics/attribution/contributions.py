@@ -76,15 +76,20 @@ def infidelity(
     """The mean squared gap between the change that the attributions promise and the real one.
 
     Args:
-        fraction: of a row's features in a subset, rounded up
-        k: a number of features, in place of `fraction`
-        n_subsets: at most 10,000; all are taken if there are no more than this
-        subsets: your own, as numbers of features
-        radius: use noise of this size, in standard deviations, and no subsets
-        n_draws: of that noise
-        noise: your own, as draws by the shape of a row
-        rescale: fit each row's scale first
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        fraction: the share of a row's features in a subset, rounded up
+        k: the number of features in a subset, in place of `fraction`
+        n_subsets: how many to draw, at most 10,000; all, if there are no more than this
+        subsets: your own, each a list of feature indices
+        radius: for gradients: use uniform noise of up to this many standard deviations, and no
+            subsets
+        n_draws: how many times that noise is drawn, at most 10,000
+        noise: your own noise, as draws by the shape of a row, in the inputs' units
+        rescale: first multiply each row's attributions by the least-squares factor
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, in the output's units squared; 0 or more, and lower is better
     """
     check_flag(rescale, "rescale")
     _note_scale(case, scale)
@@ -123,8 +128,12 @@ def completeness(
     """The size of the gap between the attributions' sum and the fall without all features.
 
     Args:
-        relative: as a share of the size of the fall
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        relative: divide the gap by the size of the fall; NaN where there is no fall
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, in the output's units unless `relative`; 0 or more, and lower is better
     """
     _note_scale(case, scale)
     scene = case._scene

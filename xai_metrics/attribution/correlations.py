@@ -87,12 +87,16 @@ def faithfulness_correlation(
     """The correlation, over subsets, of their summed attributions and the fall without them.
 
     Args:
-        fraction: of a row's features in a subset, rounded up
-        k: a number of features, in place of `fraction`
-        n_subsets: at most 10,000; all are taken if there are no more than this
-        subsets: your own, as numbers of features
-        correlation: or "spearman"
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        fraction: the share of a row's features in a subset, rounded up
+        k: the number of features in a subset, in place of `fraction`
+        n_subsets: how many to draw, at most 10,000; all, if there are no more than this
+        subsets: your own, each a list of feature indices
+        correlation: "pearson", or "spearman" to correlate ranks
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, from -1 to 1, higher is better; NaN for a constant map
     """
     if subsets is not None:
         return _correlated(case, given_subsets(case._scene, subsets, scale), correlation)
@@ -116,12 +120,17 @@ def sensitivity_n(
     """The faithfulness correlation at several sizes of subset, averaged.
 
     Args:
-        fractions: of a row's features in a subset
-        sizes: numbers of features, in place of `fractions`
-        n_subsets: of each size
-        subsets: your own; each length is a size
-        correlation: or "spearman"
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        fractions: subset sizes, as shares of the features
+        sizes: subset sizes in features, in place of `fractions`
+        n_subsets: how many to draw of each size; all, if there are no more than this
+        subsets: your own, each a list of feature indices; those of one length make one point of
+            the curve
+        correlation: "pearson", or "spearman" to correlate ranks
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, from -1 to 1, higher is better; the score's `curve` has each size
     """
     scene, points = case._scene, list[Any]()
     if subsets is not None:
@@ -151,8 +160,12 @@ def datamodeling_score(
     """The rank correlation of summed attributions and falls, over subsets of all sizes.
 
     Args:
-        n_subsets: at most 10,000; all are taken if there are no more than this
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        n_subsets: how many to draw, at most 10,000; all, if there are no more than this
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, from -1 to 1, higher is better; NaN with fewer than three features
     """
     return _correlated(case, odd_subsets(case._scene, n_subsets, scale), "spearman")
 
@@ -169,9 +182,13 @@ def faithfulness_estimate(
     """The correlation of each feature's attribution with the fall without it.
 
     Args:
-        step: features that are removed together
-        correlation: or "spearman"
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        step: how many features are removed together, in the order of their attributions
+        correlation: "pearson", or "spearman" to correlate ranks
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, from -1 to 1, higher is better; NaN for a constant map
     """
     check_choice(correlation, "correlation", ("pearson", "spearman"))
     scene, scores = case._scene, _signed(case, case._removals.scores)
@@ -207,8 +224,13 @@ def monotonicity_correlation(
     """The rank correlation of each attribution's size with the squared change without it.
 
     Args:
-        fills: baselines to average over, each a number or a row; default the run's
-        scale: the model's own, or "probability"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        fills: up to 1,000 baselines to average over, each a number or a row; None takes
+            `evaluate`'s fill
+        scale: follow the model's own "output", such as a logit, or its "probability"
+
+    Returns:
+        per row, from -1 to 1, higher is better; NaN if all sizes are equal
     """
     scene = case._scene
 

@@ -72,7 +72,7 @@ def _replay_model(scene: Scene, counts: Counter[str]) -> float:
     return seconds
 
 # %% ../../nbs/attribution/costs.ipynb #ac0552cd
-def _rehearse(run: Run) -> pd.DataFrame:
+def _dry_run(run: Run) -> pd.DataFrame:
     """The calls for each row, and their seconds for each row."""
     scene, counts, seconds = run.first, Counter[str](), {}
     assert scene is not None
@@ -98,17 +98,22 @@ def plan(
 ) -> Table:
     """What `evaluate` would cost with the same arguments. Only the first batch is touched.
 
-    The table has the calls `per_row` of each kind of work, and about how many `seconds` they take.
-
     Args:
-        options: any of `evaluate`; a store or an executor is not counted on
+        model: an `xm.Model` or anything that one wraps; None if no metric needs it
+        inputs: an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
+        explanations: by name: attributions or an explainer; "random" is added
+        options: any keyword of `evaluate`, such as `metrics`, `groups`, `fill`, `reference` or
+            `batch_size`; `store`, `executor` and `progress` are accepted and ignored
+
+    Returns:
+        a row for each kind of `work`: its calls `per_row`, and about how many `seconds`
     """
     options = with_defaults(options)
     methods = read_methods(explanations, options.pop("controls"))
     for name in ("store", "executor", "progress"):
         del options[name]
     with open_evaluation(model, inputs, methods, **options) as run:
-        table, total = _rehearse(run), run.setup.stream.total
+        table, total = _dry_run(run), run.setup.stream.total
     table["seconds"] *= total or 1000
     rows = f"{total:,} rows" if total else "each 1,000 rows"
     notes = f"About {table['seconds'].sum():,.1f} seconds for {rows}, by: {', '.join(run.metrics)}."

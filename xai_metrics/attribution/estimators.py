@@ -34,10 +34,15 @@ from ..core.state import is_tensor
 class Estimator:
     """A gradient explainer for torch models that return logits.
 
-    `base` is "gradient", "integrated_gradients" or "guided_backprop". `ensemble` is "none",
-    "smoothgrad", "smoothgrad_squared" or "vargrad", over `samples` copies with relative `noise`.
-    Integrated gradients take `steps` midpoints from the constant `baseline` (0 is black).
-    Results are signed unless `squared`.
+    Attributes:
+        base: "gradient", "integrated_gradients" or "guided_backprop"
+        ensemble: how noisy copies are combined: "none", "smoothgrad" (the mean),
+            "smoothgrad_squared" (the mean square) or "vargrad" (the variance)
+        samples: noisy copies in an ensemble
+        noise: their standard deviation, as a share of each row's range
+        steps: midpoints on the path of integrated gradients
+        baseline: the constant at which that path starts; 0 is black
+        squared: square the final map, which drops its sign
     """
 
     base: str = "gradient"
@@ -58,7 +63,22 @@ class Estimator:
         check_number(self.baseline, "baseline")
         check_flag(self.squared, "squared")
 
-    def __call__(self, model: Any, x: ArrayLike, target: ArrayLike | None = None) -> NDArray[Any]:
+    def __call__(
+        self,
+        model: Any,
+        x: ArrayLike,
+        target: ArrayLike | None = None,
+    ) -> NDArray[Any]:
+        """Explain one batch, with the seed 0. `explain` takes another.
+
+        Args:
+            model: a torch module that returns logits, or an `xm.Model` of one
+            x: one batch of numbers, rows first
+            target: a class position, or one per row; default the predicted
+
+        Returns:
+            attributions in the shape of `x`
+        """
         return explain(model, x, {"estimator": self}, target=target)["estimator"]
 
     def _adapted(self, name: str, request: Request) -> Explained:
@@ -67,6 +87,13 @@ class Estimator:
 
 _BASES = {"GRAD": "gradient", "IG": "integrated_gradients", "GB": "guided_backprop"}
 _ENSEMBLES = {"": "none", "SG-": "smoothgrad", "SG-SQ-": "smoothgrad_squared", "VAR-": "vargrad"}
+
+# %% ../../nbs/attribution/estimators.ipynb #6ceb589f
+def _edges(images: NDArray[np.float64]) -> NDArray[np.float64]:
+    edges = ndimage.correlate1d(images.reshape(len(images), -1, *images.shape[-2:]), [-1, 0, 1], 2)
+    for axis in (3, 1):
+        edges = ndimage.correlate1d(edges, [1, 2, 1], axis)
+    return np.asarray(edges).reshape(images.shape)
 
 # %% ../../nbs/attribution/estimators.ipynb #80d7bc2a
 def sobel(
@@ -77,21 +104,17 @@ def sobel(
     """The Sobel filter as an explainer.
 
     Args:
-        model: not used
+        model: ignored, so it may be None
         x: images with their channels first or last, or (images, height, width) if grey
-        target: not used
+        target: ignored: the edges are the same for every class
+
+    Returns:
+        in the shape of `x`; positive where the image brightens downwards
     """
     images = as_array(x, "x (the Sobel control needs images)", ndim=(3, 4), dtype=np.float64)
     if has_channels_last(images.shape[1:]):
         return np.moveaxis(_edges(np.moveaxis(images, 3, 1)), 1, 3)
     return _edges(images)
-
-# %% ../../nbs/attribution/estimators.ipynb #6ceb589f
-def _edges(images: NDArray[np.float64]) -> NDArray[np.float64]:
-    edges = ndimage.correlate1d(images.reshape(len(images), -1, *images.shape[-2:]), [-1, 0, 1], 2)
-    for axis in (3, 1):
-        edges = ndimage.correlate1d(edges, [1, 2, 1], axis)
-    return np.asarray(edges).reshape(images.shape)
 
 # %% ../../nbs/attribution/estimators.ipynb #ef26a6ea
 def paper_explainers(
@@ -104,10 +127,14 @@ def paper_explainers(
     """The estimators of Hooker et al. and their Sobel control, by name.
 
     Args:
-        names: names from the table, or "Sobel"; default all thirteen
+        names: "GRAD", "IG" or "GB", alone or after "SG-", "SG-SQ-" or "VAR-"; or "Sobel";
+            default all 13
         samples: noisy copies in an ensemble
         noise: their standard deviation, as a share of each input's range
-        steps: of integrated gradients
+        steps: midpoints on the path of integrated gradients
+
+    Returns:
+        for each name, an explainer `(model, x, target)`
     """
     known = {
         prefix + name: (base, ensemble)

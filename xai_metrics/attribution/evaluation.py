@@ -49,6 +49,14 @@ def read_methods(explanations: Mapping[str, Any], controls: Sequence[str]) -> di
         raise ValueError("explanations must hold at least one method besides the random control")
     return {**methods, **read_controls(controls, methods), CONTROL: control}
 
+# %% ../../nbs/attribution/evaluation.ipynb #dde59269
+def _blank_inputs(methods: Mapping[str, Method]) -> Any:
+    """Without inputs, rows of zeros that have the attributions' shape."""
+    shapes = {getattr(m.given, "shape", None) for m in methods.values() if m.explainer}
+    if len(shapes) != 1 or (shape := shapes.pop()) is None:
+        raise ValueError("inputs is needed, unless all explanations are arrays of one shape")
+    return np.broadcast_to(np.int8(0), shape)
+
 # %% ../../nbs/attribution/evaluation.ipynb #bf9f48aa
 def open_evaluation(
     model: Any, inputs: Any, methods: Mapping[str, Method], metrics: Any, **options: Any
@@ -62,14 +70,6 @@ def open_evaluation(
     chosen = None if metrics is None else read_metrics(metrics)
     options |= {"mean_for_tables": True, "reseed": True, "has_inputs": inputs is not None}
     return open_run(model, rows, methods, chosen, **options)
-
-# %% ../../nbs/attribution/evaluation.ipynb #dde59269
-def _blank_inputs(methods: Mapping[str, Method]) -> Any:
-    """Without inputs, rows of zeros that have the attributions' shape."""
-    shapes = {getattr(m.given, "shape", None) for m in methods.values() if m.explainer}
-    if len(shapes) != 1 or (shape := shapes.pop()) is None:
-        raise ValueError("inputs is needed, unless all explanations are arrays of one shape")
-    return np.broadcast_to(np.int8(0), shape)
 
 # %% ../../nbs/attribution/evaluation.ipynb #c0552a1e
 def evaluate(
@@ -98,22 +98,28 @@ def evaluate(
 ) -> Comparison:
     """Score each explanation and a random control by each metric, and test the differences.
 
-    `.results[name][metric]` of the comparison is a `Score`, with one sample per row.
-
     Args:
         model: an `xm.Model` or anything that one wraps; None if no metric needs it
         inputs: an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
         explanations: by name: attributions or an explainer; "random" is added
-        metrics: names, functions or partials; by default all that the arguments allow
+        metrics: a list of names, metric functions or partials of them, or a dict from your own
+            names to those; by default all that the arguments allow
         target: a class, or one per row; None follows the model's decision
-        groups: a label per position; positions with one label go together
+        groups: a label for each position of a row, or for each column by name; positions with
+            one label count as one feature; by default each value is one
         mask: True where a position may be removed or moved; or a function of a batch
-        fill: a table's mean, deletion for text, else zero; or a name or a baseline
+        fill: what a removed feature becomes: "zero", "mean", "noise", "sample", "blur" or
+            "interpolate"; "delete" or "mask" for text; or a baseline (a number, a row, or a row per
+            row). "auto" is a table's mean, deletion for text, and otherwise zero
         reference: the rows behind the mean and the size of noise; default `inputs`
-        regions: where the evidence truly lies: masks, boxes, column names or words
-        controls: for images and series: "edges", "centre", "smooth noise"
+        regions: for the localization metrics, where the evidence truly lies: masks, boxes as
+            (left, top, right, bottom), column names, or a 0 or 1 for each word
+        controls: further controls for images and series: any of "edges", "centre" and "smooth
+            noise"
         time_axis: says that the inputs are series, and which axis is time
-        ranking: "absolute"; or "binary" if plain attributions explain class 1
+        ranking: "signed" puts the most positive first, and "absolute" the largest in size;
+            "binary" says that plain attributions explain class 1, so they are negated for rows that
+            follow class 0
         tokenizer: for text; by default the one stored with the model
         queries: a first segment for each text, never removed
         multilabel: read each output on its own, and follow the most probable
@@ -121,6 +127,10 @@ def evaluate(
         store: a folder that keeps finished batches, from which a run resumes
         executor: a process pool or a Dask cluster, which is sent ranges of rows
         seed: for ties, subsets, noise, the controls and explainers that sample
+        progress: show a progress bar
+
+    Returns:
+        its `.results[name][metric]` is a `Score`, with one sample per row
     """
     methods = read_methods(explanations, controls)
     with open_evaluation(

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['as_explainer', 'Values', 'read_values', 'check_length', 'attributions_of', 'explain']
+__all__ = ['as_explainer', 'Values', 'check_length', 'read_values', 'attributions_of', 'explain']
 
 # %% ../../nbs/attribution/explainers.ipynb #e3c79bd7
 import inspect
@@ -173,18 +173,6 @@ def _read(value: Any, batch: Batch, key: Hashable, name: str, total: int | None)
         return Values(array, value.index if isinstance(value, pd.Series) else None, is_global=True)
     return Values(array, getattr(value, "columns", None))
 
-# %% ../../nbs/attribution/explainers.ipynb #1808b82e
-def read_values(given: Any, batch: Batch, name: str, total: int | None) -> dict[Hashable, Values]:
-    """The attributions of each input that has any, for `total` rows if that is known."""
-    if not (split := per_input(given, batch, name)):
-        raise ValueError(f"{name} must not be empty")
-    alone = len(batch.parts) == 1 or isinstance(batch, TokenBatch)
-    read = {
-        k: _read(v, batch, k, name if alone else f"{name}[{k!r}]", total) for k, v in split.items()
-    }
-    check_length(read, name, total)
-    return read
-
 # %% ../../nbs/attribution/explainers.ipynb #0557dbf3
 _GLOBAL = "; one vector for all rows must have a single axis"
 
@@ -197,6 +185,18 @@ def check_length(read: Mapping[Hashable, Values], name: str, total: int | None) 
             raise ValueError(
                 f"{name} must have {total} rows, as inputs has, got {length}" + _GLOBAL
             )
+
+# %% ../../nbs/attribution/explainers.ipynb #1808b82e
+def read_values(given: Any, batch: Batch, name: str, total: int | None) -> dict[Hashable, Values]:
+    """The attributions of each input that has any, for `total` rows if that is known."""
+    if not (split := per_input(given, batch, name)):
+        raise ValueError(f"{name} must not be empty")
+    alone = len(batch.parts) == 1 or isinstance(batch, TokenBatch)
+    read = {
+        k: _read(v, batch, k, name if alone else f"{name}[{k!r}]", total) for k, v in split.items()
+    }
+    check_length(read, name, total)
+    return read
 
 # %% ../../nbs/attribution/explainers.ipynb #c8a20176
 def _for_batch(
@@ -326,10 +326,14 @@ def explain(
 
     Args:
         model: an `xm.Model`, or anything that one wraps; None if no explainer needs it
-        x: one batch
+        x: one batch, rows first: an array, a tensor or a frame
         explainers: by name: functions (model, x, target), or a library's own
-        target: class positions; default the predicted class
-        rows: each row's number in its dataset; default 0, 1, ...
+        target: a class position, or one per row; default the predicted
+        rows: each row's number in its dataset, which keys its noise; default 0, 1, ...
+        seed: for explainers that sample, such as SmoothGrad or LIME
+
+    Returns:
+        for each name, an array of attributions, rows first
     """
     by_user = not isinstance(model, Predictor)  # ROAR keeps one predictor for a whole run
     predictor = Predictor(model) if by_user and model is not None else model

@@ -32,6 +32,22 @@ from ..core.frames import as_pandas, by_name, is_sparse
 from ..core.state import is_tensor
 from ..core.tensors import to_torch
 
+# %% ../../nbs/attribution/fills.ipynb #43395f2d
+def _in_type_of(part: InputArray, fill: NDArray[Any]) -> NDArray[Any]:
+    own = part.values
+    if own.dtype.kind in "fO":
+        return fill.astype(own.dtype)
+    with np.errstate(invalid="ignore"):
+        cast = fill.astype(own.dtype)
+    if (cast == fill).all():
+        return cast
+    if is_tensor(part.original):
+        raise ValueError(
+            f"fill does not fit an input of type {own.dtype}: give codes a code of their own "
+            "as fill, and convert counts or pixels to floats"
+        )
+    return fill
+
 # %% ../../nbs/attribution/fills.ipynb #7b8fcbcf
 @dataclass(frozen=True)
 class Fill:
@@ -49,22 +65,6 @@ class Fill:
             fill = own + np.asarray(fill * noise)
         return _in_type_of(batch.parts[key], fill)
 
-# %% ../../nbs/attribution/fills.ipynb #43395f2d
-def _in_type_of(part: InputArray, fill: NDArray[Any]) -> NDArray[Any]:
-    own = part.values
-    if own.dtype.kind in "fO":
-        return fill.astype(own.dtype)
-    with np.errstate(invalid="ignore"):
-        cast = fill.astype(own.dtype)
-    if (cast == fill).all():
-        return cast
-    if is_tensor(part.original):
-        raise ValueError(
-            f"fill does not fit an input of type {own.dtype}: give codes a code of their own "
-            "as fill, and convert counts or pixels to floats"
-        )
-    return fill
-
 # %% ../../nbs/attribution/fills.ipynb #2b10d620
 @dataclass(frozen=True)
 class SampledFill:
@@ -75,8 +75,8 @@ class SampledFill:
     def at(self, batch: Batch, key: Hashable, units: Units, seed: int) -> Any:
         """What replaces the values of one input in one batch."""
         rows = np.arange(batch.rows.start, batch.rows.stop)
-        lots = keyed_uniform(rows, 1, seed=seed, stream=FILL_NOISE)[:, 0]
-        drawn = self.reference.data[(lots * self.reference.shape[0]).astype(np.int64)]
+        uniform = keyed_uniform(rows, 1, seed=seed, stream=FILL_NOISE)[:, 0]
+        drawn = self.reference.data[(uniform * self.reference.shape[0]).astype(np.int64)]
         return _in_type_of(batch.parts[key], to_numpy(drawn))
 
 # %% ../../nbs/attribution/fills.ipynb #06f61092

@@ -68,8 +68,12 @@ def flip_rate(
     """The share of decisions that removing the top features reverses.
 
     Args:
+        case: one batch with one method's attributions; `evaluate` supplies it
         k: how many of the top features are removed
         fraction: a share of a row's features, in place of `k`
+
+    Returns:
+        per row, 1 if the decision changes and 0 if not; higher is better
     """
     scene, removals = case._scene, case._removals
     if fraction is None:

@@ -110,7 +110,10 @@ def plot_sources(
     Args:
         prompts: a few rows, with their answers
         attributions: per method, one number per source of each row
-        max_words: a longer source ends in an ellipsis
+        max_words: the most words shown of a source; a longer one ends in an ellipsis
+
+    Returns:
+        a new matplotlib figure, as tall as its text
     """
     import matplotlib.pyplot as plt
 

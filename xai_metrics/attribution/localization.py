@@ -82,7 +82,12 @@ def pointing_game(
     """Whether the largest attribution lies in the region.
 
     Args:
-        values: "signed", "absolute" or "positive"; by default as `ranking`
+        case: one batch with one method's attributions; `evaluate` supplies it
+        values: rank the "signed" attributions, their "absolute" sizes, or only their "positive"
+            part; by default "signed", or "absolute" if `evaluate` has that ranking
+
+    Returns:
+        per row 1 or 0, or the share of tied peaks in the region; NaN if it is empty
     """
     return _located(case, partial(expected_hits, k=1), values)
 
@@ -99,9 +104,14 @@ def top_k_intersection(
     """The share of the top features that lie in the region.
 
     Args:
-        fraction: of a row's features, rounded up
-        k: a number of features, in place of `fraction`; at most all
-        values: "signed", "absolute" or "positive"; by default as `ranking`
+        case: one batch with one method's attributions; `evaluate` supplies it
+        fraction: the share of a row's features that count as the top, rounded up
+        k: their number, in place of `fraction`; a shorter row gives all it has
+        values: rank the "signed" attributions, their "absolute" sizes, or only their "positive"
+            part; by default "signed", or "absolute" if `evaluate` has that ranking
+
+    Returns:
+        per row, from 0 to 1, higher is better; NaN if the region is empty
     """
     check_number(fraction, "fraction", low=0, high=1, open_low=True)
 
@@ -123,7 +133,12 @@ def rank_accuracy(
     """The share of the top features in the region, taking as many as the region has.
 
     Args:
-        values: "signed", "absolute" or "positive"; by default as `ranking`
+        case: one batch with one method's attributions; `evaluate` supplies it
+        values: rank the "signed" attributions, their "absolute" sizes, or only their "positive"
+            part; by default "signed", or "absolute" if `evaluate` has that ranking
+
+    Returns:
+        per row, from 0 to 1, higher is better; NaN if the region is empty
     """
 
     def formula(maps: NDArray[Any], marked: Mask) -> Floats:
@@ -147,7 +162,11 @@ def mass_accuracy(
     """The share of the attributions' mass that lies in the region.
 
     Args:
-        values: or "positive"
+        case: one batch with one method's attributions; `evaluate` supplies it
+        values: the mass is the "absolute" sizes, or only the "positive" part
+
+    Returns:
+        per row, from 0 to 1, higher is better; NaN without mass or with an empty region
     """
     return _located(case, _mass, check_choice(values, "values", ("absolute", "positive")))
 
@@ -156,8 +175,17 @@ def mass_accuracy(
 @Traits(
     needs=(_has_regions,), by_default=(lambda question: "it is for mosaics; ask for it by name",)
 )
-def focus(case: Case) -> Floats:
-    """The share of the positive mass that lies on the target's tiles of a mosaic."""
+def focus(
+    case: Case,
+) -> Floats:
+    """The share of the positive mass that lies on the target's tiles of a mosaic.
+
+    Args:
+        case: one batch of mosaics, whose `regions` are the target's tiles; from `evaluate`
+
+    Returns:
+        per row, from 0 to 1, higher is better; NaN if no attribution is positive
+    """
     return _located(case, _mass, "positive")
 
 # %% ../../nbs/attribution/localization.ipynb #149c8ef6
@@ -171,7 +199,12 @@ def localization_auc(
     """The area under the ROC curve of the attributions as a detector of the region.
 
     Args:
-        values: "signed", "absolute" or "positive"; by default as `ranking`
+        case: one batch with one method's attributions; `evaluate` supplies it
+        values: rank the "signed" attributions, their "absolute" sizes, or only their "positive"
+            part; by default "signed", or "absolute" if `evaluate` has that ranking
+
+    Returns:
+        per row, from 0 to 1, higher is better; NaN if the region is empty or everything
     """
 
     def formula(maps: NDArray[Any], marked: Mask) -> Floats:

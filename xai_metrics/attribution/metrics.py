@@ -34,7 +34,12 @@ def metric(
     """Make a function `(case, *, options) -> one value per row` a metric for `evaluate`.
 
     Args:
-        bounds: the range of its values, which intervals keep to
+        higher_is_better: the direction in which methods are ranked and compared
+        bounds: the lowest and highest possible value, which intervals keep to; None if there
+            are none
+
+    Returns:
+        a decorator, which marks the function and gives it back
     """
     check_flag(higher_is_better, "higher_is_better")
 
@@ -70,6 +75,13 @@ class Traits:
     def __call__(self, function: F) -> F:
         vars(function)["traits"] = self
         return function
+
+# %% ../../nbs/attribution/metrics.ipynb #e60b9987
+def _option(value: Any) -> Any:
+    is_short = isinstance(value, list | tuple) and len(value) <= 64 and all(map(np.isscalar, value))
+    if is_torch_module(value) or hasattr(value, "predict"):  # a model has no stable fingerprint
+        return "given"
+    return list(value) if is_short else described(value)
 
 # %% ../../nbs/attribution/metrics.ipynb #dadc42ad
 @dataclass(frozen=True)
@@ -114,13 +126,6 @@ class Metric:
             getattr(inner, "traits", Traits()),
         )
         return cls(function, inner.higher_is_better, inner.bounds, inner.__name__, options, traits)
-
-# %% ../../nbs/attribution/metrics.ipynb #e60b9987
-def _option(value: Any) -> Any:
-    is_short = isinstance(value, list | tuple) and len(value) <= 64 and all(map(np.isscalar, value))
-    if is_torch_module(value) or hasattr(value, "predict"):  # a model has no stable fingerprint
-        return "given"
-    return list(value) if is_short else described(value)
 
 # %% ../../nbs/attribution/metrics.ipynb #a7dede36
 def read_metrics(metrics: Any) -> dict[str, Metric]:

@@ -104,13 +104,19 @@ def agreement(
     k: int,
     area: bool = False,
 ) -> Scores:
-    """Six scores of how closely two explanations agree, each with one sample per row.
+    """How closely two explanations agree, with features ranked by the size of their attributions.
+
+    "feature_agreement", "rank_agreement", "sign_agreement" and "signed_rank_agreement" look at the
+    top `k` features. "rank_correlation" and "pairwise_rank_agreement" look at all.
 
     Args:
         a: attributions, rows first: an array, tensor, frame, SHAP's, or a list per text
         b: other attributions of the same rows and classes; or one vector for all rows
         k: how many top features the first four scores look at
         area: take those four's trapezoid mean over 1 to `k`, as OpenXAI does
+
+    Returns:
+        six scores with one sample per row; higher is closer
     """
     notes: tuple[str, ...] = ()
     if explain_other_rows(a, b):

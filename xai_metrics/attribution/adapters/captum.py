@@ -63,18 +63,6 @@ def _positional_order(forward: Any, batch: Batch, model: Any, name: str) -> list
             return list(first)
     return keys
 
-# %% ../../../nbs/attribution/adapters/captum.ipynb #1af86b51
-def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
-    try:
-        return _call(attribute, owner, request, by_class, name)
-    except RuntimeError as error:
-        if any(part.values.dtype.kind == "f" for part in request.batch.parts.values()):
-            raise
-        raise TypeError(
-            f"{name} failed on inputs of integers ({error}). Convert pixels to floats, and explain "
-            "tokens or codes with LayerIntegratedGradients on their embedding"
-        ) from error
-
 # %% ../../../nbs/attribution/adapters/captum.ipynb #d30ebd17
 def _call(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
     batch, weight = request.resident, request.predictor.weight
@@ -102,6 +90,18 @@ def _call(attribute: Any, owner: Any, request: Request, by_class: bool, name: st
     found = attribute(tensors[0], target=target)
     embedded = not tensors[0].is_floating_point() and found.shape[:-1] == tensors[0].shape
     return found.sum(dim=-1) if embedded else found
+
+# %% ../../../nbs/attribution/adapters/captum.ipynb #1af86b51
+def _attribute(attribute: Any, owner: Any, request: Request, by_class: bool, name: str) -> Any:
+    try:
+        return _call(attribute, owner, request, by_class, name)
+    except RuntimeError as error:
+        if any(part.values.dtype.kind == "f" for part in request.batch.parts.values()):
+            raise
+        raise TypeError(
+            f"{name} failed on inputs of integers ({error}). Convert pixels to floats, and explain "
+            "tokens or codes with LayerIntegratedGradients on their embedding"
+        ) from error
 
 # %% ../../../nbs/attribution/adapters/captum.ipynb #429c1357
 def from_captum(given: Any, name: str) -> Explainer:

@@ -28,6 +28,15 @@ from ...core.libraries import pipeline_of
 from ...core.state import is_instance
 from ...core.tensors import to_torch
 
+# %% ../../../nbs/attribution/adapters/shap.ipynb #43070ed6
+def _check_sums(totals: NDArray[Any], outputs: NDArray[Any], request: Request, name: str) -> None:
+    ranks = pd.DataFrame({"totals": totals, "outputs": outputs}).round(5).rank()
+    if len(ranks) >= 10 and ranks.nunique().min() > 1 and ranks.corr().iloc[0, 1] < 0.9:
+        request.warnings.append(
+            f"The SHAP values of {name} do not add up to the model's output. They may explain "
+            "another model, other rows or another class."
+        )
+
 # %% ../../../nbs/attribution/adapters/shap.ipynb #f8d2cac2
 def _towards_target(values: Any, base: Any, request: Request, name: str) -> Explained:
     if request.given is None or request.called.kind in ("labels", "unclear"):
@@ -51,15 +60,6 @@ def _towards_target(values: Any, base: Any, request: Request, name: str) -> Expl
         )
     signed = [sign * row for sign, row in zip(signs, values, strict=True)]
     return Explained(signed if isinstance(values, list) else np.array(signed), "target")
-
-# %% ../../../nbs/attribution/adapters/shap.ipynb #43070ed6
-def _check_sums(totals: NDArray[Any], outputs: NDArray[Any], request: Request, name: str) -> None:
-    ranks = pd.DataFrame({"totals": totals, "outputs": outputs}).round(5).rank()
-    if len(ranks) >= 10 and ranks.nunique().min() > 1 and ranks.corr().iloc[0, 1] < 0.9:
-        request.warnings.append(
-            f"The SHAP values of {name} do not add up to the model's output. They may explain "
-            "another model, other rows or another class."
-        )
 
 # %% ../../../nbs/attribution/adapters/shap.ipynb #71dcba0a
 def _places(values: Any, base: Any, request: Request, name: str) -> NDArray[Any] | None:
