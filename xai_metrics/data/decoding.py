@@ -35,6 +35,7 @@ def decode(
     """The text of a file, without its byte-order mark.
 
     Args:
+        data: the whole file, or what is inside its gzip
         encoding: None detects it
         notes: takes the note on a code page; None allows only Unicode
     """

@@ -231,6 +231,9 @@ def read_table(
         sheet: the workbook's sheet; None takes the one that has `columns`
         text: columns to keep as text, whatever they look like
         max_bytes: the size limit, on disk and unpacked
+
+    Returns:
+        a row per line of data, and a column of numbers, booleans or text per name
     """
     columns, text, names = ([n] if isinstance(n, str) else list(n) for n in (columns, text, names))
     if len({name for name in names if isinstance(name, str) and name.strip()}) < len(names):

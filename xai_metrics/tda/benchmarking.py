@@ -180,8 +180,15 @@ def benchmark(
         train: (x, y), dict rows or a dataset, which is read into memory
         test: the same, for the rows that are explained
         explainers: name to callable (model, train, test); "random" is added
-        store: folder that keeps finished trainings and scores
-        executor: for the trainings and the built-in explainers
+        tasks: the experiments, at most one of each kind; by default `Datamodeling()`,
+            `SameClass()` and `FlippedLabels()`
+        store: folder that keeps finished trainings and scores; None keeps nothing
+        executor: runs the trainings and the built-in explainers; None uses this process
+        seed: of the trainings, of what is planted, and of the random control
+        progress: show a progress bar
+
+    Returns:
+        as in results["datamodeling"]; "checks" says whether each effect was learned
     """
     cache, experiments, jobs = _prepare(
         learner, train, test, explainers, tasks, seed, store=store, executor=executor
@@ -237,9 +244,19 @@ def plan_benchmark(
     """How many trainings `benchmark` would need, and how many are stored. Trains nothing.
 
     Args:
-        learner: the arguments are those of `benchmark`
+        learner: a scikit-learn estimator, a `Recipe`, or a function (data, seed) -> model
+        train: the training rows: (x, y), dict rows or a dataset
+        test: the rows to explain, in the same form as `train`
+        explainers: name to callable (model, train, test); none is called
+        tasks: the experiments; by default `Datamodeling()`, `SameClass()` and `FlippedLabels()`
+        store: folder in which to look for finished trainings; None finds none
+        executor: the one that would train; its device is part of a stored training's key
+        seed: the one that `benchmark` would get
+
+    Returns:
+        the counts of `.trainings` and of those `.stored`; print it for a sentence
     """
-    jobs = _prepare(learner, train, test, explainers, tasks, seed, store=store, executor=executor)[
-        2
-    ]
+    _, _, jobs = _prepare(
+        learner, train, test, explainers, tasks, seed, store=store, executor=executor
+    )
     return plan(jobs, store=store, executor=executor) if jobs else Plan(0, 0, 0)

@@ -118,12 +118,16 @@ def _blocks(passes: Passes, whitening: Whitening, test: Any) -> Iterator[tuple[s
 # %% ../../nbs/tda/explainers.ipynb #e84a8b7b
 @dataclass(frozen=True, kw_only=True)
 class _Kernel:
-    """An inner product of transformed gradients, summed over models."""
+    """An inner product of transformed gradients, summed over models.
 
-    # a function (outputs, targets), called on one row; None is a classifier's cross-entropy
+    Attributes:
+        loss: a function (outputs, targets), called on one row; None is a classifier's cross-entropy
+        batch_size: the most rows whose gradients are taken at once
+        device: "cpu", "cuda" or another torch device; "auto" takes a GPU if there is one
+    """
+
     loss: Loss | None = None
-    batch_size: int = 256  # the most rows whose gradients are taken at once
-    # "cpu", "cuda" or another torch device; "auto" takes a GPU if there is one
+    batch_size: int = 256
     device: str = "auto"
     _of_loss: ClassVar[bool] = True  # the loss's gradient, and not the margin's
 
@@ -154,25 +158,35 @@ class _Kernel:
                     scores[..., columns] += rate * products
         return scores
 
-    def __call__(
-        self,
-        # a torch module; or a list of checkpoints, each alone or as (checkpoint, learning rate),
-        # which are summed over. For `TRAK` the list is an ensemble, which is averaged
-        model: Any,
-        train: Any,  # the training rows: (x, y), dict rows or a dataset
-        test: Any,  # the rows to explain, in the same form as `train`
-    ) -> Floats:  # larger means more support
-        """Attributions, test rows by training rows."""
+    def __call__(self, model: Any, train: Any, test: Any) -> Floats:
+        """Attributions, test rows by training rows.
+
+        The gradients are those of the explainer's `loss(outputs, targets)`, by default a
+        classifier's cross-entropy. They are taken on its `device`, `batch_size` rows at a time.
+
+        Args:
+            model: a torch module; or a list of checkpoints, each alone or as (checkpoint, learning
+                rate), which are summed over. For `TRAK` the list is an ensemble, which is averaged
+            train: the training rows: (x, y), dict rows or a dataset
+            test: the rows to explain, in the same form as `train`
+
+        Returns:
+            of shape (test rows, training rows); larger means more support
+        """
         scores = np.zeros((count_rows(test, "test"), count_rows(train, "train")))
         check_columns(train, test)
         return self._fill(scores, model, train, test)
 
-    def self_influence(
-        self,
-        model: Any,  # a torch module, or a list of checkpoints or of an ensemble's members
-        train: Any,  # the training rows: (x, y), dict rows or a dataset
-    ) -> Floats:  # of shape (training rows,); larger means more suspect
-        """The attribution of each training row to itself."""
+    def self_influence(self, model: Any, train: Any) -> Floats:
+        """The attribution of each training row to itself.
+
+        Args:
+            model: a torch module, or a list of checkpoints or of an ensemble's members
+            train: the training rows: (x, y), dict rows or a dataset
+
+        Returns:
+            of shape (training rows,); larger means more suspect
+        """
         return self._fill(np.zeros(count_rows(train, "train")), model, train, None)
 
 # %% ../../nbs/tda/explainers.ipynb #5ac90219
@@ -227,19 +241,18 @@ class TracIn(_Kernel):
 # %% ../../nbs/tda/explainers.ipynb #03ecfa64
 @dataclass(frozen=True, kw_only=True)
 class Influence(_Kernel):
-    """Influence functions. Options: `damping`, `curvature`, `seed`, `loss`, `batch_size`, `device`.
+    """Influence functions: how much a test row's loss would rise without a training row.
 
-    `curvature` is "exact", for the last layer, or "ekfac", for every linear layer. `damping` is
-    added to the eigenvalues; None is a tenth of a layer's mean, but 0.1 for "exact" on one layer.
+    It also takes `loss`, `batch_size` and `device`.
 
     Attributes:
+        damping: added to the eigenvalues of the mean loss's curvature; None is a tenth of a
+            layer's mean eigenvalue, but 0.1 for "exact" on a model of one layer
         curvature: "exact" for the last layer, or "ekfac" for every linear layer
         seed: of the labels that "ekfac" draws
     """
 
-    damping: float | None = (
-        None  # added to the curvature of the mean loss; None chooses it by the layer
-    )
+    damping: float | None = None
     curvature: str = "exact"
     seed: int = 0
 

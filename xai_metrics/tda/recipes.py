@@ -94,7 +94,12 @@ def reference_recipe(
     Args:
         name: "logistic", "mlp", "lenet" or "resnet9"
         shape: of one row; (channels, height, width) for the last two
-        changes: any option of `Recipe`, such as epochs or device
+        classes: how many classes there are, at least 2
+        changes: options of `Recipe` that replace the published ones, such as `epochs`, `lr`,
+            `optimizer`, `batch_size` or `device`
+
+    Returns:
+        a learner for `benchmark`, `train_subsets` or `retrain.fit`
     """
     check_choice(name, "name", _MODELS)
     sides = tuple(check_int(side, "shape") for side in shape)

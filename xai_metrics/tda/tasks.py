@@ -107,6 +107,15 @@ class Datamodeling(Task):
 
     With repeats it also gives `lds_one_training`, against one model per subset as most papers do.
     With one utility per subset, it scores each training row's mean attribution.
+
+    Attributes:
+        n_subsets: how many random subsets to train on
+        fraction: of the training rows in each subset
+        repeats: trainings per subset; two or more give the noise ceiling
+        output: what is measured. Per test row: "margin", or a regressor's "neg_squared_error"
+            or "prediction". One utility: "accuracy", "neg_log_loss" or "neg_mean_squared_error". Or
+            a function (model, test) that gives either kind
+        correlation: the rank correlation: "spearman" or "kendall"
     """
 
     name: ClassVar[str] = "datamodeling"
@@ -146,7 +155,11 @@ class Datamodeling(Task):
 # %% ../../nbs/tda/tasks.ipynb #a3f090e2
 @dataclass(frozen=True, kw_only=True)
 class SameClass(Task):
-    """Class detection and cardinality of the top `k` rows, on the data as it is."""
+    """Class detection and cardinality of the top `k` rows, on the data as it is.
+
+    Attributes:
+        k: how many training rows to inspect per test row
+    """
 
     name: ClassVar[str] = "same_class"
     k: int = 1
@@ -165,7 +178,11 @@ class SameClass(Task):
 # %% ../../nbs/tda/tasks.ipynb #2a8b5ca5
 @dataclass(frozen=True, kw_only=True)
 class FlippedLabels(Task):
-    """Give `fraction` of the training rows another class, drawn evenly, and look for them."""
+    """Give `fraction` of the training rows another class, drawn evenly, and look for them.
+
+    Attributes:
+        fraction: of the training rows whose label is made wrong
+    """
 
     name: ClassVar[str] = "flipped_labels"
     fraction: float = 0.1
@@ -248,6 +265,11 @@ class Shortcut(Task):
     `patch` takes a copy of some rows and returns them patched. The default is a bright square in
     the corner of channels-first images, or a value beyond the range of a table's first column.
     Texts and dict rows need a `patch`; it gets an array of them, and may return a list.
+
+    Attributes:
+        label: the class that the patch comes to stand for; None is the first in sorted order
+        fraction: of that class's training rows that get the patch
+        patch: rows -> patched rows; None is the default patch
     """
 
     name: ClassVar[str] = "shortcut"
@@ -284,7 +306,13 @@ class Shortcut(Task):
 # %% ../../nbs/tda/tasks.ipynb #30027a1a
 @dataclass(frozen=True, eq=False)
 class ForeignRows(Task):
-    """Add the inputs `x` from another source under one `label`, holding `test_fraction` back."""
+    """Add the inputs `x` from another source under one `label`, holding `test_fraction` back.
+
+    Attributes:
+        x: inputs from another source, with the shape or the columns of the training inputs
+        label: the class that they all get; None is the first in sorted order
+        test_fraction: of `x` that is explained, and not trained on
+    """
 
     name: ClassVar[str] = "foreign_rows"
     x: Any = field(repr=False)
@@ -314,6 +342,10 @@ class MergedClasses(Task):
     """Train on groups of classes, and look for the hidden class among the top `k` rows.
 
     `groups` is a number of random groups of even size, or a mapping from class to group.
+
+    Attributes:
+        groups: how many random groups, or each class's group
+        k: how many training rows to inspect per test row
     """
 
     name: ClassVar[str] = "merged_classes"
@@ -346,7 +378,11 @@ class MergedClasses(Task):
 # %% ../../nbs/tda/tasks.ipynb #ee1e44e9
 @dataclass(frozen=True, kw_only=True)
 class RandomWeights(Task):
-    """Explain the model again with every layer initialised anew. For torch models."""
+    """Explain the model again with every layer initialised anew. For torch models.
+
+    Attributes:
+        correlation: the rank correlation "spearman" or "kendall", or "pearson"
+    """
 
     name: ClassVar[str] = "random_weights"
     correlation: str = "spearman"
