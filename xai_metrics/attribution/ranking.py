@@ -172,8 +172,8 @@ def rank_rows(
     order, tied = _sorted(keys, masked=allowed is not None)
     if tied.any():
         counted = None if allowed is None else allowed[tied]
-        lots = keyed_uniform(indices[tied], n, seed=seed, stream=stream, mask=counted)
-        shuffle = np.argsort(lots, axis=1)
+        uniform = keyed_uniform(indices[tied], n, seed=seed, stream=stream, mask=counted)
+        shuffle = np.argsort(uniform, axis=1)
         within = np.argsort(np.take_along_axis(keys[tied], shuffle, 1), axis=1, kind="stable")
         order[tied] = np.take_along_axis(shuffle, within, 1)
     ranks = np.empty(keys.shape, np.int32)

@@ -43,7 +43,7 @@ class Regions:
             return np.broadcast_to(self.rows, (len(batch), *self.rows.shape[1:]))
         rows = rows_of(self.rows, batch, "regions")
         if self.kind == "boxes":
-            return _drawn(rows, batch.parts[key].shape)
+            return _box_masks(rows, batch.parts[key].shape)
         if self.kind == "masks":
             return np.asarray(rows)
         if texts := texts_of(batch):
@@ -72,7 +72,7 @@ def _read_boxes(boxes: Any, height: int, width: int, row: int) -> NDArray[np.flo
     return np.asarray(boxes)
 
 # %% ../../nbs/attribution/regions.ipynb #8a3a3173
-def _drawn(rows: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+def _box_masks(rows: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
     axes = smooth_axes(shape, None)
     masks = np.zeros((len(rows), *(shape[axis] for axis in axes)), bool)
     for mask, boxes in zip(masks, rows, strict=True):
@@ -81,7 +81,7 @@ def _drawn(rows: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[n
     return masks.reshape(-1, *(side if i in axes else 1 for i, side in enumerate(shape) if i))
 
 # %% ../../nbs/attribution/regions.ipynb #30ae05e0
-def _lifted(own: tuple[int, ...], shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+def _mask_shape(own: tuple[int, ...], shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
     """One mask's shape with the axes of a row; None if it does not fit."""
     bare = tuple(side if i in axes else 1 for i, side in enumerate(shape) if i)
     if own == shape[1:]:
@@ -100,11 +100,9 @@ def _read(value: Any, part: InputArray, total: int | None, time_axis: int | None
     shapes = {np.shape(each) for each in value} if listed else {np.shape(value)[1:]}
     if len(shapes) == 1:
         masks = to_numpy(by_name(value, part.columns, "regions"))
-        if (
-            masks.dtype == np.uint8 and np.isin(masks, (0, 255)).all()
-        ):  # as an image file holds them
-            masks = masks > 0
-        each, one = (_lifted(own, part.shape, axes) for own in (masks.shape[1:], masks.shape))
+        if masks.dtype == np.uint8 and np.isin(masks, (0, 255)).all():
+            masks = masks > 0  # they came from an image file
+        each, one = (_mask_shape(own, part.shape, axes) for own in (masks.shape[1:], masks.shape))
         if each and (total in (None, len(masks)) or not one):
             return Regions("masks", as_mask(masks, "regions").reshape(-1, *each))
         if one:

@@ -35,7 +35,7 @@ def _digest(name: str, *values: Any) -> str:
         raise TypeError(f"{name} cannot be given a key in the store: {error}") from error
 
 # %% ../../nbs/attribution/resuming.ipynb #676e7c3a
-class _Shelf:
+class _SheetStore:
     """One run's sheets in a store."""
 
     def __init__(self, run: Run, path: Any, device: str) -> None:
@@ -113,13 +113,13 @@ def sheets_from(
     if run.first and setup.predictor:
         run.first.target  # noqa: B018 (every worker must read the model's output alike)
     device, shared = _device(run, executor), run
-    shelf = _Shelf(run, store, device) if store else None
+    cache = _SheetStore(run, store, device) if store else None
     if executor is not None:
         portable = replace(setup, stream=replace(setup.stream, batches=iter(())), once=Memo())
         shared = replace(run, setup=portable, first=None)
     for window in _windows(run, 0 if executor is None else 2**30):
-        keys = [shelf.keys(batch) if shelf else {} for batch in window]
-        found = [shelf.read(each) if shelf else {} for each in keys]
+        keys = [cache.keys(batch) if cache else {} for batch in window]
+        found = [cache.read(each) if cache else {} for each in keys]
         missing = [[name for name in run.methods if name not in sheets] for sheets in found]
         todo = [i for i, names in enumerate(missing) if names]
         done(sum(len(batch) for batch, names in zip(window, missing, strict=True) if not names))
@@ -128,8 +128,8 @@ def sheets_from(
         with closing(execute_parts(_work, shared, parts, executor, device=device)) as finished:
             for position, sheets in finished:
                 i = todo[position]
-                if shelf:
-                    shelf.write(keys[i], sheets)
+                if cache:
+                    cache.write(keys[i], sheets)
                 found[i] |= sheets
                 done(len(window[i]))
         yield from zip(window, found, strict=True)

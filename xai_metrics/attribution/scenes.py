@@ -44,6 +44,11 @@ class Memo(dict[Hashable, Any]):
         found: T = self[key]
         return found
 
+# %% ../../nbs/attribution/scenes.ipynb #837c8af6
+def _masks(mask: Any, batch: Batch) -> dict[Hashable, RowOption]:
+    given = per_input(mask, batch, "mask")
+    return {key: read_mask(value, batch.parts[key]) for key, value in given.items()}
+
 # %% ../../nbs/attribution/scenes.ipynb #94fc0342
 @dataclass(kw_only=True)
 class Setup:
@@ -148,11 +153,6 @@ class Setup:
         for name, length in lengths.items():
             if total not in (None, length):
                 raise ValueError(f"{name} must have {total} rows, as inputs has, got {length}")
-
-# %% ../../nbs/attribution/scenes.ipynb #837c8af6
-def _masks(mask: Any, batch: Batch) -> dict[Hashable, RowOption]:
-    given = per_input(mask, batch, "mask")
-    return {key: read_mask(value, batch.parts[key]) for key, value in given.items()}
 
 # %% ../../nbs/attribution/scenes.ipynb #0362a2fb
 class Scene:

@@ -35,6 +35,19 @@ def _settings(run: Run) -> dict[str, Any]:
         settings["threshold"] = predictor.threshold
     return settings
 
+# %% ../../nbs/attribution/scoring.ipynb #a23de982
+def _sheets(
+    run: Run, store: Any, executor: Any, done: Callable[[int], Any]
+) -> Iterator[tuple[Batch, dict[str, Sheet]]]:
+    if store not in (None, "") or executor is not None:
+        from xai_metrics.attribution.resuming import sheets_from
+
+        yield from sheets_from(run, store, executor, done)
+        return
+    for batch in run.setup.stream.batches:
+        yield batch, run.sheets(batch, run.methods)
+        done(len(batch))
+
 # %% ../../nbs/attribution/scoring.ipynb #7dc9a365
 def _results(
     run: Run, rows: RowTally, tallies: Mapping[str, MethodTally], settings: dict[str, Any]
@@ -58,19 +71,6 @@ def _results(
             )
         results[method] = Scores.of(scores, record=make_record(**settings) | model)
     return results
-
-# %% ../../nbs/attribution/scoring.ipynb #a23de982
-def _sheets(
-    run: Run, store: Any, executor: Any, done: Callable[[int], Any]
-) -> Iterator[tuple[Batch, dict[str, Sheet]]]:
-    if store not in (None, "") or executor is not None:
-        from xai_metrics.attribution.resuming import sheets_from
-
-        yield from sheets_from(run, store, executor, done)
-        return
-    for batch in run.setup.stream.batches:
-        yield batch, run.sheets(batch, run.methods)
-        done(len(batch))
 
 # %% ../../nbs/attribution/scoring.ipynb #98a38167
 def score_run(

@@ -77,12 +77,26 @@ def _collate(items: list[Any]) -> Any:
         return sys.modules["torch"].stack(items)
     return np.stack(items) if isinstance(first, np.ndarray) else items
 
-# %% ../../nbs/attribution/streams.ipynb #ac5bbe82
+# %% ../../nbs/attribution/streams.ipynb #f1ce9a7a
 _VALUES_PER_BATCH = 400_000
 _TEXTS_PER_BATCH = 256
 _PROMPTS_PER_BATCH = 8  # each may take hundreds of passes, and a store keeps whole batches
 
 
+def _default_size(batch: Batch, model: Any, explained: bool, repeatedly: bool) -> int:
+    """How many such rows make a batch, if the user does not say."""
+    per_row = sum(math.prod(part.shape[1:]) for part in batch.parts.values())
+    per_row *= 256 if IDS in batch.parts else 1  # a token becomes a vector
+    size = max(16, min(4096, _VALUES_PER_BATCH // per_row))
+    if (weight := first_weight(model)) is not None:
+        # A ResNet-50 holds about 200 numbers for each value of its input.
+        size = min(2**16, max(16, fit_to_memory(weight.device, 800 * per_row, default=size)))
+    if explained:  # integrated gradients, for one, hold 50 copies of each row
+        small = min(size // 4, _VALUES_PER_BATCH // 4 // per_row) if repeatedly else 0
+        size = max(size // 16, small)
+    return size
+
+# %% ../../nbs/attribution/streams.ipynb #ac5bbe82
 @dataclass(frozen=True)
 class Stream:
     """The batches of one pass over the inputs.
@@ -164,15 +178,7 @@ class Reader:
     def _size(self, batch: Batch) -> int:
         if IDS in batch.parts and not self.explained:
             return _TEXTS_PER_BATCH
-        per_row = sum(math.prod(part.shape[1:]) for part in batch.parts.values())
-        per_row *= 256 if IDS in batch.parts else 1  # a token becomes a vector
-        size = max(16, min(4096, _VALUES_PER_BATCH // per_row))
-        if (weight := first_weight(self.encoder.model)) is not None:
-            # A ResNet-50 holds about 200 numbers for each value of its input.
-            size = min(2**16, max(16, fit_to_memory(weight.device, 800 * per_row, default=size)))
-        if self.explained:  # integrated gradients, for one, hold 50 copies of each row
-            small = min(size // 4, _VALUES_PER_BATCH // 4 // per_row) if self.repeatedly else 0
-            size = max(size // 16, small)
+        size = _default_size(batch, self.encoder.model, self.explained, self.repeatedly)
         return self.encoder.batch_size or size
 
     @staticmethod

@@ -28,6 +28,12 @@ from ..core.checks import as_array, check_choice, check_int, check_number
 from ..core.ranks import Floats, Mask
 from ..core.state import is_tensor
 
+# %% ../../nbs/attribution/subsets.ipynb #8eaee3f9
+def _marks(removal: Mask, places: Any) -> Any:
+    if is_tensor(places):
+        return sys.modules["torch"].from_numpy(removal).to(places.device)[places]
+    return removal.take(places)
+
 # %% ../../nbs/attribution/subsets.ipynb #69c3fe5d
 MAX_PASSES = 10_000
 
@@ -57,12 +63,6 @@ def falls(
     masks = ({key: _marks(each, at) for key, at in spread.items()} for each in removals)
     answers = batch.predict(predictor, masks, scene.fills if fills is None else fills)
     return before - np.stack([scene.followed(answer.read(predictor, scale)) for answer in answers])
-
-# %% ../../nbs/attribution/subsets.ipynb #8eaee3f9
-def _marks(removal: Mask, places: Any) -> Any:
-    if is_tensor(places):
-        return sys.modules["torch"].from_numpy(removal).to(places.device)[places]
-    return removal.take(places)
 
 # %% ../../nbs/attribution/subsets.ipynb #50eb55c9
 def single_falls(scene: Scene, scale: str, fills: Mapping[Hashable, Any] | None = None) -> Floats:
@@ -98,10 +98,10 @@ def _subset_list(n: int, k: int, count: int, seed: int) -> Mask:
 def _shuffled_places(scene: Scene) -> NDArray[Any]:
     rows, present = scene.request.rows, scene.present
     mask = None if present.all() else present
-    lots = keyed_uniform(
+    uniform = keyed_uniform(
         rows, present.shape[1], seed=scene.setup.seed, stream=2 * METRIC_NOISE, mask=mask
     )
-    return np.where(present, rank_rows(lots, mask=mask), -1)
+    return np.where(present, rank_rows(uniform, mask=mask), -1)
 
 # %% ../../nbs/attribution/subsets.ipynb #a7fd2603
 @dataclass(frozen=True)

@@ -102,6 +102,20 @@ def _mostly(contradicted: int, confirmed: int) -> bool:
     total = contradicted + confirmed
     return contradicted > 2 * confirmed and special.bdtr(confirmed, total, 0.5) < 1e-3
 
+# %% ../../nbs/attribution/tallies.ipynb #7c431fb1
+def _sign_warnings(counts: Counter[str], ranking: str) -> list[str]:
+    binary = "'signed'" if ranking == "binary" else "'binary' if they explain class 1"
+    for group, advice in (("class 0", binary), ("other", "'absolute' if they have no sign")):
+        wrong, right = counts[f"{group} contradicted"], counts[f"{group} confirmed"]
+        if _mostly(wrong, right):
+            rows = "rows that follow class 0" if group == "class 0" else "rows"
+            return [
+                f"In {wrong} of {wrong + right} {rows}, removing the top features moved the "
+                "output against their sign. The attributions may have the wrong sign, explain "
+                f"another class, or assume another fill. Use ranking={advice}."
+            ]
+    return []
+
 # %% ../../nbs/attribution/tallies.ipynb #2fc55e04
 class MethodTally:
     """One method's samples and curves, gathered batch by batch."""
@@ -126,7 +140,6 @@ class MethodTally:
 
     def warnings(self, setup: Setup, doubtful_fill: bool) -> list[str]:
         """What suggests a mistake in the explanation."""
-        counts = self._counts
         if self.method.explainer is None or setup.ranking == "absolute":
             return []
         if self._signs == {"negated"} and setup.ranking == "signed":
@@ -136,17 +149,7 @@ class MethodTally:
             ]
         if doubtful_fill and setup.ranking == "binary":  # the fill is then the likelier cause
             return []
-        binary = "'signed'" if setup.ranking == "binary" else "'binary' if they explain class 1"
-        for group, advice in (("class 0", binary), ("other", "'absolute' if they have no sign")):
-            wrong, right = counts[f"{group} contradicted"], counts[f"{group} confirmed"]
-            if _mostly(wrong, right):
-                rows = "rows that follow class 0" if group == "class 0" else "rows"
-                return [
-                    f"In {wrong} of {wrong + right} {rows}, removing the top features moved the "
-                    "output against their sign. The attributions may have the wrong sign, explain "
-                    f"another class, or assume another fill. Use ranking={advice}."
-                ]
-        return []
+        return _sign_warnings(self._counts, setup.ranking)
 
     def notes(self, setup: Setup, n: int) -> list[str]:
         """What else a reader must know."""
