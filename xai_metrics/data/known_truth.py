@@ -31,7 +31,12 @@ def gaussian_clusters(
     n_per_cluster: int = 2500,
     seed: int = 0,
 ) -> Planted:
-    """OpenXAI's synthetic table, in random order. `truth` holds the weights that each row keeps."""
+    """OpenXAI's synthetic table, in random order. `truth` holds the weights that each row keeps.
+
+    Args:
+        n_per_cluster: rows in each of the ten clusters
+        seed: for the weights and the rows; 564 gives OpenXAI's
+    """
     n_per_cluster = check_int(n_per_cluster, "n_per_cluster")
     rng = np.random.RandomState(check_seed(seed))
     weights, kept, rows = rng.uniform(1, -1, 20), [], []
@@ -94,6 +99,7 @@ def tetrominoes(
         scenario: "linear", "multiplicative", "moved" or "xor"
         noise: "white" or "smoothed"
         n: images
+        seed: for the labels, the places and the noise
     """
     check_choice(scenario, "scenario", list(_ALPHAS))
     alpha = _ALPHAS[scenario][check_choice(noise, "noise", ("white", "smoothed"))]

@@ -131,26 +131,6 @@ _ENTRIES = {
     ),
 }  # fmt: skip
 
-# %% ../../nbs/data/tables.ipynb #793e125a
-@dataclass(frozen=True, eq=False)
-class LabelledTable:
-    """A benchmark table: features `x`, labels `y` (0 or 1) and what is known about them.
-
-    `categorical` and `immutable` name columns, `wanted` is the label a person would wish for,
-    `sha256` is the hash of the file that was read, and `credit`, `terms` and `notes` are text.
-    """
-
-    name: str
-    x: pd.DataFrame = field(repr=False)
-    y: pd.Series = field(repr=False)
-    categorical: tuple[str, ...]
-    immutable: tuple[str, ...]
-    wanted: int
-    credit: str
-    terms: str
-    notes: tuple[str, ...]
-    sha256: str
-
 # %% ../../nbs/data/tables.ipynb #be410059
 def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The file's usable rows, and a note if any were left out."""
@@ -172,6 +152,35 @@ def _read(path: Path, entry: _Entry) -> tuple[pd.DataFrame, tuple[str, ...]]:
     note = f"{incomplete.sum()} of {len(frame)} rows have a missing value and were left out."
     return frame[~incomplete].reset_index(drop=True), (note,)
 
+# %% ../../nbs/data/tables.ipynb #793e125a
+@dataclass(frozen=True, eq=False)
+class LabelledTable:
+    """A benchmark table: features `x`, labels `y` and what is known about them.
+
+    Attributes:
+        name: the name that `load_table` was given
+        x: the features, in their own units
+        y: each row's label, 0 or 1
+        categorical: the columns that hold categories
+        immutable: the columns that a person cannot change
+        wanted: the label that a person would wish for
+        credit: who made the data, and where it is published
+        terms: its licence, or what is known of the terms of use
+        notes: how this copy differs from the original, and any rows left out
+        sha256: the hash of the file that was read
+    """
+
+    name: str
+    x: pd.DataFrame = field(repr=False)
+    y: pd.Series = field(repr=False)
+    categorical: tuple[str, ...]
+    immutable: tuple[str, ...]
+    wanted: int
+    credit: str
+    terms: str
+    notes: tuple[str, ...]
+    sha256: str
+
 # %% ../../nbs/data/tables.ipynb #aa0a909c
 def load_table(
     name: str,
@@ -183,6 +192,9 @@ def load_table(
     Args:
         name: adult, compas, give_me_some_credit, heloc, irish, saheart, titanic or wine
         data_dir: where to look first; default `$XAI_METRICS_DATA`
+
+    Returns:
+        `x` and `y`, with the kinds of the columns, the credit and the terms
     """
     check_choice(name, "name", tuple(_ENTRIES))
     entry = _ENTRIES[name]

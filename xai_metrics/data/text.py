@@ -102,10 +102,15 @@ def load_rationales(
     """Texts as lists of words, with their labels and rationales.
 
     Args:
-        name: or the path of a table or of an ERASER folder
-        split: of an ERASER folder
-        min_share: of the people in a table who must have marked a word
-        data_dir: default `$XAI_METRICS_DATA`
+        name: "sst" for marked sentences of film reviews; or the path of a table or of an ERASER
+            folder
+        split: which split of an ERASER folder to read, such as "train" or "val"
+        min_share: in a table, the share of the people who agree with the label that must have
+            marked a word
+        data_dir: where to look before any download; None is `$XAI_METRICS_DATA`
+
+    Returns:
+        a row per text: id, label, words, rationale (a boolean per word), query, split
     """
     min_share = check_number(min_share, "min_share", low=0, high=1, open_low=True)
     path = locate(_SST, data_dir) if name == "sst" else Path(name).expanduser()

@@ -98,7 +98,10 @@ def load_model(
     Args:
         reference: "package.module:function" or "folder/file.py:function"
         x: the training features, of which the function gets a copy
-        y: the training target, likewise
+        y: the training target, of which it gets a copy too
+
+    Returns:
+        what the function returns: an estimator, booster, module, function or `xm.Model`
     """
     model = call_user(reference, "model", (deepcopy(x), deepcopy(y)))
     Model(model)  # refuses what is no model

@@ -99,8 +99,13 @@ def rationale_agreement(
         rationales: per text, True at the words that people marked
         k: how many top words to take; by default as many as were marked
         fraction: or this share of a text's words, rounded up
-        ranking: or "absolute"
+        iou_threshold: the least intersection over union at which a span is a hit
+        ranking: "signed" ranks words by value; "absolute" by size
         mask: for padded rows, True at the real words
+        seed: for ties in IOU F1, and for "random"
+
+    Returns:
+        "token_f1", "iou_f1", "average_precision" and "auprc", with a value per text
     """
     seed, ranking = check_seed(seed), check_choice(ranking, "ranking", ("signed", "absolute"))
     threshold = check_number(iou_threshold, "iou_threshold", low=0, high=1, open_low=True)

@@ -66,25 +66,36 @@ def faithfulness(
     """How far the target's probability falls without, and with only, the top features.
 
     Args:
-        model: an `xm.Model`, or anything that one wraps
-        inputs: an array, tensor or frame; a tuple or dict of them; texts; or `Prompts`
-        attributions: in the form of the inputs; or an explainer; or "random"
-        fractions: shares of a row's features
-        fill: "zero", "mean", "noise", "blur"... or a baseline; for tokens "mask"
+        model: an estimator, a booster, a torch module, a function or an `xm.Model`
+        inputs: the rows: an array, tensor or frame; a tuple or dict of them; a loader; texts;
+            or `Prompts`
+        attributions: one number per feature, in the form of the inputs; or SHAP's or LIME's
+            explanations; or an explainer; or "random"
+        fractions: the shares of a row's features to remove, or to keep; the scores are means
+            over them
+        fill: what a removed value becomes: "zero", "mean", "noise", "sample", "blur",
+            "interpolate" or a baseline; for text, "delete" or "mask". "auto" is zero, and deletion
+            for text
         target: a class, or one per row; None follows the model's decision
-        batch_size: the most rows in one call of the model
+        batch_size: the most rows in one call of the model; None chooses it
         seed: for ties, noise and the control
         groups: a label per position; positions with one label go together
         mask: True where a position may be removed; or a function of a batch's inputs
-        reference: the rows behind "mean" and "noise"; all the inputs by default
-        ranking: "absolute"; or "binary" if the attributions explain class 1
+        reference: the rows behind "mean", "noise" and "sample"; None is all the inputs
+        ranking: "signed" ranks by value and "absolute" by size; "binary" is for attributions
+            that explain class 1 in every row, and negates them where class 0 is followed
         areas: add "deletion_area" and "insertion_area"
         steps: intervals of the deletion and insertion curves
         control: add each score's gain over a random ranking
         tokenizer: for text; by default the one stored with the model
         queries: a first segment for each text, never removed
-        output: what the model returns, as in `xm.Model`
+        output: "logits", "probabilities", "labels" or "values"; "auto" infers it
         multilabel: read each output on its own, and follow the most probable
+        progress: whether long work shows a bar
+
+    Returns:
+        "comprehensiveness" (higher is better) and "sufficiency" (lower is better), each with a
+            value per row and a curve; with `control`, also "comprehensiveness_gain" and so on
     """
     fractions, steps = list(check_fractions(fractions)), check_int(steps, "steps")
     if isinstance(fill, str):

@@ -126,6 +126,13 @@ def _ablation_scores(rows: list[Any], name: str, thresholds: list[float]) -> dic
         scores |= {f"{name}_aopc": _mean(points), f"{name}_aopc_points": points}
     return scores
 
+# %% ../../nbs/eraser/official.ipynb #a69290e1
+def _n_tokens(folder: Folder, name: str) -> int:
+    """The length of the documents that hold an annotation's evidence, or else of all of its own."""
+    annotation = folder.annotations[name]
+    docids = {evidence.docid for evidence in annotation.evidences} or annotation.docids or [name]
+    return sum(len(folder.marked(name, docid)) for docid in docids)
+
 # %% ../../nbs/eraser/official.ipynb #30ed8a58
 def _classification_scores(
     folder: Folder, predictions: Mapping[str, Prediction], wanted: Sequence[float] | None
@@ -155,13 +162,6 @@ def _classification_scores(
     ]
     return scores | ({"tokens_to_flip": _mean(shares)} if shares else {})
 
-# %% ../../nbs/eraser/official.ipynb #a69290e1
-def _n_tokens(folder: Folder, name: str) -> int:
-    """The length of the documents that hold an annotation's evidence, or else of all of its own."""
-    annotation = folder.annotations[name]
-    docids = {evidence.docid for evidence in annotation.evidences} or annotation.docids or [name]
-    return sum(len(folder.marked(name, docid)) for docid in docids)
-
 # %% ../../nbs/eraser/official.ipynb #3bb731d4
 def score_files(
     data_dir: str | os.PathLike[str],
@@ -176,10 +176,17 @@ def score_files(
 
     Args:
         data_dir: holds `<split>.jsonl`, and `docs.jsonl` or `docs/`
-        split: such as "val" or "test"
+        split: the name of the annotations' file, such as "val" or "test"
         results: a file, or its objects
+        iou_thresholds: the least intersection over union at which a span is a hit; each gives a
+            set of scores
         aopc_thresholds: fractions; by default all in the results
         strict: refuse results that leave annotations out, rather than warn
+
+    Returns:
+        nested dicts, under those of these keys that the results allow: "iou_scores",
+            "rationale_prf", "token_prf", "token_soft_metrics", "sentence_soft_metrics" and
+            "classification_scores"
     """
     overlaps = check_fractions(iou_thresholds, "iou_thresholds")
     strict = check_flag(strict, "strict")

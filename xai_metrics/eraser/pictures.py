@@ -43,7 +43,10 @@ def plot_words(
     Args:
         texts: a few strings or lists of words
         attributions: per method, one number per word of each text
-        max_words: longer texts end in an ellipsis
+        max_words: the most words to show of a text; longer ones end in an ellipsis
+
+    Returns:
+        a matplotlib figure
     """
     import matplotlib.pyplot as plt
 
@@ -86,6 +89,9 @@ def plot_heatmaps(
     Args:
         images: a few, as (rows, channels, height, width) with 1 or 3 channels, on any scale
         attributions: per method, like the images or without their channels
+
+    Returns:
+        a matplotlib figure
     """
     import matplotlib.pyplot as plt
 

@@ -95,11 +95,15 @@ def explain_words(
     Args:
         model: a Hugging Face sequence classifier
         texts: strings, split at white space, or lists of words
-        method: or "gradient", "occlusion" or "attention"
+        method: "integrated_gradients", "gradient", "occlusion" or "attention"
         tokenizer: by default the one stored with the model
         target: a class, or one per text; None explains the predicted class
         queries: a first segment for each text, not explained
-        steps: of integrated gradients
+        steps: points on the path of integrated gradients; at least 2
+        progress: whether long work shows a bar
+
+    Returns:
+        an array per text, with a number for each of its words
     """
     check_choice(method, "method", ("gradient", "integrated_gradients", "occlusion", "attention"))
     steps, progress = check_int(steps, "steps", low=2), check_flag(progress, "progress")

@@ -60,26 +60,6 @@ class Columns:
         listed = [self.target, *self.attr, self.weights, *self.ignore]
         return list(dict.fromkeys(filter(None, [*listed, *self.categorical, *self.immutable])))
 
-# %% ../../nbs/validation/tables.ipynb #d0e31e79
-@dataclass(frozen=True)
-class Sample:
-    """Rows for the model's function, and the rows to test on.
-
-    Attributes:
-        good: the label of the good outcome
-    """
-
-    x_train: pd.DataFrame
-    y_train: pd.Series
-    x: pd.DataFrame
-    y: pd.Series
-    groups: pd.DataFrame
-    weights: pd.Series | None
-    good: Any
-    columns: Columns
-    source: str
-    notes: tuple[str, ...]
-
 # %% ../../nbs/validation/tables.ipynb #a7927d7f
 def _good_label(y: pd.Series, positive: str) -> Any:
     if gaps := y.isna().sum():
@@ -124,6 +104,26 @@ def _groups(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
         labels[0], labels[-1] = f"under {edges[1]:g}", f"{edges[-2]:g} or more"
         groups[name] = pd.cut(groups[name], edges, right=False, labels=labels)
     return groups.astype({name: "category" for name in groups if name in columns.categorical})
+
+# %% ../../nbs/validation/tables.ipynb #d0e31e79
+@dataclass(frozen=True)
+class Sample:
+    """Rows for the model's function, and the rows to test on.
+
+    Attributes:
+        good: the label of the good outcome
+    """
+
+    x_train: pd.DataFrame
+    y_train: pd.Series
+    x: pd.DataFrame
+    y: pd.Series
+    groups: pd.DataFrame
+    weights: pd.Series | None
+    good: Any
+    columns: Columns
+    source: str
+    notes: tuple[str, ...]
 
 # %% ../../nbs/validation/tables.ipynb #4148733c
 def split(

@@ -52,21 +52,40 @@ def _moved(value: Any, device: torch.device | None) -> Any:
         return type(value)(_moved(item, device) for item in value)
     return value.detach().to(device) if isinstance(value, torch.Tensor) else value
 
+# %% ../../../nbs/eraser/pyhealth/evaluator.ipynb #7790758d
+def _metric_names(metrics: Sequence[str], known: Mapping[str, Any]) -> list[str]:
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    if not names:
+        raise ValueError(f"metrics must name at least one of {list(known)}")
+    return [check_choice(name, "metrics", known) for name in names]
+
 # %% ../../../nbs/eraser/pyhealth/evaluator.ipynb #191ad260
 class Evaluator:
     """Comprehensiveness and sufficiency for one model. `metrics` maps names to metric objects."""
 
     def __init__(
         self,
-        model: Any,  # called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+        model: Any,
         percentages: Sequence[float] = (1, 5, 10, 20, 50),
-        ablation_strategy: str = "zero",  # or "mean" (of the batch) or "noise" (added)
-        sample_filter: SampleFilterFn | None = None,  # `default_sample_filter` by default
-        positive_threshold: float | None = None,  # deprecated: use `threshold_sample_filter`
+        ablation_strategy: str = "zero",
+        sample_filter: SampleFilterFn | None = None,
+        positive_threshold: float | None = None,
         *,
-        rank_padding: bool = False,  # count and rank padding as PyHealth does
-        seed: int = 0,  # for ties and noise
+        rank_padding: bool = False,
+        seed: int = 0,
     ) -> None:
+        """Make the two metrics, with the same options.
+
+        Args:
+            model: called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+            percentages: of each input's values, from 0 to 100
+            ablation_strategy: "zero", "mean" (of the batch) or "noise" (added)
+            sample_filter: gives each row's `SampleClass` from its probability; None is
+                `default_sample_filter`
+            positive_threshold: deprecated: use `threshold_sample_filter`
+            rank_padding: count and rank padding as PyHealth does
+            seed: for ties and noise
+        """
         self.model, self.seed = Model(model).model, seed
         self.ablation_strategy, self.positive_threshold = ablation_strategy, positive_threshold
         self.sample_filter = _chosen_filter(sample_filter, positive_threshold)
@@ -86,14 +105,19 @@ class Evaluator:
         return_per_percentage: bool = False,
         debug: bool = False,
     ) -> dict[str, Any]:
-        """For each metric `(scores, valid_mask)`, or a dict from each percentage to its scores.
+        """Score each row of one batch. A row that the filter ignores scores 0.
 
         Args:
             inputs: one batch; each value a tensor or a (time, value) tuple
             attributions: shaped like the values; other inputs stay as they are
+            metrics: "comprehensiveness", "sufficiency" or both
+            return_per_percentage: give each percentage's scores, and not their mean
             debug: with `return_per_percentage`, print each row's probabilities
+
+        Returns:
+            by metric: `(scores, valid_mask)`, or a dict of scores by percentage
         """
-        names = self._names(metrics)
+        names = _metric_names(metrics, self.metrics)
         with evaluating(self.model), isolated_rng(self.seed):
             return self._evaluate(inputs, attributions, names, return_per_percentage, debug)
 
@@ -105,12 +129,18 @@ class Evaluator:
         *,
         progress: bool = True,
     ) -> dict[str, float]:
-        """Each metric's mean over the rows that are not ignored; NaN if all are.
+        """Explain and score a whole dataset, one batch at a time.
 
         Args:
+            dataloader: yields batches, as dicts of the model's inputs
             method: has `attribute(**batch)`, which returns a dict of attributions
+            metrics: "comprehensiveness", "sufficiency" or both
+            progress: whether long work shows a bar
+
+        Returns:
+            each metric's mean over the rows that are not ignored; NaN if all are
         """
-        names = self._names(metrics)
+        names = _metric_names(metrics, self.metrics)
         if not hasattr(method, "attribute"):
             raise TypeError(f"method must have attribute(**batch), got {type(method).__name__}")
         weight = next(self.model.parameters(), None) if hasattr(self.model, "parameters") else None
@@ -131,12 +161,6 @@ class Evaluator:
         if not all(counts.values()):
             warnings.warn(f"sample_filter ignored all {start} rows", stacklevel=2)
         return {name: sums[name] / counts[name] if counts[name] else math.nan for name in names}
-
-    def _names(self, metrics: Sequence[str]) -> list[str]:
-        names = [metrics] if isinstance(metrics, str) else list(metrics)
-        if not names:
-            raise ValueError(f"metrics must name at least one of {list(self.metrics)}")
-        return [check_choice(name, "metrics", self.metrics) for name in names]
 
     def _evaluate(
         self,
@@ -163,7 +187,7 @@ class Evaluator:
             results[name] = metric._finish(inputs, shared[key], per_percentage, debug)
         return results
 
-# %% ../../../nbs/eraser/pyhealth/evaluator.ipynb #f684da36
+# %% ../../../nbs/eraser/pyhealth/evaluator.ipynb #e4c8d4c6
 def evaluate_attribution(
     model: Any,
     dataloader: Iterable[Mapping[str, Any]],
@@ -178,11 +202,24 @@ def evaluate_attribution(
     seed: int = 0,
     progress: bool = True,
 ) -> dict[str, float]:
-    """`Evaluator.evaluate_attribution` in one call.
+    """Comprehensiveness and sufficiency of an attribution method on a whole dataset.
 
     Args:
+        model: called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+        dataloader: yields batches, as dicts of the model's inputs
         method: has `attribute(**batch)`, which returns a dict of attributions
+        metrics: "comprehensiveness", "sufficiency" or both
+        percentages: of each input's values, from 0 to 100
+        ablation_strategy: "zero", "mean" (of the batch) or "noise" (added)
+        sample_filter: gives each row's `SampleClass` from its probability; None is
+            `default_sample_filter`
         positive_threshold: deprecated: use `threshold_sample_filter`
+        rank_padding: count and rank padding as PyHealth does
+        seed: for ties and noise
+        progress: whether long work shows a bar
+
+    Returns:
+        each metric's mean over the rows that are not ignored; NaN if all are
     """
     chosen = _chosen_filter(sample_filter, positive_threshold)
     evaluator = Evaluator(

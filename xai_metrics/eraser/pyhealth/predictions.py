@@ -47,13 +47,26 @@ def default_sample_filter(
 
     Args:
         class_probs: P(class 1) for a binary model, else the target's probability
+        classifier_type: "binary", "multiclass" or "multilabel"
+
+    Returns:
+        the value of a `SampleClass` for each row
     """
     negative = (class_probs < 0.5) & (classifier_type == "binary")
     return torch.where(negative, int(SampleClass.NEGATIVE), int(SampleClass.POSITIVE))
 
 # %% ../../../nbs/eraser/pyhealth/predictions.ipynb #0798b4fb
-def threshold_sample_filter(threshold: float = 0.5) -> SampleFilterFn:
-    """A filter that ignores binary and multilabel rows whose probability is below `threshold`."""
+def threshold_sample_filter(
+    threshold: float = 0.5,
+) -> SampleFilterFn:
+    """A filter that ignores binary and multilabel rows whose probability is below `threshold`.
+
+    Args:
+        threshold: the least probability at which a row is scored
+
+    Returns:
+        a function to pass as `sample_filter`
+    """
     threshold = check_number(threshold, "threshold", low=0, high=1)
 
     def at_least(class_probs: Tensor, classifier_type: str) -> Tensor:
@@ -145,10 +158,15 @@ def get_model_predictions(
 
     Args:
         model: called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+        inputs: one batch; each value a tensor or a (time, value) tuple
         classifier_type: "binary", "multiclass", "multilabel" or "unknown"
-        sample_filter: `default_sample_filter` by default
-        sample_class: use these in place of the filter's
+        sample_filter: gives each row's `SampleClass` from its probability; None is
+            `default_sample_filter`
+        sample_class: a `SampleClass` per row, in place of the filter's
         target_class_idx: output columns; the most probable by default
+
+    Returns:
+        of shapes (rows, columns), (rows,) and (rows,)
     """
     check_choice(classifier_type, "classifier_type", TASKS)
     with evaluating(Model(model).model):

@@ -58,6 +58,24 @@ def _check_percentages(percentages: Sequence[float]) -> list[float]:
         warnings.warn(message, stacklevel=3)
     return list(percentages) if isinstance(percentages, list | tuple) else values
 
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #0bc68e9b
+def _read_attributions(
+    model: Any, inputs: Mapping[str, Any], attributions: Mapping[str, Any]
+) -> dict[str, Any]:
+    for name, value in (("inputs", inputs), ("attributions", attributions)):
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{name} must be a dict, got {type(value).__name__}")
+        if not value:
+            raise ValueError(f"{name} must not be empty")
+    if unknown := [key for key in attributions if key not in inputs]:
+        raise ValueError(f"attributions has the keys {unknown}, but inputs has {list(inputs)}")
+    arrays = {}
+    for key, given in attributions.items():
+        shape, name = values_of(model, key, inputs[key]).shape, f"attributions[{key!r}]"
+        arrays[key] = as_array(given, name)
+        check_shape(arrays[key], name, shape, f"that of inputs[{key!r}]")
+    return arrays
+
 # %% ../../../nbs/eraser/pyhealth/removal.ipynb #4d35abbd
 def _keep_one_code(ablated: Tensor, values: Tensor) -> Tensor:
     """Give a row that lost all its codes its first one back: models cannot pool over nothing."""
@@ -66,6 +84,24 @@ def _keep_one_code(ablated: Tensor, values: Tensor) -> Tensor:
     emptied = ~flat.bool().any(dim=1, keepdim=True)
     restored = torch.where(emptied, original.gather(1, first), flat.gather(1, first))
     return flat.scatter(1, first, restored).reshape(values.shape)
+
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #d241166b
+def _ablate(values: Tensor, mask: Tensor, strategy: str, seed: int) -> Tensor:
+    if not values.is_floating_point():
+        zeroed = values.masked_fill(mask != 0, 0)
+        return _keep_one_code(zeroed, values) if holds_codes(values) else zeroed
+    mask, gaps = mask.to(values.dtype), not values.sum().isfinite()
+    if strategy == "noise":
+        stream = zlib.crc32(to_numpy(values).tobytes())
+        noise = keyed_normal(tuple(values.shape), start=0, seed=seed, stream=stream)
+        known = values[values.isfinite()] if gaps else values
+        scale = known.std() if known.numel() > 1 else 0
+        return values + torch.from_numpy(noise).to(values) * scale * mask
+    kept = values.masked_fill(mask == 1, 0) if gaps else values
+    kept = torch.addcmul(kept, kept, mask, value=-1)
+    if strategy == "zero":
+        return kept
+    return kept + values.nanmean(dim=0, keepdim=True).nan_to_num() * mask
 
 # %% ../../../nbs/eraser/pyhealth/removal.ipynb #04e91f30
 def _copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,6 +114,28 @@ def _copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
     return {key: copy(value) for key, value in inputs.items()}
 
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #3c912c59
+def _with_values(model: Any, key: str, feature: Any, values: Tensor) -> Any:
+    if (place := members(model, key, feature)[0]) is None:
+        return values
+    items = _copied({key: list(feature)})[key]
+    items[place] = values
+    return items if isinstance(feature, list) else tuple(items)
+
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #2d009474
+def _followed(
+    y_prob: Tensor, task: str, sample_filter: SampleFilterFn, predicted_class: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The column that each row follows, and its `SampleClass`."""
+    chosen, binary = None, task == "binary"
+    if predicted_class is not None:
+        last = 1 if binary else y_prob.shape[1] - 1
+        chosen = per_row(predicted_class, "predicted_class", y_prob, 0, last)
+    columns, classes = classify(y_prob, task, sample_filter, None if binary else chosen)
+    if binary and chosen is not None:
+        classes = classes.abs() * (2 * chosen - 1)
+    return columns, classes
+
 # %% ../../../nbs/eraser/pyhealth/removal.ipynb #f2c8ab02
 class Untouched(NamedTuple):
     """What the metrics share for one batch: the model's answer and the ranking of each key."""
@@ -88,20 +146,60 @@ class Untouched(NamedTuple):
     classes: Tensor
     rankings: dict[str, Ranking]
 
-# %% ../../../nbs/eraser/pyhealth/removal.ipynb #94b4f5ef
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #dfa64986
+def _debug_text(title: str, untouched: Untouched, after: Tensor, drops: Tensor) -> str:
+    lines = [title]
+    for row, kind in enumerate(untouched.classes.tolist()):
+        lines.append(
+            f"  row {row} {SampleClass(kind).name}, column {int(untouched.columns[row])}: "
+            f"{untouched.probability[row]:.4f} -> {after[row]:.4f}, score {drops[row]:.4f}"
+        )
+    return "\n".join(lines)
+
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #2e9cadf4
+def _rank(array: Any, real: Any, classes: Tensor, start: int, seed: int, stream: int) -> Ranking:
+    units = Units.of(array.shape, None, real)
+    scores = units.pool(array)
+    negative = to_numpy(classes == SampleClass.NEGATIVE)[:, None]
+    if negative.any():
+        scores = scores * np.where(negative, np.float32(-1), np.float32(1))
+    return Ranking.of(scores, {0: units}, start=start, seed=seed, stream=stream)
+
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #63ccdf71
+def _top_masks(
+    model: Any, inputs: Mapping[str, Any], rankings: Mapping[str, Ranking], percentage: float
+) -> dict[str, Tensor]:
+    masks = {}
+    for key, ranking in rankings.items():
+        top = ranking.removed(Cut(percentage / 100))[0].astype(np.float32)
+        masks[key] = torch.from_numpy(top).to(values_of(model, key, inputs[key]).device)
+    return masks
+
+# %% ../../../nbs/eraser/pyhealth/removal.ipynb #5148c549
 class RemovalBasedMetric(ABC):
     """A fall in probability after ablation. A subclass defines `_create_ablated_inputs`."""
 
     def __init__(
         self,
-        model: Any,  # called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+        model: Any,
         percentages: Sequence[float] = (1, 5, 10, 20, 50),
-        ablation_strategy: str = "zero",  # or "mean" (of the batch) or "noise" (added)
+        ablation_strategy: str = "zero",
         *,
-        sample_filter: SampleFilterFn | None = None,  # `default_sample_filter` by default
-        rank_padding: bool = False,  # count and rank padding as PyHealth does
-        seed: int = 0,  # for ties and noise
+        sample_filter: SampleFilterFn | None = None,
+        rank_padding: bool = False,
+        seed: int = 0,
     ) -> None:
+        """Check the options, and read the model's task.
+
+        Args:
+            model: called as `model(**inputs)`; returns a dict with "y_prob" or "logit"
+            percentages: of each input's values, from 0 to 100
+            ablation_strategy: "zero", "mean" (of the batch) or "noise" (added)
+            sample_filter: gives each row's `SampleClass` from its probability; None is
+                `default_sample_filter`
+            rank_padding: count and rank padding as PyHealth does
+            seed: for ties and noise
+        """
         self.model, self._stated = Model(model).model, model if isinstance(model, Model) else None
         if not callable(self.model):
             raise TypeError(f"model must be callable, got {type(self.model).__name__}")
@@ -129,13 +227,17 @@ class RemovalBasedMetric(ABC):
         return_per_percentage: bool = False,
         debug: bool = False,
     ) -> Any:
-        """`(scores, valid_mask)`, or a dict from each percentage to its scores.
+        """Score each row of one batch. A row that the filter ignores scores 0.
 
         Args:
             inputs: one batch; each value a tensor or a (time, value) tuple
             attributions: shaped like the values; other inputs stay as they are
-            predicted_class: the class to follow; 0 or 1 for a binary model
+            predicted_class: each row's class to follow; None is the predicted
+            return_per_percentage: give each percentage's scores, and not their mean
             debug: with `return_per_percentage`, print each row's probabilities
+
+        Returns:
+            `(scores, valid_mask)`, or a dict from each percentage to its scores
         """
         with evaluating(self.model), isolated_rng(self.seed):
             untouched = self._prepare(inputs, attributions, predicted_class)
@@ -147,118 +249,48 @@ class RemovalBasedMetric(ABC):
         """Copies of the inputs, ablated where a mask is 1. Padding stays as it is."""
         ablated = _copied({key: value for key, value in inputs.items() if key not in masks})
         for key, mask in masks.items():
-            feature = inputs[key]
-            values = values_of(self.model, key, feature).detach()
+            values = values_of(self.model, key, inputs[key]).detach()
             if (real := self._real(key, inputs)) is not None:
                 mask = mask * torch.from_numpy(real.copy()).to(mask.device)
-            changed = self._ablate(values, mask)
-            if (place := members(self.model, key, feature)[0]) is None:
-                ablated[key] = changed
-            else:
-                items = _copied({key: list(feature)})[key]
-                items[place] = changed
-                ablated[key] = items if isinstance(feature, list) else tuple(items)
+            changed = _ablate(values, mask, self.ablation_strategy, self.seed)
+            ablated[key] = _with_values(self.model, key, inputs[key], changed)
         return {key: ablated[key] for key in inputs}
-
-    def _ablate(self, values: Tensor, mask: Tensor) -> Tensor:
-        if not values.is_floating_point():
-            zeroed = values.masked_fill(mask != 0, 0)
-            return _keep_one_code(zeroed, values) if holds_codes(values) else zeroed
-        mask, gaps = mask.to(values.dtype), not values.sum().isfinite()
-        if self.ablation_strategy == "noise":
-            stream = zlib.crc32(to_numpy(values).tobytes())
-            noise = keyed_normal(tuple(values.shape), start=0, seed=self.seed, stream=stream)
-            known = values[values.isfinite()] if gaps else values
-            scale = known.std() if known.numel() > 1 else 0
-            return values + torch.from_numpy(noise).to(values) * scale * mask
-        kept = values.masked_fill(mask == 1, 0) if gaps else values
-        kept = torch.addcmul(kept, kept, mask, value=-1)
-        if self.ablation_strategy == "zero":
-            return kept
-        return kept + values.nanmean(dim=0, keepdim=True).nan_to_num() * mask
 
     def _real(self, key: str, inputs: Mapping[str, Any]) -> Any:
         return None if self.rank_padding else real_positions(self.model, key, inputs)
 
-    def _checked(
-        self, inputs: Mapping[str, Any], attributions: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        for name, value in (("inputs", inputs), ("attributions", attributions)):
-            if not isinstance(value, Mapping):
-                raise TypeError(f"{name} must be a dict, got {type(value).__name__}")
-            if not value:
-                raise ValueError(f"{name} must not be empty")
-        if unknown := [key for key in attributions if key not in inputs]:
-            raise ValueError(f"attributions has the keys {unknown}, but inputs has {list(inputs)}")
-        arrays = {}
-        for key, given in attributions.items():
-            shape, name = values_of(self.model, key, inputs[key]).shape, f"attributions[{key!r}]"
-            arrays[key] = as_array(given, name)
-            check_shape(arrays[key], name, shape, f"that of inputs[{key!r}]")
-        return arrays
-
     def _prepare(
-        self,
-        inputs: Mapping[str, Any],
-        attributions: Mapping[str, Any],
-        predicted_class: Tensor | None = None,
-        start: int = 0,  # the first row's index in the dataset
+        self, inputs: Any, attributions: Any, predicted_class: Tensor | None = None, start: int = 0
     ) -> Untouched:
-        arrays = self._checked(inputs, attributions)
-        y_prob, task = probabilities_of(
-            self._stated or self.model, _copied(inputs), self.classifier_type
-        )
+        """`start` is the first row's index in the dataset."""
+        arrays = _read_attributions(self.model, inputs, attributions)
+        model = self._stated or self.model
+        y_prob, task = probabilities_of(model, _copied(inputs), self.classifier_type)
         if any(len(array) != len(y_prob) for array in arrays.values()):
             raise ValueError(f"model must return one row per row of inputs, got {len(y_prob)}")
-        chosen, binary = None, task == "binary"
-        if predicted_class is not None:
-            last = 1 if binary else y_prob.shape[1] - 1
-            chosen = per_row(predicted_class, "predicted_class", y_prob, 0, last)
-        columns, classes = classify(y_prob, task, self._sample_filter, None if binary else chosen)
-        if binary and chosen is not None:
-            classes = classes.abs() * (2 * chosen - 1)
-        negative, rankings = to_numpy(classes == SampleClass.NEGATIVE)[:, None], {}
-        for stream, (key, array) in enumerate(sorted(arrays.items())):
-            units = Units.of(array.shape, None, self._real(key, inputs))
-            scores = units.pool(array)
-            if negative.any():
-                scores = scores * np.where(negative, np.float32(-1), np.float32(1))
-            rankings[key] = Ranking.of(
-                scores, {0: units}, start=start, seed=self.seed, stream=stream
-            )
+        columns, classes = _followed(y_prob, task, self._sample_filter, predicted_class)
+        rankings = {
+            key: _rank(array, self._real(key, inputs), classes, start, self.seed, stream)
+            for stream, (key, array) in enumerate(sorted(arrays.items()))
+        }
         return Untouched(task, y_prob.gather(1, columns[:, None])[:, 0], columns, classes, rankings)
 
-    def _finish(
-        self, inputs: Mapping[str, Any], untouched: Untouched, per_percentage: bool, debug: bool
-    ) -> Any:
+    def _finish(self, inputs: Any, untouched: Untouched, per_percentage: bool, debug: bool) -> Any:
         drops = {}
         for percentage in self.percentages:
-            masks = {}
-            for key, ranking in untouched.rankings.items():
-                top = ranking.removed(Cut(percentage / 100))[0].astype(np.float32)
-                masks[key] = torch.from_numpy(top).to(
-                    values_of(self.model, key, inputs[key]).device
-                )
+            masks = _top_masks(self.model, inputs, untouched.rankings, percentage)
             ablated = self._create_ablated_inputs(inputs, masks)
             y_prob, _ = probabilities_of(self._stated or self.model, ablated, untouched.task)
             after = y_prob.gather(1, untouched.columns[:, None])[:, 0]
             # Adding 0 turns an ignored row's -0.0 into 0.0.
             drops[percentage] = (untouched.probability - after) * untouched.classes + 0
             if debug and per_percentage:
-                self._show(percentage, untouched, after, drops[percentage])
+                setting = f"{untouched.task}, {self.ablation_strategy}"
+                title = f"{type(self).__name__} at {percentage:g}% ({setting})"
+                print(_debug_text(title, untouched, after, drops[percentage]))
         if per_percentage:
             return drops
         return torch.stack(list(drops.values())).mean(dim=0), untouched.classes != 0
-
-    def _show(self, percentage: float, untouched: Untouched, after: Tensor, drops: Tensor) -> None:
-        print(
-            f"{type(self).__name__} at {percentage:g}% ({untouched.task}, {self.ablation_strategy})"
-        )
-        for row, kind in enumerate(untouched.classes.tolist()):
-            print(
-                f"  row {row} {SampleClass(kind).name}, column {int(untouched.columns[row])}: "
-                f"{untouched.probability[row]:.4f} -> {after[row]:.4f}, score {drops[row]:.4f}"
-            )
 
 # %% ../../../nbs/eraser/pyhealth/removal.ipynb #e48488c0
 class ComprehensivenessMetric(RemovalBasedMetric):
