@@ -55,42 +55,15 @@ def _add_settings(command: argparse.ArgumentParser, where: str) -> None:
     )
     command.add_argument("--out", type=Path, default="runs", metavar="DIR", help="default: runs")
 
-# %% ../../nbs/cli/main.ipynb #4cbbf2d3
-_VALIDATE_HELP = """Validate a model on a table, or with no parameters an example. For your own:
--p data FILE -p target COLUMN -p positive VALUE -p attr COLUMN -p model FILE.py:FUNCTION
--p explainer shap. Exits with 0 on a pass, 3 on a fail, 4 if inconclusive, and 1 or 2 on an error.
-"""
-
-
-def _parser() -> argparse.ArgumentParser:
-    description = "Run the replication notebooks, or validate a model."
-    parser = argparse.ArgumentParser("xai-metrics", description=description)
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    family: dict[str, Any] = {"type": _family, "metavar": "FAMILY"}
-    notebook: dict[str, Any] = family | {"type": _notebook}
-
-    listing = commands.add_parser("list", help="show the families, or a family's parameters")
-    listing.add_argument("families", nargs="*", help="or validate", **notebook)
-    listing.set_defaults(command=_list)
-
-    replicate = commands.add_parser("replicate", help="run notebooks and write a report")
-    replicate.add_argument("families", nargs="*", help="default: all five", **family)
-    replicate.add_argument("--profile", choices=PROFILES, default="quick")
-    _add_settings(replicate, "in each family that has it")
-    replicate.add_argument("--dry-run", action="store_true", help="check and plan, train nothing")
-    replicate.set_defaults(command=_replicate)
-
-    validation = commands.add_parser(
-        VALIDATE, help="take a model and a table to a verdict", description=_VALIDATE_HELP
-    )
-    _add_settings(validation, "of those that `xai-metrics list validate` shows")
-    validation.set_defaults(command=_validate)
-
-    copy = commands.add_parser("copy", help="copy a notebook into the current folder")
-    copy.add_argument("family", help="or validate", **notebook)
-    copy.set_defaults(command=_copy)
-    return parser
+# %% ../../nbs/cli/main.ipynb #bf2abb1d
+def _overrides_and_out(arguments: argparse.Namespace) -> tuple[dict[str, str], Path]:
+    overrides, out = dict(arguments.overrides), arguments.out
+    for name, flag in {"out_dir": "--out", "dry_run": "--dry-run"}.items():
+        if name in overrides:
+            raise ValueError(f"parameter {name} is set by {flag}")
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"--out must be a folder, got the file {out}")
+    return overrides, out
 
 # %% ../../nbs/cli/main.ipynb #1f58bbeb
 def _settings(parameters: dict[str, Any]) -> str:
@@ -190,16 +163,6 @@ def _run_all(
         print(f"Failed: {', '.join(failures)}", file=sys.stderr)
     return 1 if failures else 0
 
-# %% ../../nbs/cli/main.ipynb #bf2abb1d
-def _overrides_and_out(arguments: argparse.Namespace) -> tuple[dict[str, str], Path]:
-    overrides, out = dict(arguments.overrides), arguments.out
-    for name, flag in {"out_dir": "--out", "dry_run": "--dry-run"}.items():
-        if name in overrides:
-            raise ValueError(f"parameter {name} is set by {flag}")
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"--out must be a folder, got the file {out}")
-    return overrides, out
-
 # %% ../../nbs/cli/main.ipynb #3da88cc5
 def _validate(arguments: argparse.Namespace) -> int:
     overrides, out = _overrides_and_out(arguments)
@@ -220,6 +183,43 @@ def _replicate(arguments: argparse.Namespace) -> int:
     with reserved(out, chosen):
         devices = _check(chosen, profile, out, plans=not (plain or alone))
         return _run_all(chosen, profile, out, overrides, devices) if devices else 1
+
+# %% ../../nbs/cli/main.ipynb #4cbbf2d3
+_VALIDATE_HELP = """Validate a model on a table, or with no parameters an example. For your own:
+-p data FILE -p target COLUMN -p positive VALUE -p attr COLUMN -p model FILE.py:FUNCTION
+-p explainer shap. Exits with 0 on a pass, 3 on a fail, 4 if inconclusive, and 1 or 2 on an error.
+"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    description = "Run the replication notebooks, or validate a model."
+    parser = argparse.ArgumentParser("xai-metrics", description=description)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    family: dict[str, Any] = {"type": _family, "metavar": "FAMILY"}
+    notebook: dict[str, Any] = family | {"type": _notebook}
+
+    listing = commands.add_parser("list", help="show the families, or a family's parameters")
+    listing.add_argument("families", nargs="*", help="or validate", **notebook)
+    listing.set_defaults(command=_list)
+
+    replicate = commands.add_parser("replicate", help="run notebooks and write a report")
+    replicate.add_argument("families", nargs="*", help="default: all five", **family)
+    replicate.add_argument("--profile", choices=PROFILES, default="quick")
+    _add_settings(replicate, "in each family that has it")
+    replicate.add_argument("--dry-run", action="store_true", help="check and plan, train nothing")
+    replicate.set_defaults(command=_replicate)
+
+    validation = commands.add_parser(
+        VALIDATE, help="take a model and a table to a verdict", description=_VALIDATE_HELP
+    )
+    _add_settings(validation, "of those that `xai-metrics list validate` shows")
+    validation.set_defaults(command=_validate)
+
+    copy = commands.add_parser("copy", help="copy a notebook into the current folder")
+    copy.add_argument("family", help="or validate", **notebook)
+    copy.set_defaults(command=_copy)
+    return parser
 
 # %% ../../nbs/cli/main.ipynb #b28b7af6
 def main(argv: Sequence[str] | None = None) -> int:

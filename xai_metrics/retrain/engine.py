@@ -33,16 +33,33 @@ from .learners import GLOBAL_RNG_LOCK, seeded, train_model
 from .recipe import Recipe, check_fresh
 from .store import Entry, RunStore
 
-# %% ../../nbs/retrain/engine.ipynb #8961ce5c
+# %% ../../nbs/retrain/engine.ipynb #f481a854
 StorePath = str | os.PathLike[str] | None
 
 
-class RetrainError(RuntimeError):
-    """Some jobs failed. `failures` maps each one's position to its message."""
+def _check_jobs(jobs: Iterable[Job]) -> list[Job]:
+    if not isinstance(jobs, Iterable):
+        raise TypeError(f"jobs must be a list of Job, got {type(jobs).__name__}")
+    listed = list(jobs)
+    for job in listed:
+        if not isinstance(job, Job):
+            raise TypeError(f"jobs must be a list of Job, but holds a {type(job).__name__}")
+        if job.test is None and isinstance(job.output, str):
+            raise ValueError(f"output={job.output!r} needs test data, and {job} has none")
+    return listed
 
-    def __init__(self, message: str, failures: dict[int, str] | None = None) -> None:
-        super().__init__(message)
-        self.failures = failures or {}
+# %% ../../nbs/retrain/engine.ipynb #5e052caa
+def _devices(jobs: list[Job], executor: Executor | None) -> list[str]:
+    """Each recipe's device; "" for the other learners."""
+    asked = [job.learner.device if isinstance(job.learner, Recipe) else "" for job in jobs]
+    best = best_device(executor) if "auto" in asked else ""
+    return [best if device == "auto" else device for device in asked]
+
+# %% ../../nbs/retrain/engine.ipynb #e137ad35
+@functools.cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch")}
+    return {"xai_metrics": make_record()["versions"]["xai_metrics"], **libraries}
 
 # %% ../../nbs/retrain/engine.ipynb #8739a1ff
 class _Work:
@@ -104,30 +121,23 @@ class _Work:
             self.store.write(self.keys[index], Entry(entry.info | about, entry.arrays))
         self.accept(index, entry, reused=False)
 
-# %% ../../nbs/retrain/engine.ipynb #f481a854
-def _check_jobs(jobs: Iterable[Job]) -> list[Job]:
-    if not isinstance(jobs, Iterable):
-        raise TypeError(f"jobs must be a list of Job, got {type(jobs).__name__}")
-    listed = list(jobs)
-    for job in listed:
-        if not isinstance(job, Job):
-            raise TypeError(f"jobs must be a list of Job, but holds a {type(job).__name__}")
-        if job.test is None and isinstance(job.output, str):
-            raise ValueError(f"output={job.output!r} needs test data, and {job} has none")
-    return listed
+# %% ../../nbs/retrain/engine.ipynb #8961ce5c
+class RetrainError(RuntimeError):
+    """Some jobs failed. `failures` maps each one's position to its message."""
 
-# %% ../../nbs/retrain/engine.ipynb #5e052caa
-def _devices(jobs: list[Job], executor: Executor | None) -> list[str]:
-    """Each recipe's device; "" for the other learners."""
-    asked = [job.learner.device if isinstance(job.learner, Recipe) else "" for job in jobs]
-    best = best_device(executor) if "auto" in asked else ""
-    return [best if device == "auto" else device for device in asked]
+    def __init__(
+        self,
+        message: str,
+        failures: dict[int, str] | None = None,
+    ) -> None:
+        """Keep every failure, however many the message shows.
 
-# %% ../../nbs/retrain/engine.ipynb #e137ad35
-@functools.cache
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch")}
-    return {"xai_metrics": make_record()["versions"]["xai_metrics"], **libraries}
+        Args:
+            message: how many jobs failed, and why the first ten did
+            failures: each failed job's position, and its message
+        """
+        super().__init__(message)
+        self.failures = failures or {}
 
 # %% ../../nbs/retrain/engine.ipynb #a857c903
 def _error(work: _Work, failed: dict[int, Failure]) -> RetrainError:
@@ -155,8 +165,13 @@ def run(
     If some fail, the others still run and are stored; `RetrainError` then names the failed ones.
 
     Args:
+        jobs: the trainings; with a store, equal ones are trained once
         store: a folder that keeps the results; None keeps nothing
-        executor: None trains here, one group after another
+        executor: a process pool or Dask; None trains in this process
+        progress: show a bar that counts the trainings
+
+    Returns:
+        one per job, in the order of `jobs`
     """
     executor, progress = check_executor(executor), check_flag(progress, "progress")
     work = _Work(jobs, store, executor)
@@ -199,6 +214,15 @@ def fit(
 
     A recipe's weights go through the store. Other models could be stored only with their code, so
     they are trained here at each call.
+
+    Args:
+        job: the training; it needs no test data
+        store: a folder that keeps a recipe's weights; None keeps nothing
+        executor: where a recipe trains; None is this process
+        progress: show a bar while a recipe trains
+
+    Returns:
+        a recipe's module on the CPU in eval mode, a fitted estimator, or a function's result
     """
     if not isinstance(job, Job):
         raise TypeError(f"job must be a Job, got {type(job).__name__}")
@@ -220,14 +244,24 @@ def job_key(
     """The key under which a job's result is stored.
 
     Args:
-        executor: decides what `device="auto"` means
+        job: the training to identify; it is not run
+        executor: its workers decide what `device="auto"` means
+
+    Returns:
+        64 hexadecimal digits
     """
     return Keys()(job, _devices([job], check_executor(executor))[0].partition(":")[0])
 
 # %% ../../nbs/retrain/engine.ipynb #ae2f98a0
 @dataclass(frozen=True)
 class Plan:
-    """The number of `trainings`, how many are `stored`, and the bytes of `disk` still needed."""
+    """The number of `trainings`, how many are `stored`, and the bytes of `disk` still needed.
+
+    Attributes:
+        trainings: how many the jobs amount to; with a store, equal jobs count once
+        stored: how many of those the store already holds
+        disk: an estimate of the bytes that the others will take
+    """
 
     trainings: int
     stored: int
@@ -283,7 +317,12 @@ def plan(
     The disk estimate covers the missing results and one training's resume point.
 
     Args:
-        executor: decides what `device="auto"` means
+        jobs: the trainings that `run` would be given
+        store: the folder to search for results; with None, all are missing
+        executor: its workers decide what `device="auto"` means
+
+    Returns:
+        the counts of trainings and the disk needed; print it
     """
     work = _Work(jobs, store, check_executor(executor))
     sizes: dict[tuple[int, int, bool], tuple[int, int]] = {}

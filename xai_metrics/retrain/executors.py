@@ -51,7 +51,11 @@ def connect(
     """Turn a replication's `scheduler` parameter into an executor.
 
     Args:
-        scheduler: "" (serial), "local:N", a Dask scheduler's address, or its .json file
+        scheduler: "" for this process, "local:N" for N Dask workers on this machine, a Dask
+            scheduler's address, or the .json file that the scheduler wrote
+
+    Returns:
+        for a `with` block: the value for `executor=`, None for ""
     """
     if not isinstance(scheduler, str):
         raise TypeError(f"scheduler must be a string, got {type(scheduler).__name__}")
@@ -115,6 +119,55 @@ def _thread_share(executor: Executor) -> int:
         return 1  # OpenMP hangs in a forked process if it uses its parent's threads
     return int(max(1, cpu_count() // getattr(executor, "_max_workers", 1)))
 
+# %% ../../nbs/retrain/executors.ipynb #e9826112
+def free_rank(address: str, ranks: dict[str, int]) -> int:
+    """The lowest rank that no other worker on the machine of `address` holds."""
+    host = address.rpartition(":")[0]
+    taken = {rank for other, rank in ranks.items() if other.rpartition(":")[0] == host}
+    return next(rank for rank in itertools.count() if rank not in taken)
+
+# %% ../../nbs/retrain/executors.ipynb #f27775d5
+def _deliver(
+    client: Any, run: str, address: str, pickles: dict[int, bytes], ranks: dict[str, int]
+) -> dict[str, int]:
+    """Send pickles to one Dask worker, and give the ranks of the workers that are alive."""
+    alive = client.nthreads()
+    ranks = {other: rank for other, rank in ranks.items() if other in alive}
+    rank = ranks.setdefault(address, free_rank(address, ranks))
+    try:
+        client.run(workers.deliver, run, pickles, rank, workers=[address])
+    except OSError:  # the worker died; the next one will ask for itself
+        ranks.pop(address)
+    return ranks
+
+# %% ../../nbs/retrain/executors.ipynb #9ace7a32
+class _Call:
+    def __init__(self, message: WorkerMessage) -> None:
+        self.message, self.__name__ = message, "retrain"
+
+    def __call__(self) -> Any:
+        return workers.work(self.message)
+
+# %% ../../nbs/retrain/executors.ipynb #3e282883
+def _finished(queued: queue.SimpleQueue[Future[Any]]) -> list[Future[Any]]:
+    """Wait a while for futures. Ctrl-C inside `futures.wait` could leave their locks held."""
+    done = []
+    with suppress(queue.Empty):
+        done.append(queued.get(timeout=2))
+        while True:
+            done.append(queued.get_nowait())
+    # Results come before failures, so that they are stored even if the run stops.
+    return sorted(done, key=lambda future: future.cancelled() or bool(future.exception()))
+
+# %% ../../nbs/retrain/executors.ipynb #6583b964
+def _check_alive(future: Future[Any], tasks: Sequence[Task]) -> None:
+    if future.cancelled() or isinstance(future.exception(), BrokenExecutor):
+        names = ", ".join(task.name for task in tasks[:3])
+        raise BrokenExecutor(
+            f"the executor stopped while it ran {names}: a worker was killed, or the scheduler "
+            "was lost. Results that reached a store are kept: run again with a new executor"
+        )
+
 # %% ../../nbs/retrain/executors.ipynb #dcb66638
 class _Dispatch:
     """Keeps the workers of one executor busy."""
@@ -175,25 +228,14 @@ class _Dispatch:
         if missing.address is None:
             self.submit(numbers, replace(message, pickles=message.pickles | pickles))
             return
-        alive = self.client.nthreads()
-        self.ranks = {address: rank for address, rank in self.ranks.items() if address in alive}
-        rank = self.ranks.setdefault(missing.address, free_rank(missing.address, self.ranks))
-        try:
-            self.client.run(workers.deliver, self.run, pickles, rank, workers=[missing.address])
-        except OSError:  # the worker died; the next one will ask for itself
-            self.ranks.pop(missing.address)
+        self.ranks = _deliver(self.client, self.run, missing.address, pickles, self.ranks)
         for delivered in self.since.values():
             delivered.update((missing.address, number) for number in pickles)
         self.submit(numbers, message)
 
     def settle(self, future: Future[Any]) -> Iterator[tuple[int, Any]]:
         (numbers, message), delivered = self.active.pop(future), self.since.pop(future)
-        if future.cancelled() or isinstance(future.exception(), BrokenExecutor):
-            names = ", ".join(self.tasks[number].name for number in numbers[:3])
-            raise BrokenExecutor(
-                f"the executor stopped while it ran {names}: a worker was killed, or the scheduler "
-                "was lost. Results that reached a store are kept: run again with a new executor"
-            )
+        _check_alive(future, [self.tasks[number] for number in numbers])
         if isinstance(error := future.exception(), Exception):
             if len(numbers) > 1:
                 self.alone.update(numbers)
@@ -204,28 +246,18 @@ class _Dispatch:
             needs = {number for number in reply.needs if (reply.address, number) not in delivered}
             self.supply(numbers, message, replace(reply, needs=needs))
         else:
-            if reply.objection and not self.warned:
+            if reply.mismatch and not self.warned:
                 self.warned = True
-                warn(f"the results may be of other code: {reply.objection}")
+                warn(f"the results may be of other code: {reply.mismatch}")
             fitting = int(0.2 * len(numbers) / max(reply.seconds, 1e-6))
             self.bundle = max(1, min(2 * self.bundle, fitting))
             yield from zip(numbers, pickle.loads(reply.results), strict=True)
-
-    def finished(self) -> list[Future[Any]]:
-        """Wait a while for futures. Ctrl-C inside `futures.wait` could leave their locks held."""
-        done = []
-        with suppress(queue.Empty):
-            done.append(self.done.get(timeout=2))
-            while True:
-                done.append(self.done.get_nowait())
-        # Results come before failures, so that they are stored even if the run stops.
-        return sorted(done, key=lambda future: future.cancelled() or bool(future.exception()))
 
     def results(self) -> Generator[tuple[int, Any], None, None]:
         try:
             while self.waiting or self.active:
                 self.fill()
-                for future in self.finished():
+                for future in _finished(self.done):
                     yield from self.settle(future)
         finally:
             # A pool has begun them all, and a cancelled one can hang its shutdown on Python 3.11.
@@ -234,21 +266,6 @@ class _Dispatch:
             if self.client and self.client.status == "running":
                 with suppress(OSError):
                     self.client.run(workers.release, self.run, on_error="ignore")
-
-# %% ../../nbs/retrain/executors.ipynb #9ace7a32
-class _Call:
-    def __init__(self, message: WorkerMessage) -> None:
-        self.message, self.__name__ = message, "retrain"
-
-    def __call__(self) -> Any:
-        return workers.work(self.message)
-
-# %% ../../nbs/retrain/executors.ipynb #e9826112
-def free_rank(address: str, ranks: dict[str, int]) -> int:
-    """The lowest rank that no other worker on the machine of `address` holds."""
-    host = address.rpartition(":")[0]
-    taken = {rank for other, rank in ranks.items() if other.rpartition(":")[0] == host}
-    return next(rank for rank in itertools.count() if rank not in taken)
 
 # %% ../../nbs/retrain/executors.ipynb #f3d48ec5
 @dataclass(frozen=True)

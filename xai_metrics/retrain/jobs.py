@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'shared_parts', 'unwrapped', 'bare_model', 'is_estimator', 'unfitted_copy', 'booster_seeds', 'seeds', 'Keys',
-           'unfitted', 'Outcome', 'Failure']
+__all__ = ['unwrapped', 'bare_model', 'is_estimator', 'unfitted_copy', 'unfitted', 'booster_seeds', 'Job', 'shared_parts',
+           'seeds', 'Keys', 'Outcome', 'Failure']
 
 # %% ../../nbs/retrain/jobs.ipynb #bc014411
 import inspect
@@ -33,10 +33,119 @@ from .store import Entry, RunStore
 if TYPE_CHECKING:
     import torch
 
+# %% ../../nbs/retrain/jobs.ipynb #f97b4bc7
+def unwrapped(learner: Any) -> Any:
+    """A learner without its `versioned` wrapper."""
+    return unwrapped(learner.inner) if isinstance(learner, Versioned) else learner
+
+# %% ../../nbs/retrain/jobs.ipynb #e7795b02
+def bare_model(model: Any) -> Any:
+    """A model without its `Model` wrapper."""
+    return model.model if isinstance(model, Model) else model
+
+# %% ../../nbs/retrain/jobs.ipynb #72932417
+def is_estimator(learner: Any) -> bool:
+    """Whether `learner` follows scikit-learn's interface."""
+    return hasattr(learner, "fit") and hasattr(learner, "get_params")
+
+# %% ../../nbs/retrain/jobs.ipynb #bab78613
+def unfitted_copy(estimator: Any) -> Any:
+    """A new estimator with the same parameters."""
+    from sklearn.base import clone
+
+    if is_instance(estimator, "catboost", "CatBoostClassifier", "CatBoostRegressor"):
+        return type(estimator)(**estimator.get_params())  # it copies lists, which `clone` refuses
+    try:
+        return clone(estimator)
+    except RuntimeError as error:
+        raise ValueError(
+            f"learner cannot be copied for retraining: {error}. Pass a function (data, seed) -> "
+            "model that builds and fits it, or give CatBoost's lists (cat_features) as tuples"
+        ) from error
+
+# %% ../../nbs/retrain/jobs.ipynb #1a91bbc5
+def unfitted(value: Any) -> Any:
+    """`value`, without the fit if it is an estimator."""
+    if isinstance(value, Versioned):
+        return Versioned(unfitted(value.inner), value.version)
+    return unfitted_copy(value) if is_estimator(value) else value
+
+# %% ../../nbs/retrain/jobs.ipynb #9c7d85a9
+def booster_seeds(estimator: Any) -> dict[str, Any]:
+    """The parameters other than `random_state` that seed the boosters in an estimator."""
+    found = {}
+    for path, part in {"": estimator, **estimator.get_params()}.items():
+        prefix = f"{path}__" if path else ""
+        if is_instance(part, "catboost", "CatBoost"):  # it lists only the parameters it was given
+            if "random_state" not in part.get_params():
+                found[f"{prefix}random_seed"] = part.get_params().get("random_seed", 0)
+        elif is_instance(part, "lightgbm", "LGBMModel") or is_instance(part, "xgboost", "XGBModel"):
+            # These overrule `random_state`. XGBoost has no `random_seed`.
+            names = (
+                ["seed"] if is_instance(part, "xgboost", "XGBModel") else ["seed", "random_seed"]
+            )
+            found |= {prefix + n: value for n, value in part.get_params().items() if n in names}
+    return found
+
+# %% ../../nbs/retrain/jobs.ipynb #297e942a
+def _check_learner(learner: Any) -> None:
+    learner = unwrapped(learner)
+    expected = "learner must be an estimator, a Recipe or a function (data, seed) -> model"
+    if is_torch_module(learner):
+        raise TypeError(f"{expected}, got a torch module. Use Recipe(lambda: YourModule(...))")
+    if isinstance(learner, type) and is_estimator(learner):
+        raise TypeError(f"{expected}, got a class. Use {learner.__name__}()")
+    if not (isinstance(learner, Recipe) or is_estimator(learner) or callable(learner)):
+        raise TypeError(f"{expected}, got {type(learner).__name__}")
+    if inspect.isfunction(learner):
+        parameters = inspect.signature(learner).parameters
+        names = [name.lower() for name in parameters]
+        if not names or names[:2] == ["x", "y"]:
+            hint = "; data is (x, y)" if names else ". For a torch factory, use Recipe(factory)"
+            raise TypeError(f"{expected}, got a function of ({', '.join(parameters)}){hint}")
+    last = learner[-1] if is_instance(learner, "sklearn.pipeline", "Pipeline") else learner
+    if is_instance(last, "sklearn.frozen", "FrozenEstimator"):
+        raise ValueError("learner is a FrozenEstimator, whose fit is fixed: it cannot be retrained")
+
+# %% ../../nbs/retrain/jobs.ipynb #f90e7dfc
+def _row_numbers(rows: Any, n: int) -> NDArray[np.int64]:
+    given = np.asarray(to_numpy(rows))
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
+        raise ValueError(
+            f"rows must be a boolean mask or row numbers, got {given.dtype} of shape {given.shape}"
+        )
+    if given.dtype.kind == "b" and len(given) != n:
+        raise ValueError(f"rows must have one entry for each of train's {n} rows, got {len(given)}")
+    numbers = np.flatnonzero(given) if given.dtype.kind == "b" else given.astype(np.int64)
+    if len(numbers) == 0:
+        raise ValueError("rows selects no row")
+    if numbers.min() < 0 or numbers.max() >= n:
+        raise ValueError(f"rows must lie from 0 to {n - 1}, got {numbers.min()} to {numbers.max()}")
+    if given.dtype.kind != "b" and len(numbers) == n > 2 and numbers.max() <= 1:
+        raise ValueError("rows looks like a mask of 0 and 1: pass it as booleans")
+    return numbers
+
 # %% ../../nbs/retrain/jobs.ipynb #30c8cb83
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
-    """Train `learner` from scratch on `train`, and compute `output` on `test`."""
+    """Train `learner` from scratch on `train`, and compute `output` on `test`.
+
+    Attributes:
+        learner: a scikit-learn estimator, a `Recipe`, or a function `(data, seed) -> model`
+        train: a pair `(x, y)`, or a dataset of `(x, label)` items or of dicts
+        test: the rows on which `output` is computed, in the form of `train`
+        seed: from 0 to 2**32 - 1; it replaces every `random_state` of an estimator
+        rows: the training rows to use, as a boolean mask or row numbers; None is all
+        labels: other labels, one for each row of `train`; None keeps its own
+        train_view: `(batch, rows) -> batch`, applied as `train` is read
+        test_view: `(batch, rows) -> batch`, applied as `test` is read
+        output: "accuracy", "logits", "predictions" (labels), "raw" (as the model returns it,
+            for regression), None for nothing, or a function `(model, test) -> numbers`
+        keep: what to store: "output"; for a recipe also "model" (the final weights) or
+            "checkpoints" (those after each epoch)
+        name: what to call the job in messages and in the store, such as `{"repeat": 1}`; the
+            only field that is not in its key
+    """
 
     learner: Any
     train: Any
@@ -94,91 +203,6 @@ def shared_parts(job: Job) -> dict[str, Any]:
     roles = ("learner", "train", "test", "train_view", "test_view", "output")
     return {role: getattr(job, role) for role in roles}
 
-# %% ../../nbs/retrain/jobs.ipynb #f97b4bc7
-def unwrapped(learner: Any) -> Any:
-    """A learner without its `versioned` wrapper."""
-    return unwrapped(learner.inner) if isinstance(learner, Versioned) else learner
-
-# %% ../../nbs/retrain/jobs.ipynb #e7795b02
-def bare_model(model: Any) -> Any:
-    """A model without its `Model` wrapper."""
-    return model.model if isinstance(model, Model) else model
-
-# %% ../../nbs/retrain/jobs.ipynb #72932417
-def is_estimator(learner: Any) -> bool:
-    """Whether `learner` follows scikit-learn's interface."""
-    return hasattr(learner, "fit") and hasattr(learner, "get_params")
-
-# %% ../../nbs/retrain/jobs.ipynb #bab78613
-def unfitted_copy(estimator: Any) -> Any:
-    """A new estimator with the same parameters."""
-    from sklearn.base import clone
-
-    if is_instance(estimator, "catboost", "CatBoostClassifier", "CatBoostRegressor"):
-        return type(estimator)(**estimator.get_params())  # it copies lists, which `clone` refuses
-    try:
-        return clone(estimator)
-    except RuntimeError as error:
-        raise ValueError(
-            f"learner cannot be copied for retraining: {error}. Pass a function (data, seed) -> "
-            "model that builds and fits it, or give CatBoost's lists (cat_features) as tuples"
-        ) from error
-
-# %% ../../nbs/retrain/jobs.ipynb #9c7d85a9
-def booster_seeds(estimator: Any) -> dict[str, Any]:
-    """The parameters other than `random_state` that seed the boosters in an estimator."""
-    found = {}
-    for path, part in {"": estimator, **estimator.get_params()}.items():
-        prefix = f"{path}__" if path else ""
-        if is_instance(part, "catboost", "CatBoost"):  # it lists only the parameters it was given
-            if "random_state" not in part.get_params():
-                found[f"{prefix}random_seed"] = part.get_params().get("random_seed", 0)
-        elif is_instance(part, "lightgbm", "LGBMModel") or is_instance(part, "xgboost", "XGBModel"):
-            # These overrule `random_state`. XGBoost has no `random_seed`.
-            names = (
-                ["seed"] if is_instance(part, "xgboost", "XGBModel") else ["seed", "random_seed"]
-            )
-            found |= {prefix + n: value for n, value in part.get_params().items() if n in names}
-    return found
-
-# %% ../../nbs/retrain/jobs.ipynb #297e942a
-def _check_learner(learner: Any) -> None:
-    learner = unwrapped(learner)
-    expected = "learner must be an estimator, a Recipe or a function (data, seed) -> model"
-    if is_torch_module(learner):
-        raise TypeError(f"{expected}, got a torch module. Use Recipe(lambda: YourModule(...))")
-    if isinstance(learner, type) and is_estimator(learner):
-        raise TypeError(f"{expected}, got a class. Use {learner.__name__}()")
-    if not (isinstance(learner, Recipe) or is_estimator(learner) or callable(learner)):
-        raise TypeError(f"{expected}, got {type(learner).__name__}")
-    if inspect.isfunction(learner):
-        parameters = inspect.signature(learner).parameters
-        names = [name.lower() for name in parameters]
-        if not names or names[:2] == ["x", "y"]:
-            hint = "; data is (x, y)" if names else ". For a torch factory, use Recipe(factory)"
-            raise TypeError(f"{expected}, got a function of ({', '.join(parameters)}){hint}")
-    last = learner[-1] if is_instance(learner, "sklearn.pipeline", "Pipeline") else learner
-    if is_instance(last, "sklearn.frozen", "FrozenEstimator"):
-        raise ValueError("learner is a FrozenEstimator, whose fit is fixed: it cannot be retrained")
-
-# %% ../../nbs/retrain/jobs.ipynb #f90e7dfc
-def _row_numbers(rows: Any, n: int) -> NDArray[np.int64]:
-    given = np.asarray(to_numpy(rows))
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
-        raise ValueError(
-            f"rows must be a boolean mask or row numbers, got {given.dtype} of shape {given.shape}"
-        )
-    if given.dtype.kind == "b" and len(given) != n:
-        raise ValueError(f"rows must have one entry for each of train's {n} rows, got {len(given)}")
-    numbers = np.flatnonzero(given) if given.dtype.kind == "b" else given.astype(np.int64)
-    if len(numbers) == 0:
-        raise ValueError("rows selects no row")
-    if numbers.min() < 0 or numbers.max() >= n:
-        raise ValueError(f"rows must lie from 0 to {n - 1}, got {numbers.min()} to {numbers.max()}")
-    if given.dtype.kind != "b" and len(numbers) == n > 2 and numbers.max() <= 1:
-        raise ValueError("rows looks like a mask of 0 and 1: pass it as booleans")
-    return numbers
-
 # %% ../../nbs/retrain/jobs.ipynb #346785e9
 def seeds(
     seed: int,
@@ -187,7 +211,11 @@ def seeds(
     """`n` different seeds for jobs.
 
     Args:
+        seed: the experiment's one seed, from which the others follow
         n: how many to draw
+
+    Returns:
+        each below 2**32; a longer list begins with the shorter one
     """
     seed, n = check_seed(seed), check_int(n, "n", low=0, high=LIMITS["draws"])
     drawn: dict[int, None] = {}
@@ -241,21 +269,20 @@ class Keys:
             own += self._corrections(job)
         return Hasher()("job", *shared, *own, *raised("retrain.Job", "core.Model"))
 
-# %% ../../nbs/retrain/jobs.ipynb #1a91bbc5
-def unfitted(value: Any) -> Any:
-    """`value`, without the fit if it is an estimator."""
-    if isinstance(value, Versioned):
-        return Versioned(unfitted(value.inner), value.version)
-    return unfitted_copy(value) if is_estimator(value) else value
-
 # %% ../../nbs/retrain/jobs.ipynb #d3f06106
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
     """What a job gave.
 
-    `output` is its array, `key` its key ("" without a store), `reused` whether it was found in the
-    store, and `seconds` its training time. For a recipe, `losses` and `learning_rates` have one
-    value per epoch, and `epochs` lists the kept checkpoints, counted from 1.
+    Attributes:
+        job: the job that was asked for
+        key: its key in the store; "" without a store
+        reused: whether it was found in the store, and not trained in this run
+        output: one number for "accuracy"; a row per test row for "logits"
+        seconds: how long the training took; of a stack, this job's share
+        losses: a recipe's mean training loss in each epoch; empty for other learners
+        learning_rates: a recipe's rate at the last step of each epoch
+        epochs: the kept checkpoints, counted from 1; empty unless keep="checkpoints"
     """
 
     job: Job
@@ -282,8 +309,18 @@ class Outcome:
         shown = self.output if self.output is None or self.output.ndim == 0 else self.output.shape
         return f"Outcome({self.job!r}, output={shown}, reused={self.reused})"
 
-    def weights(self, epoch: int | None = None) -> dict[str, NDArray[Any]]:
-        """The model's state after `epoch`, or at the end."""
+    def weights(
+        self,
+        epoch: int | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """The model's state after `epoch`, or at the end.
+
+        Args:
+            epoch: one of `epochs`; None is the end of the training
+
+        Returns:
+            copies of the tensors, under their names in `state_dict`
+        """
         if self.job.keep == "output":
             raise ValueError(f"{self.job} kept no weights: give it keep='model' or 'checkpoints'")
         if epoch is not None and epoch not in self.epochs:
@@ -299,8 +336,18 @@ class Outcome:
         kept = entry.arrays.items()
         return {name.removeprefix(prefix): a.copy() for name, a in kept if name.startswith(prefix)}
 
-    def model(self, epoch: int | None = None) -> torch.nn.Module:
-        """A new module from the recipe's factory with these weights, on the CPU in eval mode."""
+    def model(
+        self,
+        epoch: int | None = None,
+    ) -> torch.nn.Module:
+        """A new module from the recipe's factory with these weights, on the CPU in eval mode.
+
+        Args:
+            epoch: one of `epochs`; None is the end of the training
+
+        Returns:
+            a module that shares nothing with any other
+        """
         import torch
 
         state = {name: torch.from_numpy(array) for name, array in self.weights(epoch).items()}

@@ -38,12 +38,30 @@ from .installed import is_library, kind_of_module, library_stamp
 # %% ../../nbs/retrain/keys.ipynb #22b7d7e6
 @dataclass(frozen=True)
 class Versioned:
-    """A function or estimator with a version of the user's choosing."""
+    """A function or estimator with a version of the user's choosing.
+
+    Attributes:
+        inner: the function or estimator that was given to `versioned`
+        version: enters the key of every result that `inner` has a part in
+    """
 
     inner: Any
     version: str | int
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """Call the wrapped function.
+
+        Args:
+            args: the positional arguments of `inner`
+            kwargs: the keyword arguments of `inner`
+
+        Returns:
+            what `inner` returns
+        """
         return self.inner(*args, **kwargs)
 
 # %% ../../nbs/retrain/keys.ipynb #7aec8c48
@@ -56,6 +74,9 @@ def versioned(
     Args:
         function: a learner function, an estimator, a model factory, a view or any callable
         version: change it when something changes that the hash cannot see
+
+    Returns:
+        to be passed wherever `function` would be
     """
     if not isinstance(version, str | int):
         raise TypeError(f"version must be a string or an integer, got {type(version).__name__}")

@@ -144,6 +144,13 @@ def _prefers_decision_function(model: Any) -> bool:
         return True
     return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
 
+# %% ../../nbs/retrain/outputs.ipynb #e78d8026
+def _finite(scores: Array) -> Array:
+    # Minus infinity rules one class out, but a row needs a class that is left.
+    if not np.isfinite(scores.max(axis=1)).all():
+        raise FloatingPointError("the model's outputs on test are NaN or infinite")
+    return scores
+
 # %% ../../nbs/retrain/outputs.ipynb #16fbed6f
 def _scores(predictor: Predictor, x: Any) -> Array:
     """The model's rows by columns, of a kind that is known."""
@@ -156,13 +163,6 @@ def _scores(predictor: Predictor, x: Any) -> Array:
     if predictor.kind == "probabilities" and not in_unit_range(_finite(table)):
         raise ValueError("the model's probabilities must lie from 0 to 1; are they logits?")
     return table if predictor.kind == "labels" else _finite(table)
-
-# %% ../../nbs/retrain/outputs.ipynb #e78d8026
-def _finite(scores: Array) -> Array:
-    # Minus infinity rules one class out, but a row needs a class that is left.
-    if not np.isfinite(scores.max(axis=1)).all():
-        raise FloatingPointError("the model's outputs on test are NaN or infinite")
-    return scores
 
 # %% ../../nbs/retrain/outputs.ipynb #28fa5e78
 def _logits(predictor: Predictor, x: Any, rows: int) -> Array:

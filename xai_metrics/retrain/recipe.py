@@ -20,10 +20,75 @@ from ..core.state import is_torch_module, isolated_rng
 if TYPE_CHECKING:
     import torch
 
+# %% ../../nbs/retrain/recipe.ipynb #96ecb7a9
+def _check_choices(recipe: Recipe) -> None:
+    for name in ("schedule", "loss", "augment"):
+        if not (getattr(recipe, name) is None or callable(getattr(recipe, name))):
+            raise TypeError(f"{name} must be a function or None, got {getattr(recipe, name)!r}")
+    if isinstance(recipe.loss, type):
+        raise TypeError(f"loss must be a function, got a class. Use {recipe.loss.__name__}()")
+    check_choice(recipe.precision, "precision", ("float32", "float64", "mixed", "auto"))
+    if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", recipe.device):
+        raise ValueError(
+            f"device must be auto, cpu, cuda, cuda:N, mps or xpu, got {recipe.device!r}"
+        )
+    if not callable(recipe.optimizer):
+        check_choice(recipe.optimizer, "optimizer", ("sgd", "adam", "adamw"))
+    elif recipe.lr != 1e-3 or recipe.weight_decay:
+        raise ValueError(
+            "lr and weight_decay have no effect when optimizer is a function: set them there"
+        )
+    if (recipe.momentum or recipe.nesterov) and recipe.optimizer != "sgd":
+        raise ValueError(f"momentum and nesterov need optimizer='sgd', got {recipe.optimizer!r}")
+    if recipe.nesterov and not recipe.momentum:
+        raise ValueError("nesterov needs a momentum above 0")
+    if recipe.label_smoothing and recipe.loss is not None:
+        raise ValueError("label_smoothing has no effect when loss is given: smooth in the loss")
+    if recipe.stack > 1 and (recipe.channels_last or recipe.precision == "mixed"):
+        raise ValueError(
+            "stack is for small models: it excludes channels_last and precision='mixed'"
+        )
+
 # %% ../../nbs/retrain/recipe.ipynb #1dcda804
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A model factory and the settings to train it. Vary one with `dataclasses.replace`."""
+    """A model factory and the settings to train it. Vary one with `dataclasses.replace`.
+
+    Attributes:
+        model: a function without arguments that builds a new module, called under the job's
+            seed. The module returns one tensor of scores or names it `logits`, and gets dict rows
+            by keyword
+        epochs: passes over the training rows
+        batch_size: rows per optimiser step
+        optimizer: "sgd", "adam", "adamw", or a function from parameter groups to an optimiser,
+            which then sets its own rate and decay
+        lr: the learning rate of a named optimiser
+        momentum: for "sgd"; from 0 to below 1
+        nesterov: use Nesterov's momentum, for "sgd"
+        weight_decay: the L2 penalty of a named optimiser; decoupled in "adamw"
+        decay_norm: False spares normalisation layers from weight decay
+        schedule: from the epoch, with its fraction, to a multiplier of the rate; None keeps the
+            rate constant
+        loss: `(outputs, targets) -> mean loss`; None is cross entropy on labels 0, 1, 2 and so
+            on
+        label_smoothing: the share of a label that cross entropy spreads over all classes
+        augment: a function of each training batch, on the device, after the job's view. The
+            global generators are seeded for it at each step
+        max_steps: stop after this many steps, if `epochs` has not come first
+        micro_batch_size: the most rows in a forward pass, to save memory; None is the whole
+            batch. Gradients add up to the batch's, but batch norm sees these smaller batches
+        stack: train up to this many jobs as one model, which is faster for small models
+        precision: "float32", "float64", "mixed", or "auto": mixed on a CUDA GPU unless stacked,
+            else float32
+        channels_last: use the memory layout that convolutions prefer on a GPU
+        device: "cpu", "cuda", "cuda:N", "mps", "xpu", or "auto": a CUDA GPU if the job finds
+            one
+        workers: processes that read a dataset, or threads that stream to a GPU; no result
+            depends on it
+        checkpoint_seconds: write a resume point after an epoch once this long has passed; 0 is
+            every epoch
+        pretrained: allow starting weights that do not depend on the seed
+    """
 
     model: Callable[[], torch.nn.Module]
     _: KW_ONLY
@@ -67,35 +132,7 @@ class Recipe:
             clean[name] = check_flag(getattr(self, name), name)
         for name, value in clean.items():
             object.__setattr__(self, name, value)
-        self._check_choices()
-
-    def _check_choices(self) -> None:
-        for name in ("schedule", "loss", "augment"):
-            if not (getattr(self, name) is None or callable(getattr(self, name))):
-                raise TypeError(f"{name} must be a function or None, got {getattr(self, name)!r}")
-        if isinstance(self.loss, type):
-            raise TypeError(f"loss must be a function, got a class. Use {self.loss.__name__}()")
-        check_choice(self.precision, "precision", ("float32", "float64", "mixed", "auto"))
-        if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", self.device):
-            raise ValueError(
-                f"device must be auto, cpu, cuda, cuda:N, mps or xpu, got {self.device!r}"
-            )
-        if not callable(self.optimizer):
-            check_choice(self.optimizer, "optimizer", ("sgd", "adam", "adamw"))
-        elif self.lr != 1e-3 or self.weight_decay:
-            raise ValueError(
-                "lr and weight_decay have no effect when optimizer is a function: set them there"
-            )
-        if (self.momentum or self.nesterov) and self.optimizer != "sgd":
-            raise ValueError(f"momentum and nesterov need optimizer='sgd', got {self.optimizer!r}")
-        if self.nesterov and not self.momentum:
-            raise ValueError("nesterov needs a momentum above 0")
-        if self.label_smoothing and self.loss is not None:
-            raise ValueError("label_smoothing has no effect when loss is given: smooth in the loss")
-        if self.stack > 1 and (self.channels_last or self.precision == "mixed"):
-            raise ValueError(
-                "stack is for small models: it excludes channels_last and precision='mixed'"
-            )
+        _check_choices(self)
 
     def cache_key(self) -> dict[str, Any]:
         """The settings that can change a result. A job's key adds the kind of device."""
@@ -103,8 +140,18 @@ class Recipe:
         key = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in speed}
         return key | {"stack": self.stack > 1}
 
-    def build(self, seed: int = 0) -> torch.nn.Module:
-        """The untrained model that a job with this seed starts from."""
+    def build(
+        self,
+        seed: int = 0,
+    ) -> torch.nn.Module:
+        """The untrained model that a job with this seed starts from.
+
+        Args:
+            seed: the job's seed; the global generators are left as they were
+
+        Returns:
+            on the CPU, in float32, or in float64 if that is the precision
+        """
         import torch
 
         default = torch.get_default_dtype()
@@ -141,7 +188,13 @@ def check_fresh(recipe: Recipe) -> None:
 # %% ../../nbs/retrain/recipe.ipynb #7c3e4187
 @dataclass(frozen=True, kw_only=True)
 class StepSchedule:
-    """Rise linearly from 0 for `warmup` epochs, then multiply by `factor` at each milestone."""
+    """Rise linearly from 0 for `warmup` epochs, then multiply by `factor` at each milestone.
+
+    Attributes:
+        warmup: the epochs over which the rate rises; 0 starts at the full rate
+        milestones: the numbers of finished epochs at which the rate drops
+        factor: what each milestone multiplies the rate by
+    """
 
     warmup: float = 0.0
     milestones: Sequence[float] = ()
@@ -153,7 +206,18 @@ class StepSchedule:
         for name in ("warmup", "factor"):
             object.__setattr__(self, name, check_number(getattr(self, name), name, low=0))
 
-    def __call__(self, epoch: float) -> float:
+    def __call__(
+        self,
+        epoch: float,
+    ) -> float:
+        """The share of the full learning rate to use at this point.
+
+        Args:
+            epoch: how many epochs are done, with the fraction of the current one
+
+        Returns:
+            the multiplier of the recipe's `lr`
+        """
         if epoch < self.warmup:
             return epoch / self.warmup
         return self.factor ** sum(epoch >= mark for mark in self.milestones)

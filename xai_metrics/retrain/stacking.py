@@ -24,7 +24,7 @@ from ..core.state import derive_seed
 from .feeding import Feed
 from .jobs import Job
 from .losses import apply_loss
-from .training import Loop, Pass
+from .training import Loop, Pass, check_labels, seed_step
 
 # %% ../../nbs/retrain/stacking.ipynb #20536443
 _ADAMS = (optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam)
@@ -35,15 +35,38 @@ _POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Tanh, nn.Sigmo
 class _Masked(nn.Module):
     """Dropout whose masks are drawn outside vmap, each from its own job's seed."""
 
-    def __init__(self, p: float, stack: Stack) -> None:
+    def __init__(self, p: float, dropouts: _Dropouts) -> None:
         super().__init__()
-        self.p, self.stack = p, stack
+        self.p, self.dropouts = p, dropouts
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.stack.masks is None:
-            self.stack.asked.append((self.p, x.shape))
+        if self.dropouts.masks is None:
+            self.dropouts.asked.append((self.p, x.shape))
             return x
-        return x * next(self.stack.masks)
+        return x * next(self.dropouts.masks)
+
+# %% ../../nbs/retrain/stacking.ipynb #c4075a61
+class _Dropouts:
+    """Replaces a model's dropout layers by `_Masked`, and hands them their masks."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.masks: Iterator[Tensor] | None = None
+        self.asked: list[tuple[float, torch.Size]] = []
+        self._known: dict[torch.Size, list[tuple[float, torch.Size]]] = {}
+        for parent in list(model.modules()):
+            for name, child in list(parent._modules.items()):
+                if type(child) is nn.Dropout and 0 < child.p < 1:
+                    setattr(parent, name, _Masked(child.p, self))
+
+    def met_by(self, x: Tensor) -> list[tuple[float, torch.Size]]:
+        """The rate and shape of each dropout that a batch like `x` meets, by one plain pass."""
+        if x.shape not in self._known:
+            self.masks, self.asked = None, []
+            with torch.no_grad():
+                self.model(x.clone())
+            self._known[x.shape] = self.asked
+        return self._known[x.shape]
 
 # %% ../../nbs/retrain/stacking.ipynb #3305df6e
 def _dense_layers(model: nn.Module) -> list[tuple[str, nn.Module]] | None:
@@ -64,6 +87,26 @@ def _dense_layers(model: nn.Module) -> list[tuple[str, nn.Module]] | None:
         return None
     return [(f"{name}." if name else "", m) for name, m in layers if type(m) is not nn.Sequential]
 
+# %% ../../nbs/retrain/stacking.ipynb #1d3f42b7
+def _dense_forward(
+    layers: list[tuple[str, nn.Module]], params: dict[str, Tensor], x: Tensor, masks: list[Tensor]
+) -> Tensor:
+    """The outputs of stacked MLPs, as models by rows by outputs."""
+    models = len(x)
+    if models == 1:  # torch rounds a batch of one product differently, so it is made twice
+        x, *masks = (torch.cat([tensor, tensor]) for tensor in (x, *masks))
+        params = {name: torch.cat([tensor, tensor]) for name, tensor in params.items()}
+    x, drawn = x.flatten(2).mT, iter(masks)  # with rows last, no gradient needs a transpose
+    for prefix, layer in layers:
+        if type(layer) is nn.Linear:
+            weight, bias = params[f"{prefix}weight"], params.get(f"{prefix}bias")
+            x = weight.bmm(x) if bias is None else torch.baddbmm(bias[..., None], weight, x)
+        elif type(layer) is _Masked:
+            x = x * next(drawn).mT
+        elif type(layer) in _POINTWISE:
+            x = layer(x)
+    return x[:models].mT
+
 # %% ../../nbs/retrain/stacking.ipynb #24e97fe8
 def _places(model: nn.Module) -> dict[str, str]:
     """Where each tensor sits, and its first name. Torch's own tying breaks on a reused layer."""
@@ -76,7 +119,39 @@ def _places(model: nn.Module) -> dict[str, str]:
             places[place] = first.setdefault(id(tensor), place)
     return places
 
-# %% ../../nbs/retrain/stacking.ipynb #e55e26e2
+# %% ../../nbs/retrain/stacking.ipynb #cbd626ff
+def _stacked_batches(
+    feeds: list[Feed], orders: list[NDArray[np.int64]], parts: list[slice], seeds: list[int]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Inputs and labels, each with an axis of models in front."""
+    resident = [feed.resident for feed in feeds if feed.resident]
+    if len(resident) < len(feeds):
+        each = zip(feeds, orders, seeds, strict=True)
+        streams = [feed.batches([order[p] for p in parts], seed) for feed, order, seed in each]
+        for pairs in zip(*streams, strict=True):
+            yield torch.stack([x for x, _ in pairs]), torch.stack([y for _, y in pairs])
+        return
+    x, rows = resident[0][0], torch.from_numpy(np.stack(orders)).to(feeds[0].device)
+    y = torch.stack([labels[order] for (_, labels), order in zip(resident, rows, strict=True)])
+    for part in parts:
+        chosen = rows[:, part]
+        yield x.index_select(0, chosen.reshape(-1)).unflatten(0, chosen.shape), y[:, part]
+
+# %% ../../nbs/retrain/stacking.ipynb #9723f3de
+def _cross_entropies(outputs: Tensor, y: Tensor, smoothing: float) -> Tensor:
+    """Each model's mean cross entropy, from outputs that are models by rows by classes."""
+    # With the classes on the middle axis, the softmax runs along the rows, which is faster.
+    targets = y.movedim(2, 1) if y.is_floating_point() else y
+    each = nn.functional.cross_entropy(
+        outputs.movedim(2, 1), targets, reduction="none", label_smoothing=smoothing
+    )
+    return each.flatten(1).mean(1)
+
+# %% ../../nbs/retrain/stacking.ipynb #ebf93191
+def _unstackable(reason: str) -> ValueError:
+    return ValueError(f"this model cannot be stacked; train it with stack=1. The reason: {reason}")
+
+# %% ../../nbs/retrain/stacking.ipynb #4448aa85
 class Stack(Loop):
     """Trains the models of several jobs as one."""
 
@@ -90,13 +165,7 @@ class Stack(Loop):
         if (kind := type(self.optimizer)) not in _ELEMENTWISE:
             raise _unstackable(f"the optimiser {kind.__name__} may mix different models' weights")
         self.template = models[0]
-        for parent in list(self.template.modules()):
-            for name, child in list(parent._modules.items()):
-                if type(child) is nn.Dropout and 0 < child.p < 1:
-                    setattr(parent, name, _Masked(child.p, self))
-        self.masks: Iterator[Tensor] | None = None
-        self.asked: list[tuple[float, torch.Size]] = []
-        self._dropouts: dict[torch.Size, list[tuple[float, torch.Size]]] = {}
+        self._dropouts = _Dropouts(self.template)
         self._mapped = vmap(self._one, randomness="error")
         self._places = _places(self.template)
         self._dense = _dense_layers(self.template)
@@ -119,71 +188,34 @@ class Stack(Loop):
         return super().output(index)
 
     def batches(
-        self,
-        feeds: list[Feed],
-        orders: list[NDArray[np.int64]],
-        parts: list[slice],
-        seeds: list[int],
+        self, orders: list[NDArray[np.int64]], parts: list[slice], seeds: list[int]
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        resident = [feed.resident for feed in feeds if feed.resident]
-        if len(resident) < len(feeds):
-            each = zip(feeds, orders, seeds, strict=True)
-            streams = [feed.batches([order[p] for p in parts], seed) for feed, order, seed in each]
-            for pairs in zip(*streams, strict=True):
-                yield torch.stack([x for x, _ in pairs]), torch.stack([y for _, y in pairs])
-            return
-        x, rows = resident[0][0], torch.from_numpy(np.stack(orders)).to(self.device)
-        y = torch.stack([labels[order] for (_, labels), order in zip(resident, rows, strict=True)])
-        for part in parts:
-            chosen = rows[:, part]
-            yield x.index_select(0, chosen.reshape(-1)).unflatten(0, chosen.shape), y[:, part]
+        return _stacked_batches(self.feeds, orders, parts, seeds)
 
     def _one(self, state: dict[str, Tensor], x: Tensor, masks: list[Tensor]) -> Tensor:
-        self.masks = iter(masks)
+        self._dropouts.masks = iter(masks)
         named = {place: state[name] for place, name in self._places.items()}
         args, kwargs = as_arguments(module_inputs(self.template, x))
         returned = functional_call(self.template, named, args, kwargs, tie_weights=False)
-        return self.scores(returned, len(x))
+        return self.precision.scores(returned, len(x))
 
     def _forward_all(self, x: Tensor, masks: list[Tensor]) -> Tensor:
         """Models by rows by outputs. A plain MLP is batched matrix products, without vmap."""
         if self._dense is None or (x.ndim != 3 and type(self._dense[0][1]) is not nn.Flatten):
             outputs: Tensor = self._mapped(self.state(), x, masks)
             return outputs
-        params = self.params
-        if len(x) == 1:  # torch rounds a batch of one product differently, so it is made twice
-            x, *masks = (torch.cat([tensor, tensor]) for tensor in (x, *masks))
-            params = {name: torch.cat([tensor, tensor]) for name, tensor in params.items()}
-        x, drawn = x.flatten(2).mT, iter(masks)  # with rows last, no gradient needs a transpose
-        for prefix, layer in self._dense:
-            if type(layer) is nn.Linear:
-                weight, bias = params[f"{prefix}weight"], params.get(f"{prefix}bias")
-                x = weight.bmm(x) if bias is None else torch.baddbmm(bias[..., None], weight, x)
-            elif type(layer) is _Masked:
-                x = x * next(drawn).mT
-            elif type(layer) in _POINTWISE:
-                x = layer(x)
-        return x[: len(self.jobs)].mT
-
-    def _dropout(self, x: Tensor) -> list[tuple[float, torch.Size]]:
-        """The rate and shape of each dropout that a batch like `x` meets, by one plain pass."""
-        if x.shape not in self._dropouts:
-            self.masks, self.asked = None, []
-            with torch.no_grad():
-                self.template(x.clone())
-            self._dropouts[x.shape] = self.asked
-        return self._dropouts[x.shape]
+        return _dense_forward(self._dense, self.params, x, masks)
 
     def _draw(self, x: Tensor, at: Pass) -> tuple[Tensor, list[Tensor]]:
         """Augment each model's batch and draw its dropout masks, as the plain loop would."""
         augment = self.recipe.augment
-        if augment is None and not self._dropout(x[0]):
+        if augment is None and not self._dropouts.met_by(x[0]):
             return x, []
         batches, drawn = [], []
         for job, batch in zip(self.jobs, x, strict=True):
-            self._seed(derive_seed(job.seed, at.step, at.rows.start))
+            seed_step(self.recipe, self.device, derive_seed(job.seed, at.step, at.rows.start))
             batches.append(batch if augment is None else augment(batch))
-            rates = self._dropout(batches[-1])
+            rates = self._dropouts.met_by(batches[-1])
             blank = (torch.empty(s, dtype=self.feeds[0].dtype, device=x.device) for _, s in rates)
             drawn.append([m.bernoulli_(1 - p) for m, (p, _) in zip(blank, rates, strict=True)])
         masks = [torch.stack(m).div_(1 - p) for (p, _), *m in zip(rates, *drawn, strict=True)]
@@ -200,17 +232,5 @@ class Stack(Loop):
             if isinstance(error, torch.OutOfMemoryError):
                 raise
             raise _unstackable(str(error).splitlines()[0]) from error
-        self.check_labels(outputs.shape[2] if outputs.ndim > 2 else 1)
-        # With the classes on the middle axis, the softmax runs along the rows, which is faster.
-        targets = y.movedim(2, 1) if y.is_floating_point() else y
-        each = nn.functional.cross_entropy(
-            outputs.movedim(2, 1),
-            targets,
-            reduction="none",
-            label_smoothing=self.recipe.label_smoothing,
-        )
-        return each.flatten(1).mean(1)
-
-# %% ../../nbs/retrain/stacking.ipynb #ebf93191
-def _unstackable(reason: str) -> ValueError:
-    return ValueError(f"this model cannot be stacked; train it with stack=1. The reason: {reason}")
+        check_labels(self.feeds, outputs.shape[2] if outputs.ndim > 2 else 1)
+        return _cross_entropies(outputs, y, self.recipe.label_smoothing)

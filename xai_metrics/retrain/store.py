@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FORMAT', 'Entry', 'storable', 'RunStore', 'ResumePoint']
+__all__ = ['FORMAT', 'Entry', 'storable', 'ResumePoint', 'RunStore']
 
 # %% ../../nbs/retrain/store.ipynb #fe671c57
 import hashlib
@@ -50,106 +50,6 @@ def storable(output: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
         raise FloatingPointError("the job's output is NaN or infinite")
     return {"output": output}
 
-# %% ../../nbs/retrain/store.ipynb #63bfc664
-class RunStore:
-    """A folder of keyed results. Nothing is created until something is written."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"store must be the path of a folder, got {type(path).__name__}")
-        self.path = Path(path).expanduser().absolute()
-        if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"store must be a folder, but {self.path} is a file")
-        self._marked = (self.path / _MARKER).exists()
-        if self._marked:
-            self._check_format(self.path / _MARKER)
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        return f"RunStore({str(self.path)!r})"
-
-    @staticmethod
-    def _check_format(marker: Path) -> None:
-        try:
-            found = json.loads(marker.read_bytes())
-            known, newer = found["kind"] == _KIND, found["format"] > FORMAT
-        except (ValueError, KeyError, TypeError):
-            known = newer = False
-        if not known:
-            raise ValueError(
-                f"{marker} is damaged or does not describe a run store. "
-                "If the folder is one, delete that file to have it written again"
-            )
-        if newer:
-            raise ValueError(
-                f"the store {marker.parent} has format {found['format']}, and this release reads "
-                f"up to format {FORMAT}: upgrade xai_metrics"
-            )
-
-    def _file(self, key: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", key):
-            raise ValueError(f"key must be 64 hexadecimal digits, got {key!r}")
-        return self.path.joinpath("results", key[:2], f"{key}.npz")
-
-    def create(self) -> None:
-        """Make the folder and mark it with the format's version."""
-        if not self._marked:
-            self.path.mkdir(parents=True, exist_ok=True)
-            write_atomic(self.path / _MARKER, json.dumps({"kind": _KIND, "format": FORMAT}) + "\n")
-            self._marked = True
-
-    def keys(self) -> list[str]:
-        """The keys of all entries, sorted."""
-        return sorted(file.stem for file in self.path.glob(f"results/??/{'?' * 64}.npz"))
-
-    def read(self, key: str) -> Entry | None:
-        """The entry under `key`; None if there is none, and with a warning if it is damaged."""
-        file = self._file(key)
-        try:
-            content = file.read_bytes()
-        except FileNotFoundError:
-            return None
-        try:
-            with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-                info = json.loads(archive["info"].tobytes())
-                arrays = {name: archive[name] for name in info.pop("arrays")}
-            if info.pop("checksum") != _checksum(key, arrays):
-                raise ValueError("its checksum does not match")
-        except MemoryError:
-            raise
-        except Exception as error:  # zipfile, json and NumPy each have several ways to say so
-            warnings.warn(f"{file} is damaged ({error}); its job is to be redone", stacklevel=2)
-            return None
-        return Entry(info, arrays)
-
-    def write(self, key: str, entry: Entry) -> None:
-        """Store `entry` under `key`, atomically."""
-        file = self._file(key)
-        info = entry.info | {"arrays": list(entry.arrays), "checksum": _checksum(key, entry.arrays)}
-        members: dict[str, Any] = {"info": np.frombuffer(json.dumps(info).encode(), np.uint8)}
-        content = io.BytesIO()
-        members.update(entry.arrays)
-        np.savez(content, **members)
-        try:
-            self.create()
-            # Waiting for the disk takes longer than a quick job does. Only a power cut can damage
-            # a file that did not wait; its checksum then shows it, and the job is redone.
-            with atomic_file(file, sync=entry.info.get("seconds", 0) >= 1) as target:
-                target.write(content.getvalue())
-        except OSError as error:
-            raise OSError(
-                error.errno,
-                f"could not write to the store {self.path} ({error.strerror or error}). "
-                "The results stored so far are kept: mend this and run again",
-            ) from error
-
-    def resume_point(self, keys: list[str]) -> ResumePoint:
-        """Where the unfinished training of these jobs is kept."""
-        name = hashlib.sha256(" ".join(keys).encode()).hexdigest()
-        return ResumePoint(self.path.joinpath("resume", f"{name}.bin"))
-
 # %% ../../nbs/retrain/store.ipynb #0e4153f2
 def _checksum(key: str, arrays: dict[str, NDArray[Any]]) -> str:
     state = hashlib.sha256(key.encode())
@@ -187,3 +87,140 @@ class ResumePoint:
     def remove(self) -> None:
         """Forget the saved state."""
         self.path.unlink(missing_ok=True)
+
+# %% ../../nbs/retrain/store.ipynb #92c51b1f
+def _check_format(marker: Path) -> None:
+    try:
+        found = json.loads(marker.read_bytes())
+        known, newer = found["kind"] == _KIND, found["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        known = newer = False
+    if not known:
+        raise ValueError(
+            f"{marker} is damaged or does not describe a run store. "
+            "If the folder is one, delete that file to have it written again"
+        )
+    if newer:
+        raise ValueError(
+            f"the store {marker.parent} has format {found['format']}, and this release reads "
+            f"up to format {FORMAT}: upgrade xai_metrics"
+        )
+
+# %% ../../nbs/retrain/store.ipynb #63bfc664
+class RunStore:
+    """A folder of keyed results. Nothing is created until something is written."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+    ) -> None:
+        """Open the store, and refuse one of a newer format.
+
+        Args:
+            path: the folder, which need not exist yet
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"store must be the path of a folder, got {type(path).__name__}")
+        self.path = Path(path).expanduser().absolute()
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"store must be a folder, but {self.path} is a file")
+        self._marked = (self.path / _MARKER).exists()
+        if self._marked:
+            _check_format(self.path / _MARKER)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"RunStore({str(self.path)!r})"
+
+    def _file(self, key: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{64}", key):
+            raise ValueError(f"key must be 64 hexadecimal digits, got {key!r}")
+        return self.path.joinpath("results", key[:2], f"{key}.npz")
+
+    def create(self) -> None:
+        """Make the folder and mark it with the format's version."""
+        if not self._marked:
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_atomic(self.path / _MARKER, json.dumps({"kind": _KIND, "format": FORMAT}) + "\n")
+            self._marked = True
+
+    def keys(self) -> list[str]:
+        """The keys of all entries, sorted."""
+        return sorted(file.stem for file in self.path.glob(f"results/??/{'?' * 64}.npz"))
+
+    def read(
+        self,
+        key: str,
+    ) -> Entry | None:
+        """The entry under `key`; None if there is none, and with a warning if it is damaged.
+
+        Args:
+            key: 64 hexadecimal digits, from `job_key`, `Outcome.key` or `keys`
+
+        Returns:
+            its `.info` is a dict of plain values, and `.arrays` a dict of arrays
+        """
+        file = self._file(key)
+        try:
+            content = file.read_bytes()
+        except FileNotFoundError:
+            return None
+        try:
+            with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+                info = json.loads(archive["info"].tobytes())
+                arrays = {name: archive[name] for name in info.pop("arrays")}
+            if info.pop("checksum") != _checksum(key, arrays):
+                raise ValueError("its checksum does not match")
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, json and NumPy each have several ways to say so
+            warnings.warn(f"{file} is damaged ({error}); its job is to be redone", stacklevel=2)
+            return None
+        return Entry(info, arrays)
+
+    def write(
+        self,
+        key: str,
+        entry: Entry,
+    ) -> None:
+        """Store `entry` under `key`, atomically.
+
+        Args:
+            key: 64 hexadecimal digits; an earlier entry under it is replaced
+            entry: JSON values in `.info` and NumPy arrays in `.arrays`, as `read` gives
+        """
+        file = self._file(key)
+        info = entry.info | {"arrays": list(entry.arrays), "checksum": _checksum(key, entry.arrays)}
+        members: dict[str, Any] = {"info": np.frombuffer(json.dumps(info).encode(), np.uint8)}
+        content = io.BytesIO()
+        members.update(entry.arrays)
+        np.savez(content, **members)
+        try:
+            self.create()
+            # Waiting for the disk takes longer than a quick job does. Only a power cut can damage
+            # a file that did not wait; its checksum then shows it, and the job is redone.
+            with atomic_file(file, sync=entry.info.get("seconds", 0) >= 1) as target:
+                target.write(content.getvalue())
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"could not write to the store {self.path} ({error.strerror or error}). "
+                "The results stored so far are kept: mend this and run again",
+            ) from error
+
+    def resume_point(
+        self,
+        keys: list[str],
+    ) -> ResumePoint:
+        """Where the unfinished training of these jobs is kept.
+
+        Args:
+            keys: of the jobs that train together: one, or a stack's in order
+
+        Returns:
+            the file, which need not exist, with `read`, `write` and `remove`
+        """
+        name = hashlib.sha256(" ".join(keys).encode()).hexdigest()
+        return ResumePoint(self.path.joinpath("resume", f"{name}.bin"))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pass', 'Loop', 'train']
+__all__ = ['Pass', 'Steps', 'Precision', 'seed_step', 'check_labels', 'Loop', 'train']
 
 # %% ../../nbs/retrain/training.ipynb #50821564
 import io
@@ -53,6 +53,31 @@ class Pass:
     share: float
     last: bool
 
+# %% ../../nbs/retrain/training.ipynb #5aeba94a
+class Steps:
+    """How a training on `n` rows is cut into optimiser steps and forward passes."""
+
+    def __init__(self, recipe: Recipe, model: nn.Module, n: int) -> None:
+        self.micro_batch_size = recipe.micro_batch_size
+        self.bounds = [*range(0, n, recipe.batch_size), n]
+        ends_in_one_row = len(self.bounds) > 2 and n - self.bounds[-2] == 1
+        if ends_in_one_row and any(isinstance(m, _BATCH_NORM) for m in model.modules()):
+            del self.bounds[-2]  # batch norm cannot take one row: it joins the batch before it
+        self.per_epoch = len(self.bounds) - 1
+        self.total = min(recipe.epochs * self.per_epoch, recipe.max_steps or 2**62)
+
+    def passes(self, epoch: int) -> list[Pass]:
+        """An epoch's forward passes. A batch is split into nearly equal micro-batches."""
+        passes = []
+        for i in range(min(self.per_epoch, self.total - epoch * self.per_epoch)):
+            start, size = self.bounds[i], self.bounds[i + 1] - self.bounds[i]
+            count = math.ceil(size / (self.micro_batch_size or size))
+            for k in range(count):
+                low, high = start + size * k // count, start + size * (k + 1) // count
+                step = epoch * self.per_epoch + i
+                passes.append(Pass(slice(low, high), step, (high - low) / size, k == count - 1))
+        return passes
+
 # %% ../../nbs/retrain/training.ipynb #0cd7e188
 def _optimizer(
     recipe: Recipe, model: nn.Module, parameters: dict[str, Tensor], fused: bool
@@ -73,7 +98,73 @@ def _optimizer(
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
     return kind(groups, fused=fused or None, **shared)
 
-# %% ../../nbs/retrain/training.ipynb #a6242aaf
+# %% ../../nbs/retrain/training.ipynb #441f574d
+class Precision:
+    """The number formats of a recipe's forward passes on a device."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        cuda, stacked = device.type == "cuda", recipe.stack > 1
+        self.device = device
+        self.mixed = recipe.precision == "mixed" or (
+            recipe.precision == "auto" and cuda and not stacked
+        )
+        old_gpu = cuda and not torch.cuda.is_bf16_supported(False)
+        self.half = torch.float16 if old_gpu else torch.bfloat16
+        self.scaler = torch.amp.GradScaler(enabled=self.mixed and self.half == torch.float16)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """The context for a forward pass."""
+        return torch.autocast(self.device.type, self.half) if self.mixed else nullcontext()
+
+    def scores(self, returned: Any, rows: int) -> Tensor:
+        """What the loss takes of all that the model returned for a batch."""
+        if not isinstance(scores := find_scores(returned)[0], Tensor):
+            raise TypeError(f"the model must return one tensor, got {type(scores).__name__}")
+        batch: Tensor = with_row_axis(scores, rows)
+        return batch.float() if self.mixed else batch
+
+# %% ../../nbs/retrain/training.ipynb #bebbe141
+def _layout(recipe: Recipe, x: Tensor) -> Tensor:
+    last = recipe.channels_last and x.ndim == 4
+    # With one channel, `contiguous` would keep the old strides, and so the slow kernels.
+    return x.to(memory_format=torch.channels_last) if last else x
+
+# %% ../../nbs/retrain/training.ipynb #62635805
+def seed_step(recipe: Recipe, device: torch.device, seed: int) -> None:
+    """Seed the global generators that one forward pass may draw from."""
+    if recipe.augment is None:
+        torch.default_generator.manual_seed(seed)
+    else:
+        seed_globals(seed)
+    if device.type != "cpu":
+        getattr(torch, device.type).manual_seed(seed)
+
+# %% ../../nbs/retrain/training.ipynb #0a5729b9
+def check_labels(feeds: Sequence[Feed], classes: int) -> None:
+    """Refuse a label that the model has no output for, without asking the device."""
+    if (largest := max(feed.largest_label for feed in feeds)) >= classes:
+        raise ValueError(
+            "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
+            f"output, give a loss. The label {largest} is beyond the model's {classes} outputs"
+        )
+
+# %% ../../nbs/retrain/training.ipynb #5d026d9f
+def _test_output(job: Job, model: nn.Module, precision: Precision) -> NDArray[Any]:
+    recipe: Recipe = job.learner
+    model.eval()
+    rows = np.arange(count_rows(job.test, "test"))
+    size = recipe.micro_batch_size or max(recipe.batch_size, 256)
+    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    feed = feed_of(RowReader(job.test, job.test_view), recipe, precision.device)
+    outputs = OutputReader(job, model)
+    with closing(feed):
+        for x, y in feed.batches(parts, 0):
+            with precision.autocast():
+                outputs.add(_layout(recipe, x), y)
+    result = outputs.result()
+    return result.astype(np.float32) if result.dtype == np.float16 else result
+
+# %% ../../nbs/retrain/training.ipynb #a2fe0b92
 class Loop:
     """Trains one job's model."""
 
@@ -88,22 +179,13 @@ class Loop:
         self.model = self.recipe.build(jobs[0].seed).to(device).train()
         if self.recipe.channels_last:
             for tensor in self.model.parameters():
-                tensor.data = self._layout(tensor.data)
-        cuda, stacked = device.type == "cuda", self.recipe.stack > 1
-        precision = self.recipe.precision
-        self.mixed = precision == "mixed" or (precision == "auto" and cuda and not stacked)
-        old_gpu = cuda and not torch.cuda.is_bf16_supported(False)
-        self.half = torch.float16 if old_gpu else torch.bfloat16
-        self.scaler = torch.amp.GradScaler(enabled=self.mixed and self.half == torch.float16)
+                tensor.data = _layout(self.recipe, tensor.data)
+        self.precision = Precision(self.recipe, device)
+        self.scaler = self.precision.scaler
+        stacked = self.recipe.stack > 1
         self.optimizer = _optimizer(self.recipe, self.model, self.parameters(), stacked)
         self.rates = [float(group["lr"]) for group in self.optimizer.param_groups]
-        n = len(self.rows[0])
-        self.bounds = [*range(0, n, self.recipe.batch_size), n]
-        lonely = len(self.bounds) > 2 and n - self.bounds[-2] == 1
-        if lonely and any(isinstance(m, _BATCH_NORM) for m in self.model.modules()):
-            del self.bounds[-2]  # batch norm cannot take one row: it joins the batch before it
-        self.per_epoch = len(self.bounds) - 1
-        self.steps = min(self.recipe.epochs * self.per_epoch, self.recipe.max_steps or 2**62)
+        self.steps = Steps(self.recipe, self.model, len(self.rows[0]))
 
     def close(self) -> None:
         """Let go of the training data: its readers, and its room on the device."""
@@ -122,78 +204,33 @@ class Loop:
         """One job's live weights and buffers."""
         return dict(self.model.state_dict())
 
-    def _layout(self, x: Tensor) -> Tensor:
-        last = self.recipe.channels_last and x.ndim == 4
-        # With one channel, `contiguous` would keep the old strides, and so the slow kernels.
-        return x.to(memory_format=torch.channels_last) if last else x
-
-    def _seed(self, seed: int) -> None:
-        if self.recipe.augment is None:
-            torch.default_generator.manual_seed(seed)
-        else:
-            seed_globals(seed)
-        if self.device.type != "cpu":
-            getattr(torch, self.device.type).manual_seed(seed)
-
-    def passes(self, epoch: int) -> list[Pass]:
-        """An epoch's forward passes. A batch is split into nearly equal micro-batches."""
-        passes = []
-        for i in range(min(self.per_epoch, self.steps - epoch * self.per_epoch)):
-            start, size = self.bounds[i], self.bounds[i + 1] - self.bounds[i]
-            count = math.ceil(size / (self.recipe.micro_batch_size or size))
-            for k in range(count):
-                low, high = start + size * k // count, start + size * (k + 1) // count
-                step = epoch * self.per_epoch + i
-                passes.append(Pass(slice(low, high), step, (high - low) / size, k == count - 1))
-        return passes
-
     def batches(
-        self,
-        feeds: list[Feed],
-        orders: list[NDArray[np.int64]],
-        parts: list[slice],
-        seeds: list[int],
+        self, orders: list[NDArray[np.int64]], parts: list[slice], seeds: list[int]
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """The batches that these slices cut from each job's order of rows."""
-        return feeds[0].batches([orders[0][part] for part in parts], seeds[0])
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.half) if self.mixed else nullcontext()
-
-    def scores(self, returned: Any, rows: int) -> Tensor:
-        """What the loss takes of all that the model returned for a batch."""
-        if not isinstance(scores := find_scores(returned)[0], Tensor):
-            raise TypeError(f"the model must return one tensor, got {type(scores).__name__}")
-        batch: Tensor = with_row_axis(scores, rows)
-        return batch.float() if self.mixed else batch
-
-    def check_labels(self, classes: int) -> None:
-        """Refuse a label that the model has no output for, without asking the device."""
-        if (largest := max(feed.largest_label for feed in self.feeds)) >= classes:
-            raise ValueError(
-                "cross entropy needs labels 0, 1, 2, ... and an output for each; for a single "
-                f"output, give a loss. The label {largest} is beyond the model's {classes} outputs"
-            )
+        return self.feeds[0].batches([orders[0][part] for part in parts], seeds[0])
 
     def losses(self, x: Tensor, y: Tensor, at: Pass) -> Tensor:
         """Each job's mean loss on a training batch."""
-        self._seed(derive_seed(self.jobs[0].seed, at.step, at.rows.start))
+        seed_step(self.recipe, self.device, derive_seed(self.jobs[0].seed, at.step, at.rows.start))
         x = x if self.recipe.augment is None else self.recipe.augment(x)
-        with self._autocast():
-            outputs = self.scores(call_module(self.model, self._layout(x)), len(x))
+        with self.precision.autocast():
+            returned = call_module(self.model, _layout(self.recipe, x))
+            outputs = self.precision.scores(returned, len(x))
         if self.recipe.loss is not None:
             return apply_loss(self.recipe.loss, outputs, y).reshape(1)
-        self.check_labels(outputs.shape[1] if outputs.ndim > 1 else 1)
+        check_labels(self.feeds, outputs.shape[1] if outputs.ndim > 1 else 1)
         smoothing = self.recipe.label_smoothing
         return nn.functional.cross_entropy(outputs, y, label_smoothing=smoothing).reshape(1)
 
     def epoch(self, epoch: int) -> list[float]:
         """Train for one epoch, and give each job's mean loss."""
-        passes, seeds = self.passes(epoch), [derive_seed(job.seed, epoch) for job in self.jobs]
+        passes = self.steps.passes(epoch)
+        seeds = [derive_seed(job.seed, epoch) for job in self.jobs]
         rngs = map(np.random.default_rng, seeds)
         orders = [rng.permutation(rows) for rng, rows in zip(rngs, self.rows, strict=True)]
         total = torch.zeros(len(self.jobs), dtype=self.feeds[0].dtype, device=self.device)
-        batches = self.batches(self.feeds, orders, [at.rows for at in passes], seeds)
+        batches = self.batches(orders, [at.rows for at in passes], seeds)
         for (x, y), at in zip(batches, passes, strict=True):
             size = at.rows.stop - at.rows.start
             with squeeze_advice(size):
@@ -202,7 +239,7 @@ class Loop:
             self.scaler.scale(losses).backward(torch.full_like(losses, at.share))
             if at.last:
                 if self.recipe.schedule is not None:
-                    factor = float(self.recipe.schedule(at.step / self.per_epoch))
+                    factor = float(self.recipe.schedule(at.step / self.steps.per_epoch))
                     for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
                         group["lr"] = rate * factor
                 self.scaler.step(self.optimizer)
@@ -213,21 +250,10 @@ class Loop:
     def output(self, index: int) -> NDArray[Any] | None:
         """One job's output."""
         job = self.jobs[index]
-        self._seed(job.seed)
+        seed_step(self.recipe, self.device, job.seed)
         if not isinstance(job.output, str):
             return compute_output(job, self.model)
-        self.model.eval()
-        rows = np.arange(count_rows(job.test, "test"))
-        size = self.recipe.micro_batch_size or max(self.recipe.batch_size, 256)
-        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        feed = feed_of(RowReader(job.test, job.test_view), self.recipe, self.device)
-        outputs = OutputReader(job, self.model)
-        with closing(feed):
-            for x, y in feed.batches(parts, 0):
-                with self._autocast():
-                    outputs.add(self._layout(x), y)
-        result = outputs.result()
-        return result.astype(np.float32) if result.dtype == np.float16 else result
+        return _test_output(job, self.model, self.precision)
 
 # %% ../../nbs/retrain/training.ipynb #3ddc2989
 @contextmanager
@@ -294,7 +320,8 @@ def train(
         kind: `Loop` for one job, `Stack` for several
     """
     with _repeatable(torch.device(device)), closing(kind(jobs, torch.device(device))) as loop:
-        history, epochs = _restore(loop, resume), math.ceil(loop.steps / loop.per_epoch)
+        history = _restore(loop, resume)
+        epochs = math.ceil(loop.steps.total / loop.steps.per_epoch)
         saved = time.perf_counter()
         remaining = range(len(history["losses"]), epochs)
         bar = progress_bar(remaining, description="Epochs", enabled=progress)

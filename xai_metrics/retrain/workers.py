@@ -30,7 +30,7 @@ from threadpoolctl import ThreadpoolController
 from ..core.state import is_tensor
 from .interrupts import guard_pool_worker, interrupt_on_exit
 from .learners import GLOBAL_RNG_LOCK
-from .proofs import objection
+from .proofs import mismatch
 
 # %% ../../nbs/retrain/workers.ipynb #f6b935ab
 @dataclass(frozen=True)
@@ -123,11 +123,11 @@ class WorkerMessage:
 # %% ../../nbs/retrain/workers.ipynb #37328690
 @dataclass(frozen=True)
 class Reply:
-    """A worker's pickled results, the time that they took, and its objection to the claims."""
+    """A worker's pickled results, the time that they took, and how it differs from the driver."""
 
     results: bytes
     seconds: float
-    objection: str
+    mismatch: str
 
 # %% ../../nbs/retrain/workers.ipynb #77e2d950
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class _WorkerCache:
     blobs: dict[int, bytes]
     loaded: dict[int, Any]
     rank: int | None = None  # among the workers of its machine
-    objection: str | None = None  # None until the claims are checked
+    mismatch: str | None = None  # None until the claims are checked
 
     def loads(self, content: bytes) -> Any:
         cache = self
@@ -256,14 +256,14 @@ def _run(message: WorkerMessage, cache: _WorkerCache, threads: int) -> Reply:
             if torch.cuda.is_available():  # what "cuda" means inside a user's function
                 stack.enter_context(torch.cuda.device(place("cuda", rank)))
         stack.enter_context(_limit_threads(threads))
-        if cache.objection is None:
-            cache.objection = objection(cache.loads(message.claims))
-        if cache.objection and message.strict:
-            refused = Raised.of(RuntimeError(cache.objection))
+        if cache.mismatch is None:
+            cache.mismatch = mismatch(cache.loads(message.claims))
+        if cache.mismatch and message.strict:
+            refused = Raised.of(RuntimeError(cache.mismatch))
             return Reply(cloudpickle.dumps([refused] * len(tasks)), 0, "")
         start = time.perf_counter()
         results = [_attempt(task, rank) for task in tasks]
-        return Reply(cloudpickle.dumps(results), time.perf_counter() - start, cache.objection)
+        return Reply(cloudpickle.dumps(results), time.perf_counter() - start, cache.mismatch)
 
 # %% ../../nbs/retrain/workers.ipynb #019682d4
 def work(message: WorkerMessage) -> Missing | Reply:
