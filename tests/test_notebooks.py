@@ -14,6 +14,19 @@ NOTEBOOKS = sorted(
     if not {"replication", ".ipynb_checkpoints"} & set(path.relative_to(NBS).parts)
 )
 SKIPPED = {"export", "exporti", "exports", "notest"}
+DOWNLOAD = re.compile(r'(?:from_pretrained|hf_hub_download)\(\s*"([\w.-]+/[\w.-]+)"')
+
+
+def downloaded(cell):
+    """The name of the Hugging Face model that running this cell downloads, if any."""
+    runs = cell.cell_type == "code" and not SKIPPED & cell.directives.keys()
+    found = DOWNLOAD.search(cell.source) if runs else None
+    return found and found[1]
+
+
+def page(path):
+    marks = [pytest.mark.hub] if any(map(downloaded, read_nb(path).cells)) else []
+    return pytest.param(path, marks=marks, id=str(path.relative_to(NBS)))
 
 
 def test_a_title_cell_holds_nothing_that_the_site_would_drop():
@@ -23,7 +36,7 @@ def test_a_title_cell_holds_nothing_that_the_site_would_drop():
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: str(p.relative_to(NBS)))
+@pytest.mark.parametrize("path", [page(path) for path in NOTEBOOKS])
 def test_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -33,5 +46,11 @@ def test_examples(path, tmp_path, monkeypatch):
         if module := cell.directives.get("default_exp"):
             exported = vars(import_module(f"xai_metrics.{module}"))
             namespace |= {k: v for k, v in exported.items() if not k.startswith("__")}
-        if not SKIPPED & cell.directives.keys():
+        if SKIPPED & cell.directives.keys():
+            continue
+        try:
             exec(compile(cell.source, f"{path}#{cell.id}", "exec"), namespace)
+        except OSError as error:
+            if name := downloaded(cell):
+                pytest.skip(f"{name} cannot be downloaded: {error}")
+            raise
