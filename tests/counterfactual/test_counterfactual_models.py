@@ -18,7 +18,7 @@ from xai_metrics.counterfactual import evaluate, generate, plot_changes
 from xai_metrics.counterfactual.dice import _DiceModel
 from xai_metrics.counterfactual.neighbours import nearest
 from xai_metrics.counterfactual.problem import Problem
-from xai_metrics.counterfactual.space import Space
+from xai_metrics.counterfactual.space import Space, distances
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 every_method = pytest.mark.parametrize(
@@ -286,7 +286,7 @@ def test_neighbours_with_missing_values_against_a_loop():
         return np.square(gaps).sum()
 
     table = np.array([[squared(a, b) for b in rows[20:]] for a in rows[1:20]])
-    np.testing.assert_allclose(space.distances(space.factuals, space.reference) ** 2, table)
+    np.testing.assert_allclose(distances(space, space.factuals, space.reference) ** 2, table)
     np.testing.assert_array_equal(np.sort(found.reshape(19, 4)), np.sort(table.argsort()[:, :4]))
     assert query.tolist() == np.repeat(range(19), 4).tolist()
 

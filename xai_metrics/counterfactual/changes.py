@@ -68,10 +68,15 @@ def plot_changes(
     """Draw what each method changed for one factual.
 
     Args:
-        factuals: as given to `evaluate`
-        counterfactuals: per method, its counterfactuals for all the factuals
+        factuals: the rows that were explained, as a frame or an array
+        counterfactuals: by method name, its counterfactuals for all the factuals: a table with
+            a row for each, a list with a frame for each, or the output of DiCE or `generate`
         row: the position of the factual to show
         categorical: numeric columns that are really category codes
+        ax: where to draw; None makes a new figure
+
+    Returns:
+        the axes that were drawn on
     """
     if not isinstance(counterfactuals, Mapping):
         kind = type(counterfactuals).__name__

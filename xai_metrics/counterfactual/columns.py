@@ -30,7 +30,25 @@ Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 Names: TypeAlias = Hashable | Iterable[Hashable]
 
+# %% ../../nbs/counterfactual/columns.ipynb #b1411450
+def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.DataFrame:
+    if not (isinstance(value, list | tuple) or hasattr(value, "shape")):
+        kind = type(value).__name__
+        raise TypeError(f"{name} must be a table, got {kind}: put its rows in a frame or an array")
+    rows = np.array(value, dtype=object) if isinstance(value, list | tuple) else to_numpy(value)
+    if rows.ndim != 2:
+        raise ValueError(
+            f"{name} must be a table of rows by columns, got shape {rows.shape}. "
+            "For a single row of a frame, write frame.iloc[[i]]."
+        )
+    if columns is not None and rows.shape[1] != len(columns):
+        raise ValueError(
+            f"{name} must have the {len(columns)} columns of factuals, got {rows.shape[1]}"
+        )
+    frame = pd.DataFrame(rows, columns=None if columns is None else list(columns), copy=False)
+    return frame.infer_objects() if rows.dtype == object else frame
 
+# %% ../../nbs/counterfactual/columns.ipynb #5a197886
 def as_frame(
     value: Any,
     name: str,
@@ -61,24 +79,6 @@ def as_frame(
             f"{name} lacks the columns {lacking} of factuals; it has {value.columns.tolist()}"
         )
     return value.iloc[:, value.columns.get_indexer(list(columns))]
-
-# %% ../../nbs/counterfactual/columns.ipynb #b1411450
-def _unnamed(value: Any, name: str, columns: Sequence[Hashable] | None) -> pd.DataFrame:
-    if not (isinstance(value, list | tuple) or hasattr(value, "shape")):
-        kind = type(value).__name__
-        raise TypeError(f"{name} must be a table, got {kind}: put its rows in a frame or an array")
-    rows = np.array(value, dtype=object) if isinstance(value, list | tuple) else to_numpy(value)
-    if rows.ndim != 2:
-        raise ValueError(
-            f"{name} must be a table of rows by columns, got shape {rows.shape}. "
-            "For a single row of a frame, write frame.iloc[[i]]."
-        )
-    if columns is not None and rows.shape[1] != len(columns):
-        raise ValueError(
-            f"{name} must have the {len(columns)} columns of factuals, got {rows.shape[1]}"
-        )
-    frame = pd.DataFrame(rows, columns=None if columns is None else list(columns), copy=False)
-    return frame.infer_objects() if rows.dtype == object else frame
 
 # %% ../../nbs/counterfactual/columns.ipynb #ce7b4c9c
 def as_list(value: Any) -> list[Any]:

@@ -87,6 +87,17 @@ def _increments(space: Space, increments: Any) -> dict[int, float]:
         steps[j] = check_number(step, f"increments[{name!r}]", low=0, open_low=True)
     return steps
 
+# %% ../../nbs/counterfactual/constraints.ipynb #b6ef2d93
+def _warn_of_identifiers(space: Space, free: Bools) -> None:
+    n = len(space.reference)
+    for j, column in enumerate(space.columns):
+        levels = len(column.levels) if isinstance(column, Category) else 0
+        if free[j] and 20 <= n <= levels and len(set(space.reference[:, j])) == n:
+            warn(
+                f"column {column.name!r} looks like an identifier, and a change in it counts "
+                "like any other: drop it, or list it in immutable"
+            )
+
 # %% ../../nbs/counterfactual/constraints.ipynb #52e68a87
 @dataclass(frozen=True, eq=False)
 class Constraints:
@@ -123,14 +134,7 @@ class Constraints:
                 allowed[j] = _allowed(column, value)
             else:
                 low[j], high[j] = as_range(value, f"ranges[{name!r}]")
-        for j, column in enumerate(space.columns):
-            n, free = len(space.reference), may_rise[j] and may_fall[j]
-            levels = len(column.levels) if isinstance(column, Category) else 0
-            if free and 20 <= n <= levels and len(set(space.reference[:, j])) == n:
-                warn(
-                    f"column {column.name!r} looks like an identifier, and a change in it counts "
-                    "like any other: drop it, or list it in immutable"
-                )
+        _warn_of_identifiers(space, may_rise & may_fall)
         return cls(space, may_rise, may_fall, low, high, allowed, _increments(space, increments))
 
     @property

@@ -21,6 +21,7 @@ from scipy.sparse.csgraph import dijkstra
 from .columns import Bools, Floats, Ints
 from .neighbours import distinct
 from .problem import Problem
+from .space import distances
 
 # %% ../../nbs/counterfactual/exemplars.ipynb #bce06414
 Found: TypeAlias = tuple[Floats, Ints]  # counterfactuals, and the factual of each
@@ -95,7 +96,7 @@ def nearest_unlike(search: Search) -> Iterator[tuple[int, Found]]:
     space = search.problem.space
     pool, labels = search.pool()
     for factual_index in search.blocks(max(len(pool), 512 * pool.shape[1])):
-        cost = space.distances(space.factuals[factual_index], pool)
+        cost = distances(space, space.factuals[factual_index], pool)
         cost[~search.unlike(labels, factual_index)] = np.inf
         yield len(factual_index), _cheapest_valid(search, factual_index, pool, cost)[:2]
 
@@ -105,7 +106,7 @@ _LINKS = 20
 
 def _links(problem: Problem, rows: Floats, pool: Floats) -> tuple[Ints, Floats, Floats]:
     """Each row's nearest rows of the pool, how far they are, and how far the last one is."""
-    lengths = problem.space.distances(rows, pool)
+    lengths = distances(problem.space, rows, pool)
     for j in np.flatnonzero(problem.space.categorical & ~problem.constraints.mutable):
         lengths[problem.space.gaps(rows[:, j, None], pool[:, j], j) > 0] = np.inf
     k = min(_LINKS + 1, len(pool))  # a row of the pool is its own nearest
@@ -145,7 +146,7 @@ def _cover(problem: Problem, pool: Floats, labels: NDArray[Any]) -> tuple[Ints, 
     holds = np.empty((len(pool), len(pool)), dtype=bool)
     for start in range(0, len(pool), 256):
         part = slice(start, start + 256)
-        lengths = problem.space.distances(pool[part], pool, power=1)
+        lengths = distances(problem.space, pool[part], pool, power=1)
         radii[part] = np.where(labels[part, None] != labels, lengths, np.inf).min(axis=1)
         holds[part] = lengths < radii[part, None]
     np.fill_diagonal(holds, True)
@@ -182,7 +183,7 @@ def onb_style(search: Search) -> Iterator[tuple[int, Found]]:
     centres, radii = pool[chosen], np.nan_to_num(radii, posinf=0)  # one class has no boundary
     for factual_index in search.blocks(centres.size):
         starts = space.factuals[factual_index]
-        surface = space.distances(starts, centres, power=1) - radii
+        surface = distances(space, starts, centres, power=1) - radii
         projected = problem.constraints.project(starts[:, None], centres[None])
         outside = space.gaps(projected, centres[None]).sum(axis=2) >= radii
         cost = surface + outside * (np.ptp(surface, axis=1, keepdims=True) + 1)

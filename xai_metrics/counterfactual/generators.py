@@ -43,8 +43,12 @@ if TYPE_CHECKING:
 class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
     """What a generator found.
 
-    `frame` has a row per counterfactual, and `factual_index` gives its factual's position in
-    `factuals`. `seconds` is the wall time of the search, set-up such as building a graph included.
+    Attributes:
+        method: the generator's name
+        factuals: the rows that were to be explained, solved or not
+        frame: a row per counterfactual, in the columns and units of `factuals`
+        factual_index: for each row of `frame`, the position of its factual
+        seconds: the wall time of the search, set-up such as building a graph included
     """
 
     method: str
@@ -74,8 +78,18 @@ class Counterfactuals(Result, kind="counterfactual.Counterfactuals"):
     def _definitions(self) -> dict[str, str]:
         return {}  # its columns are the user's features, whatever they are called
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """What changed for the first factual that has a counterfactual."""
+    def plot(
+        self,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """What changed for the first factual that has a counterfactual.
+
+        Args:
+            ax: where to draw; None makes a new figure
+
+        Returns:
+            the axes that were drawn on
+        """
         row = int(self.factual_index[0]) if len(self.frame) else 0
         return plot_changes(self.factuals, {self.method: self}, row=row, ax=ax)
 
@@ -128,20 +142,30 @@ def generate(
         model: an estimator, a booster, a torch module, a function or an `xm.Model`
         factuals: the rows to explain, in the columns and units that the model takes
         reference: rows that set the scales and show what is plausible; usually the training set
-        method: one of the names above
+        method: "nearest_unlike" (the closest accepted reference row), "growing_spheres",
+            "wachter", "face", "onb_style" or "dice". "wachter" and "dice" need more than labels,
+            and "dice" needs dice-ml.
         count: most counterfactuals per factual
         immutable: columns that must not change
-        target: the wanted class, one per factual, or (low, high); None: any other
-        scaling: or "standard", "mad", or None for the columns as given
+        target: the wanted class, one class per factual, or (low, high) for a regressor; None
+            takes any class but the factual's
+        scaling: what divides a column's differences: its range ("minmax"), standard deviation
+            ("standard") or median absolute deviation ("mad") in `reference`; None leaves the
+            columns as given
         increasing: columns that may only rise
         decreasing: columns that may only fall
         ranges: per column, (low, high) or the allowed categories
         increments: per column, the step in which it moves
         categorical: numeric columns that are really category codes
         max_reference: most reference rows to build on or to try
-        output: what the model returns, as in `xm.Model`
-        batch_size: most rows per model call
+        output: what the model returns: "logits", "probabilities", "labels" or "values"; "auto"
+            infers it
+        batch_size: most rows per model call; by default about two million values
+        seed: of the random searches, and of the sample of reference rows
         progress: show a bar during long searches
+
+    Returns:
+        up to `count` rows per factual in `.frame`, with their `.factual_index`
     """
     check_choice(method, "method", tuple(_METHODS))
     check_int(count, "count")

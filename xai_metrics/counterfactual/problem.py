@@ -49,31 +49,20 @@ def _wanted_range(predictor: Predictor, target: Any, n: int) -> tuple[float, flo
         )
     return as_range(target, "target, for a regressor,")
 
-# %% ../../nbs/counterfactual/problem.ipynb #600061a5
-class Problem:
-    """A model, the rows to explain, the constraints and the wanted classes."""
+# %% ../../nbs/counterfactual/problem.ipynb #26499d57
+class _TableModel:
+    """A model that is asked about the rows of a space, in the form that it takes."""
 
     def __init__(
         self,
-        model: Any,
-        factuals: Any,
-        reference: Any,
-        rules: Rules = Rules(),  # noqa: B008
-        target: Any = None,
-        scaling: str | None = "minmax",
-        categorical: Names = (),
-        output: str = "auto",
-        batch_size: int | None = None,  # by default, about two million values
+        predictor: Predictor,
+        space: Space,
+        given: Any,  # the factuals as they came
+        wanted_range: tuple[float, float] | None,
+        batch_size: int | None,  # by default, about two million values
     ) -> None:
-        self.predictor, self.given, self.target = Predictor(model, output=output), factuals, target
-
-        def codes(names: list[Any]) -> list[int]:
-            return [j for j in self.predictor.categorical(names) if not rules.order(names[j])]
-
-        self.space = Space.fit(factuals, reference, scaling, categorical, codes)
-        self.constraints = Constraints.of(self.space, rules)
-        self.range = _wanted_range(self.predictor, target, len(self.space.factuals))
-        default = max(1, 2**21 // len(self.space.columns))
+        self.predictor, self.space, self.given, self.range = predictor, space, given, wanted_range
+        default = max(1, 2**21 // len(space.columns))
         self.batch = default if batch_size is None else check_int(batch_size, "batch_size")
 
     def _model_input(self, rows: Floats) -> Any:
@@ -119,13 +108,6 @@ class Problem:
             )
         return np.select([values[:, 0] < low, values[:, 0] > high], [BELOW, ABOVE], WITHIN)
 
-    def with_model(self, model: Any) -> Problem:
-        """The same rows and target, put to another model."""
-        other = copy.copy(self)
-        other.predictor = Predictor(model)
-        vars(other).pop("predicted", None)
-        return other
-
     @cached_property
     def predicted(self) -> NDArray[Any]:
         """The model's class for each factual."""
@@ -138,6 +120,47 @@ class Problem:
         if predictor.classes is None and predictor.width and predictor.kind != "labels":
             return np.arange(max(predictor.width, 2))
         return predictor.classes
+
+    def finish(self) -> tuple[str, ...]:
+        """Refuse a guessed logit that the numbers contradict, or give the result's notes."""
+        # Factuals are often all declined, so reference rows count as evidence too.
+        sample = self.space.reference[:: len(self.space.reference) // 5000 + 1]
+        if self.predictor.guess:
+            self.labels(sample)
+        return tuple(self.predictor.finish(len(self.space.factuals) + len(sample)))
+
+# %% ../../nbs/counterfactual/problem.ipynb #56a8aa0d
+class Problem(_TableModel):
+    """A model, the rows to explain, the constraints and the wanted classes."""
+
+    def __init__(
+        self,
+        model: Any,
+        factuals: Any,
+        reference: Any,
+        rules: Rules = Rules(),  # noqa: B008
+        target: Any = None,
+        scaling: str | None = "minmax",
+        categorical: Names = (),
+        output: str = "auto",
+        batch_size: int | None = None,
+    ) -> None:
+        predictor = Predictor(model, output=output)
+
+        def codes(names: list[Any]) -> list[int]:
+            return [j for j in predictor.categorical(names) if not rules.order(names[j])]
+
+        space = Space.fit(factuals, reference, scaling, categorical, codes)
+        self.constraints, self.target = Constraints.of(space, rules), target
+        wanted_range = _wanted_range(predictor, target, len(space.factuals))
+        super().__init__(predictor, space, factuals, wanted_range, batch_size)
+
+    def with_model(self, model: Any) -> Problem:
+        """The same rows and target, put to another model."""
+        other = copy.copy(self)
+        other.predictor = Predictor(model)
+        vars(other).pop("predicted", None)
+        return other
 
     @cached_property
     def wanted(self) -> NDArray[Any] | None:
@@ -191,14 +214,6 @@ class Problem:
         if self.wanted is None:
             return np.ones(len(self.space.factuals), dtype=bool)
         return np.asarray(self.predicted != self.wanted)
-
-    def finish(self) -> tuple[str, ...]:
-        """Refuse a guessed logit that the numbers contradict, or give the result's notes."""
-        # Factuals are often all declined, so reference rows count as evidence too.
-        sample = self.space.reference[:: len(self.space.reference) // 5000 + 1]
-        if self.predictor.guess:
-            self.labels(sample)
-        return tuple(self.predictor.finish(len(self.space.factuals) + len(sample)))
 
 # %% ../../nbs/counterfactual/problem.ipynb #79d3d6ef
 def record_of(problem: Problem, **settings: Any) -> dict[str, Any]:

@@ -50,6 +50,9 @@ def mean_ranks(
     Args:
         results: per dataset, per method, what `evaluate` gave
         names: the scores to rank; by default all
+
+    Returns:
+        a row per method and a column per score; NaN if no dataset defines the score
     """
     if not results or not all(
         isinstance(table, Mapping) and table and all(isinstance(s, Scores) for s in table.values())

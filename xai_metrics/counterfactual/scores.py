@@ -23,7 +23,7 @@ from .constraints import Rules
 from .neighbours import nearest
 from .problem import Problem, record_of
 from .proposals import pair
-from .space import Space
+from .space import Space, factuals_fingerprint
 
 # %% ../../nbs/counterfactual/scores.ipynb #ce87bda3
 _HIGHER = ("success_rate", "ynn", "validity", "diversity", "count_diversity")
@@ -178,26 +178,37 @@ def evaluate(
 ) -> Scores:
     """Score counterfactuals against the model. Every score has one sample per factual.
 
+    Higher is better for "success_rate", "validity", "ynn", "diversity" and "count_diversity", and
+    lower for "l0", "l1", "l2_squared", "linf", "constraint_violation" and "redundancy".
+
     A cutoff goes in `xm.Model(model, threshold=...)`. A regressor may instead be given the range
     that it should reach, as `target=(low, high)`.
 
     Args:
         model: an estimator, a booster, a torch module, a function or an `xm.Model`
         factuals: the rows to explain, in the columns and units that the model takes
-        counterfactuals: a table, a frame per factual, or the output of DiCE or `generate`
+        counterfactuals: a table with a row per factual (all NaN for a failure), a list with a
+            frame per factual, or the output of DiCE or `generate`
         reference: rows that set the scales and supply neighbours; usually the training set
         immutable: columns that must not change
-        target: the wanted class, one per factual, or (low, high); None: any other
-        scaling: or "standard", "mad", or None for the columns as given
-        k: neighbours for yNN
-        factual_index: for each counterfactual, the position of its factual
+        target: the wanted class, one class per factual, or (low, high) for a regressor; None
+            takes any class but the factual's
+        scaling: what divides a column's differences: its range ("minmax"), standard deviation
+            ("standard") or median absolute deviation ("mad") in `reference`; None leaves the
+            columns as given
+        k: how many nearest reference rows "ynn" looks at
+        factual_index: for each row of a table, its factual's position; None: its own
         increasing: columns that may only rise
         decreasing: columns that may only fall
         ranges: per column, (low, high) or the allowed categories
         increments: per column, the step in which it moves
         categorical: numeric columns that are really category codes
-        output: what the model returns, as in `xm.Model`
-        batch_size: most rows per model call
+        output: what the model returns: "logits", "probabilities", "labels" or "values"; "auto"
+            infers it
+        batch_size: most rows per model call; by default about two million values
+
+    Returns:
+        the eleven scores by name, NaN for a factual that a score does not cover
     """
     rules = Rules(immutable, increasing, decreasing, ranges, increments)
     problem = Problem(
@@ -209,7 +220,8 @@ def evaluate(
     proposed = pair(space, counterfactuals, factual_index)
     samples = _samples(problem, *proposed, k)
     own_notes = {"constraint_violation": _fractions_note(problem, *proposed)}
-    notes, record, identity = problem.finish(), record_of(problem, k=k), space.identity()
+    notes, record = problem.finish(), record_of(problem, k=k)
+    identity = factuals_fingerprint(space)
     scores = [
         Score.of(
             name,

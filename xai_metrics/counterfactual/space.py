@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['incomplete_columns', 'Space']
+__all__ = ['incomplete_columns', 'Space', 'distances', 'factuals_fingerprint']
 
 # %% ../../nbs/counterfactual/space.ipynb #3138505e
 from collections.abc import Callable, Hashable, Sequence
@@ -32,12 +32,12 @@ from xai_metrics.counterfactual.columns import (
     positions,
 )
 
-# %% ../../nbs/counterfactual/space.ipynb #b84b9eb8
-def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str) -> Floats:
-    rows = np.empty(frame.shape, order="F")
-    for j, (column, (_, values)) in enumerate(zip(columns, frame.items(), strict=True)):
-        rows[:, j] = column.encode(values, name)
-    return rows
+# %% ../../nbs/counterfactual/space.ipynb #5830d3e5
+def _spread(values: Floats, scaling: str | None) -> float:
+    """The scale of a column that is not constant, for any `scaling` but "minmax"."""
+    if scaling == "mad":
+        return float(np.nanmedian(np.abs(values - np.nanmedian(values)))) or 1.0
+    return float(np.nanstd(values)) if scaling == "standard" else 1.0
 
 # %% ../../nbs/counterfactual/space.ipynb #a51e897f
 def incomplete_columns(a: Floats, b: Floats) -> Bools:
@@ -52,17 +52,57 @@ def _with_missing(differences: Any, a: Floats, b: Floats) -> Any:
         return differences
     return np.where(in_a | in_b, in_a != in_b, differences)
 
+# %% ../../nbs/counterfactual/space.ipynb #0d743190
+def _beyond_rounding(before: Floats, after: Floats, span: Floats) -> Bools:
+    gap, size = np.abs(after - before), np.abs(before)
+    slack = np.maximum(2.0**-22 * (size + span), 1e-5 * np.minimum(size, span))
+    whole = (before == np.round(before)) & (after == np.round(after))
+    exact = np.where(size > 2.0**24, 2.0**-23 * size, 0.0)
+    return np.asarray(gap > np.where(whole, exact, slack))
+
+# %% ../../nbs/counterfactual/space.ipynb #b84b9eb8
+def _encode(columns: Sequence[Number | Category], frame: pd.DataFrame, name: str) -> Floats:
+    rows = np.empty(frame.shape, order="F")
+    for j, (column, (_, values)) in enumerate(zip(columns, frame.items(), strict=True)):
+        rows[:, j] = column.encode(values, name)
+    return rows
+
 # %% ../../nbs/counterfactual/space.ipynb #067992a1
 def _nameless(value: Any) -> Any:
     value = as_pandas(value)
     return value.to_numpy() if isinstance(value, pd.DataFrame) else value
 
 # %% ../../nbs/counterfactual/space.ipynb #fa4fdd6d
-def _filled(value: Any, name: str, columns: Sequence[Hashable] | None = None) -> pd.DataFrame:
+def _not_empty(value: Any, name: str, columns: Sequence[Hashable] | None = None) -> pd.DataFrame:
     frame = as_frame(value, name, columns)
     if frame.empty:
         raise ValueError(f"{name} must not be empty, got shape {frame.shape}")
     return frame
+
+# %% ../../nbs/counterfactual/space.ipynb #01e7a473
+def _read_tables(
+    factuals: Any, reference: Any, categorical: Names, codes: Callable[[Any], list[int]]
+) -> dict[str, Any]:
+    """The fields of a `Space`, but for its scaling."""
+    given = _not_empty(factuals, "factuals")
+    names = given.columns.tolist()
+    named = hasattr(factuals, "columns") or names != list(range(len(names)))
+    pool = _not_empty(reference if named else _nameless(reference), "reference", names)
+    declared = positions(categorical, "categorical", names)
+    columns = [
+        infer_column(ours[1], theirs[1], categorical=j in declared)
+        for j, (ours, theirs) in enumerate(zip(given.items(), pool.items(), strict=True))
+    ]
+    coded = [j for j in codes(names) if isinstance(columns[j], Number)]
+    for j in coded:
+        columns[j] = Category(names[j], columns[j].dtype)
+    return {
+        "columns": columns,
+        "reference": _encode(columns, pool, "reference"),
+        "factuals": _encode(columns, given, "factuals"),
+        "named": named,
+        "coded": coded,
+    }
 
 # %% ../../nbs/counterfactual/space.ipynb #6d8c9b12
 @dataclass(frozen=True, eq=False)
@@ -97,20 +137,7 @@ class Space:
         """
         if scaling is not None:
             check_choice(scaling, "scaling", ("minmax", "standard", "mad"))
-        given = _filled(factuals, "factuals")
-        names = given.columns.tolist()
-        named = hasattr(factuals, "columns") or names != list(range(len(names)))
-        pool = _filled(reference if named else _nameless(reference), "reference", names)
-        declared = positions(categorical, "categorical", names)
-        columns = [
-            infer_column(ours[1], theirs[1], categorical=j in declared)
-            for j, (ours, theirs) in enumerate(zip(given.items(), pool.items(), strict=True))
-        ]
-        coded = [j for j in codes(names) if isinstance(columns[j], Number)]
-        for j in coded:
-            columns[j] = Category(names[j], columns[j].dtype)
-        pooled = _encode(columns, pool, "reference")
-        return cls(columns, _encode(columns, given, "factuals"), pooled, scaling, named, coded)
+        return cls(scaling=scaling, **_read_tables(factuals, reference, categorical, codes))
 
     @cached_property
     def names(self) -> list[Hashable]:
@@ -149,11 +176,7 @@ class Space:
             return self.span
         scale = np.ones(len(self.columns))
         for j in np.flatnonzero(~self.categorical & (self.limits[0] < self.limits[1])):
-            values = self.reference[:, j]
-            if self.scaling == "mad":
-                scale[j] = np.nanmedian(np.abs(values - np.nanmedian(values))) or 1.0
-            elif self.scaling == "standard":
-                scale[j] = np.nanstd(values)
+            scale[j] = _spread(self.reference[:, j], self.scaling)
         return scale
 
     def encode(self, table: Any, name: str) -> Floats:
@@ -177,26 +200,9 @@ class Space:
             gaps = np.where(self.categorical[j], gaps > 0, gaps)
         return np.asarray(_with_missing(gaps, a, b))
 
-    def distances(self, a: Floats, b: Floats, *, power: int = 2) -> Floats:
-        """Manhattan (`power=1`) or Euclidean distance from every row of `a` to every row of `b`."""
-        incomplete = incomplete_columns(a, b)
-        numbers = ~self.categorical & ~incomplete
-        total: Floats = np.zeros((len(a), len(b)))
-        if numbers.any():
-            scaled = [np.ascontiguousarray((rows / self.scale)[:, numbers]) for rows in (a, b)]
-            total = cdist(*scaled, "cityblock" if power == 1 else "sqeuclidean")
-        for j in np.flatnonzero(~numbers):
-            ours, theirs = a[:, j, None], np.ascontiguousarray(b[:, j])
-            total += self.gaps(ours, theirs, j) ** power if incomplete[j] else ours != theirs
-        return total if power == 1 else np.sqrt(total, out=total)
-
     def moved(self, before: Floats, after: Floats) -> Bools:
         """Which values differ by more than rounding."""
-        gap, size = np.abs(after - before), np.abs(before)
-        slack = np.maximum(2.0**-22 * (size + self.span), 1e-5 * np.minimum(size, self.span))
-        whole = (before == np.round(before)) & (after == np.round(after))
-        exact = np.where(size > 2.0**24, 2.0**-23 * size, 0.0)
-        return np.asarray(_with_missing(gap > np.where(whole, exact, slack), before, after))
+        return np.asarray(_with_missing(_beyond_rounding(before, after, self.span), before, after))
 
     def changed(self, before: Floats, after: Floats) -> Bools:
         """Which values count as changed in L0 and redundancy."""
@@ -205,17 +211,32 @@ class Space:
         changed = np.abs(after - before) > np.maximum(1e-5, 2.0**-23 * np.abs(before))
         return np.asarray(_with_missing(changed, before, after))
 
-    def identity(self) -> str:
-        """A fingerprint of the factuals' values, whatever their index, dtypes and column order."""
-        values: list[Any] = []
-        for j in sorted(range(len(self.columns)), key=lambda j: str(self.names[j])):
-            column, numbers = self.columns[j], self.factuals[:, j] + 0.0
-            if j in self.coded:  # the same rows, whichever model reads them
-                values.append(column.decode(numbers).to_numpy(float) + 0.0)
-            elif isinstance(column, Category):
-                codes, used = pd.factorize(numbers)
-                levels = [column.levels[int(code)] for code in used]
-                values += [codes, [str(float(v) if isinstance(v, int) else v) for v in levels]]
-            else:
-                values.append(numbers)
-        return fingerprint(values)
+# %% ../../nbs/counterfactual/space.ipynb #213e8cf8
+def distances(space: Space, a: Floats, b: Floats, *, power: int = 2) -> Floats:
+    """Manhattan (`power=1`) or Euclidean distance from every row of `a` to every row of `b`."""
+    incomplete = incomplete_columns(a, b)
+    numbers = ~space.categorical & ~incomplete
+    total: Floats = np.zeros((len(a), len(b)))
+    if numbers.any():
+        scaled = [np.ascontiguousarray((rows / space.scale)[:, numbers]) for rows in (a, b)]
+        total = cdist(*scaled, "cityblock" if power == 1 else "sqeuclidean")
+    for j in np.flatnonzero(~numbers):
+        ours, theirs = a[:, j, None], np.ascontiguousarray(b[:, j])
+        total += space.gaps(ours, theirs, j) ** power if incomplete[j] else ours != theirs
+    return total if power == 1 else np.sqrt(total, out=total)
+
+# %% ../../nbs/counterfactual/space.ipynb #c3429cdd
+def factuals_fingerprint(space: Space) -> str:
+    """A fingerprint of the factuals' values, whatever their index, dtypes and column order."""
+    values: list[Any] = []
+    for j in sorted(range(len(space.columns)), key=lambda j: str(space.names[j])):
+        column, numbers = space.columns[j], space.factuals[:, j] + 0.0
+        if j in space.coded:  # the same rows, whichever model reads them
+            values.append(column.decode(numbers).to_numpy(float) + 0.0)
+        elif isinstance(column, Category):
+            codes, used = pd.factorize(numbers)
+            levels = [column.levels[int(code)] for code in used]
+            values += [codes, [str(float(v) if isinstance(v, int) else v) for v in levels]]
+        else:
+            values.append(numbers)
+    return fingerprint(values)

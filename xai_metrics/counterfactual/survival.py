@@ -27,6 +27,7 @@ from .constraints import Rules
 from .problem import Problem, record_of
 from .proposals import pair
 from .scores import coverage_note, per_factual
+from .space import factuals_fingerprint
 
 # %% ../../nbs/counterfactual/survival.ipynb #4d9f901e
 def _noisy_copies(
@@ -133,17 +134,23 @@ def robustness(
     Args:
         model: an estimator, a booster, a torch module, a function or an `xm.Model`
         factuals: the rows to explain, in the columns and units that the model takes
-        counterfactuals: a table, a frame per factual, or the output of DiCE or `generate`
+        counterfactuals: a table with a row per factual (all NaN for a failure), a list with a
+            frame per factual, or the output of DiCE or `generate`
         reference: rows that give each column's range; usually the training set
         noise: the noise's standard deviation, as a share of each column's range
-        models: a list of retrained models
-        target: the wanted class, one per factual, or (low, high); None: any other
+        models: a list of retrained models, with the classes of `model`
+        target: the wanted class, one class per factual, or (low, high) for a regressor; None
+            takes any class but the factual's
         immutable: columns that get no noise
         categorical: numeric columns that are really category codes
-        factual_index: for each counterfactual, the position of its factual
+        factual_index: for each row of a table, its factual's position; None: its own
         n_draws: noisy copies of each counterfactual
-        batch_size: most rows per model call
+        batch_size: most rows per model call; by default about two million values
+        seed: of the noise
         progress: show a bar during long runs
+
+    Returns:
+        the two scores by name; higher is better
     """
     noise = check_number(noise, "noise", low=0, high=1, open_low=True)
     n_draws, seed = check_int(n_draws, "n_draws", high=LIMITS["draws"]), check_seed(seed)
@@ -177,7 +184,7 @@ def robustness(
     notes = problem.finish() + coverage_note("survival", per_factual(np.ones(len(index)), index, n))
     shared: dict[str, Any] = {
         "higher_is_better": True,
-        "rows": space.identity(),
+        "rows": factuals_fingerprint(space),
         "bounds": (0, 1),
         "record": record,
     }

@@ -127,7 +127,17 @@ class Photographs:
 # %% ../../nbs/data/image_sets.ipynb #9325cfa3
 @dataclass(frozen=True)
 class Images:
-    """The `train` and `test` sets, the `classes` by index, and a `record` of what was read."""
+    """The training and test images of a dataset.
+
+    Each set is a torch dataset of (image, label), with channels first and values from 0 to 1.
+    Its `arrays()` gives all images and labels at once.
+
+    Attributes:
+        train: the training images
+        test: the test images
+        classes: the name of each label
+        record: what was read: the name, the sizes, the seed and a fingerprint of each set
+    """
 
     train: ImageSet = field(repr=False)
     test: ImageSet = field(repr=False)

@@ -281,12 +281,18 @@ def load_images(
     """Training and test images of a benchmark or a folder.
 
     Args:
-        name: a name from the table above, or a folder or archive
+        name: "digits", "fashion-mnist", "mnist", "mnist-5k", "cifar10", "cifar10-jpeg",
+            "food101", "imagenet", "imagenet-sample", "birdsnap", or a folder or archive with a
+            folder per class
         n_train: how many training images to draw; default all
         n_test: how many test images to draw; default all
         size: the side to which image files are cropped; default 224
         test_fraction: share held out, if there is no test set and no `n_test`
         data_dir: where to look first; default `$XAI_METRICS_DATA`
+        seed: of the split, the subsets and their order
+
+    Returns:
+        `.train` and `.test` as torch datasets with values from 0 to 1, and `.classes`
     """
     n_train = check_int(n_train, "n_train") if n_train else None
     n_test = check_int(n_test, "n_test") if n_test else None
