@@ -5,9 +5,11 @@ released-v1 was written by `programs.py` under that release, on Python 3.11. Nev
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +66,14 @@ def test_a_released_tda_store_repeats_no_training(store):
             for each in (found, wanted)
         )
         pd.testing.assert_frame_equal(now, then, atol=1e-5)
+
+
+def test_stored_scores_pair_with_those_of_a_processor_that_rounds_otherwise(tmp_path):
+    wanted = programs.tda_benchmark(tmp_path, progress=False)["datamodeling"]
+    paths = [path for path in sorted(tmp_path.glob("tda/*.json")) if "lds" in xm.load(path)]
+    xm.Scores.of([replace(xm.load(paths[0])["lds"], rows="other bits")]).save(paths[0])
+    found = programs.tda_benchmark(tmp_path, progress=False)["datamodeling"]
+    pd.testing.assert_frame_equal(found.pairs, wanted.pairs)
 
 
 @same_python
@@ -147,7 +157,7 @@ def test_rewording_every_docstring_loses_no_training(store, tmp_path):
     package = shutil.copytree(Path(xm.__file__).parent, tmp_path / "xai_metrics")
     for path in package.rglob("*.py"):
         text = path.read_text(encoding="utf-8")
-        path.write_text(text.replace('."""', ', reworded."""'), encoding="utf-8")
+        path.write_text(re.sub(r'(?m)^( *""")(?=\w)', r"\1reworded: ", text), encoding="utf-8")
     code = """
 import sys, programs
 from xai_metrics import attribution, roar, tda

@@ -147,7 +147,7 @@ def opening(package: str) -> str:
     text = getattr(xai_metrics, package).__doc__
     if package == "data":
         return f"{text} See [Datasets](../guides/datasets.qmd) for credit and terms."
-    return f"{text} [The guide](../{package}/index.ipynb) shows how they go together."
+    return f"{text} [The guide](../{package}/index.ipynb) shows these functions at work."
 
 
 def page(package: str) -> str:

@@ -21,6 +21,10 @@ NAMES = {
     "counterfactual": "Counterfactuals",
     "feat": "FEAT",
 }
+COPIES = (
+    "Some datasets were [copies in the public layout](../guides/datasets.qmd#downloads), so your "
+    "numbers may differ."
+)
 FEW_NOTES = 10
 
 
@@ -61,6 +65,7 @@ def run_section(name: str, record: dict) -> list[str]:
         f"{run['seconds'] / 60:.0f} minutes on a machine ({run['hardware']}, {gpu}) "
         "that was also doing other work.",
         f"**Not run at full size: {' and '.join(missing)}.**" if missing else "",
+        COPIES if run["profile"] == "standard" else "",
         f"\n```sh\n{run['command']}\n```\n",
         f"The [notebook](../replication/{family}.ipynb) has the method, the "
         f"[family's page](../{family}/index.ipynb) explains the scores, and the "

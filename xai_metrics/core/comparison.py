@@ -419,6 +419,7 @@ class Comparison(Result, kind="core.Comparison"):
         metrics: Sequence[str] | None = None,
         digits: int = 3,
         transpose: bool | None = None,
+        intervals: bool = False,
     ) -> str:
         """A booktabs table with each metric's direction, its best in bold, and stars.
 
@@ -427,6 +428,7 @@ class Comparison(Result, kind="core.Comparison"):
             metrics: which to show, in this order; by default all
             digits: after the point, for numbers below 10
             transpose: a row per metric; by default if there are more than six
+            intervals: print each value's interval after it, in brackets
 
         Returns:
             a `tabular` environment, followed by its footnotes as comments
@@ -435,7 +437,8 @@ class Comparison(Result, kind="core.Comparison"):
         transpose = (
             len(card.values) > 6 if transpose is None else check_flag(transpose, "transpose")
         )
-        return latex_table(card, check_int(digits, "digits", high=12), transpose)
+        digits = check_int(digits, "digits", high=12)
+        return latex_table(card, digits, transpose, check_flag(intervals, "intervals"))
 
 # %% ../../nbs/core/comparison.ipynb #b64ca250
 def compare(

@@ -50,6 +50,8 @@ class Card:
     """
 
     values: pd.DataFrame
+    lows: pd.DataFrame
+    highs: pd.DataFrame
     ranks: pd.DataFrame
     marks: pd.DataFrame
     higher_is_better: pd.Series
@@ -83,9 +85,8 @@ class Card:
             cautions = filter(None, table["caution"].loc[metrics].unique())
             footnotes += caution_lines(", or ".join(cautions))
         higher = pd.Series({name: first[name].higher_is_better for name in metrics})
-        return cls(
-            wide(table["value"]), wide(table["rank"]), wide(marks), higher, caveats, footnotes
-        )
+        values, lows, highs, ranks = (wide(table[key]) for key in ("value", "low", "high", "rank"))
+        return cls(values, lows, highs, ranks, wide(marks), higher, caveats, footnotes)
 
 # %% ../../nbs/core/scorecards.ipynb #7f107bd2
 def _number(value: float, digits: int, missing: str) -> str:
@@ -151,8 +152,15 @@ def _cell(value: float, rank: float, marks: str, digits: int) -> str:
         f"${{{number}}}^{{{''.join(map(_MARKS.__getitem__, marks))}}}$" if marks else f"${number}$"
     )
 
+# %% ../../nbs/core/scorecards.ipynb #a21cc987
+def _interval(low: float, high: float, digits: int) -> str:
+    if np.isnan(low) or np.isnan(high):
+        return ""
+    first, last = (_cell(end, rank=np.nan, marks="", digits=digits) for end in (low, high))
+    return f" [{first}, {last}]"
+
 # %% ../../nbs/core/scorecards.ipynb #946fc1cf
-def latex_table(card: Card, digits: int, transpose: bool) -> str:
+def latex_table(card: Card, digits: int, transpose: bool, intervals: bool = False) -> str:
     """A `tabular` of methods by metrics, or of metrics by methods."""
     heads = [
         _text(name)
@@ -161,6 +169,8 @@ def latex_table(card: Card, digits: int, transpose: bool) -> str:
         for (name, higher), caveat in zip(card.higher_is_better.items(), card.caveats, strict=True)
     ]
     cells = np.vectorize(_cell, otypes=[object])(card.values, card.ranks, card.marks, digits)
+    if intervals:
+        cells += np.vectorize(_interval, otypes=[object])(card.lows, card.highs, digits)
     table = pd.DataFrame(cells, heads, [_text(name) for name in card.values])
     table = table if transpose else table.T
     lines = [rf"\begin{{tabular}}{{l{'r' * table.shape[1]}}}", r"\toprule"]

@@ -87,6 +87,7 @@ def without_empty_caution(table: pd.DataFrame) -> pd.DataFrame:
 # %% ../../nbs/core/scores.ipynb #ddc64b83
 _REMARK = re.compile(
     "^Left out: |the ceiling is |limits any method's |^A few rows can decide |a fall is in nats"
+    "|^The answers were generated"
 )
 
 

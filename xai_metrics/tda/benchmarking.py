@@ -153,6 +153,15 @@ def _score(name: str, view: ExplainerRun, task: Task, scorer: Scorer, store: Sto
         scores.save(path)
     return scores
 
+# %% ../../nbs/tda/benchmarking.ipynb #d69347d0
+def _paired(scores: Mapping[str, Scores]) -> dict[str, Scores]:
+    """One task's scores by method, all marked as being of the control's rows."""
+    rows = {metric: score.rows for metric, score in scores[_CONTROL].items()}
+    return {
+        method: Scores.of(replace(score, rows=rows[metric]) for metric, score in own.items())
+        for method, own in scores.items()
+    }
+
 # %% ../../nbs/tda/benchmarking.ipynb #9db865b6
 def _describe(thing: Any) -> dict[str, Any]:
     """A task's or an explainer's name and plain options, for the record."""
@@ -219,7 +228,9 @@ def benchmark(
                 scores[task.name][name] = found
                 bar.update()
     table = pd.DataFrame([{"task": name} | asdict(check) for name, check in checks.items()])
-    results = {name: compare(each, control=_CONTROL, seed=seed) for name, each in scores.items()}
+    results = {
+        name: compare(_paired(each), control=_CONTROL, seed=seed) for name, each in scores.items()
+    }
     verdicts = tuple(check.verdict(name) for name, check in checks.items())
     record = make_record(
         learner=learner,
