@@ -14,7 +14,17 @@ from xai_metrics.cli.main import _parser
 from xai_metrics.cli.parameters import FAMILIES, VALIDATE, declared
 
 RECORD = Path(__file__).with_name("surface.json")
-HANDED_OUT = {"xm.attribution.Case"}  # users get these, and never make one
+# Classes that the API lists as what a function returns. They have no public name.
+RETURNED = {
+    "Comparison": xm.compare,
+    "ByGroup": xm.by_group,
+    "Requirement": xm.require,
+    "Reliability": xm.attribution.reliability,
+    "Versioned": xm.retrain.versioned,
+    "Images": xm.data.load_images,
+    "LabelledTable": xm.data.load_table,
+}
+HANDED_OUT = {"xm.attribution.Case", *RETURNED}  # users get these, and never make one
 
 
 def default(value):
@@ -58,6 +68,8 @@ def members(name, value):
 
 def surface():
     entries = dict(members("xm", xm))
+    for name, function in RETURNED.items():
+        entries |= dict(members(name, function.__globals__[name]))
     for family in (*FAMILIES, VALIDATE):
         entries |= {f"{family}.ipynb {n}": p.annotation for n, p in declared(family).items()}
     (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
