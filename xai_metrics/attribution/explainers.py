@@ -58,6 +58,17 @@ def _takes(function: Any, *args: Any, **kwargs: Any) -> bool:
         return False
     return True
 
+# %% ../../nbs/attribution/explainers.ipynb #7d5ad650
+def _model_advice(model: Any) -> str:
+    if model is None:
+        return "The explainer was given None as its model. If it needs one, pass model."
+    if hasattr(model, "main_input_name"):
+        return (
+            "A Hugging Face model returns an object. If the explainer needs a tensor, as Captum "
+            "does, wrap the model in a module that returns its .logits."
+        )
+    return ""
+
 # %% ../../nbs/attribution/explainers.ipynb #5581c7d8
 def _call_with_model(function: Any, request: Request, by_keyword: bool = False) -> Explained:
     target = None
@@ -66,7 +77,17 @@ def _call_with_model(function: Any, request: Request, by_keyword: bool = False) 
     if request.given is not None and request.given.kind == "values" and request.called.width == 1:
         target = None
     function = partial(function, request.model, request.inputs())
-    return Explained(function(target=target) if by_keyword else function(target), "unknown")
+    try:
+        found = function(target=target) if by_keyword else function(target)
+    except Exception as error:
+        if advice := _model_advice(request.model):
+            error.add_note(advice)
+        raise
+    if callable(found) and not hasattr(found, "shape"):
+        raise TypeError(
+            f"an explainer must return attributions, got a {type(found).__name__}: call it on x"
+        )
+    return Explained(found, "unknown")
 
 # %% ../../nbs/attribution/explainers.ipynb #875c9505
 def _call_without_model(function: Any, request: Request) -> Explained:
@@ -283,7 +304,10 @@ def _numbers(x: Any, model: Any, explainers: Mapping[str, Any]) -> Any:
     if isinstance(x, Prompts):
         raise TypeError("x must be one array, tensor or frame; for Prompts, use explain_sources")
     if is_text(x) or not (hasattr(x, "shape") or isinstance(x, list | tuple)):
-        raise TypeError("x must be one array, tensor or frame; for texts, use eraser.explain_words")
+        raise TypeError(
+            "x must be one array, tensor or frame; for texts, use eraser.explain_words, and for a "
+            "dataset or a loader, give evaluate the explainers"
+        )
     if not is_torch_module(model) or (is_tensor(x) and x.is_floating_point()):
         return x
     embeds = any(is_instance(part, "torch.nn", "Embedding") for part in model.modules())

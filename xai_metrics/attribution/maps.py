@@ -133,6 +133,11 @@ def ragged(rows: Any, name: str) -> list[NDArray[Any]]:
         rows = [to_numpy(row) for row in (rows.to_numpy() if hasattr(rows, "columns") else rows)]
     except TypeError as error:
         raise TypeError(f"{name} must hold one list of numbers per row, got {rows!r}") from error
+    if rows and not any(row.ndim for row in rows):
+        raise ValueError(
+            f"{name} must hold a list for each row, with a value for each of its words or "
+            f"sources, got {len(rows)} single values"
+        )
     return [
         as_array(row, f"{name}[{i}]", ndim=1) if row.size else np.empty(0)
         for i, row in enumerate(rows)

@@ -37,6 +37,9 @@ from ..core.predictors import Predictor
 from ..core.progress import progress_bar
 from ..core.state import evaluating, isolated_rng
 
+# %% ../../nbs/attribution/prompts.ipynb #5c1804d7
+_PLAIN = "{context}\n\n{question}"  # the default template
+
 # %% ../../nbs/attribution/prompts.ipynb #8a733a9c
 class Prompts:
     """`inputs` for a generative model. A row's features are its sources.
@@ -57,7 +60,7 @@ class Prompts:
         answers: Sequence[str] | None = None,
         *,
         tokenizer: Any,
-        template: Any = "{context}\n\n{question}",
+        template: Any = _PLAIN,
         separator: str = " ",
         split: str = "sentences",
         spans: Sequence[Any] | None = None,
@@ -309,6 +312,13 @@ def _answer_warnings(model: Any, prompts: Prompts, rows: list[likelihoods.Tokens
             )
     return list(found.values())
 
+# %% ../../nbs/attribution/prompts.ipynb #ed6cd744
+def _chat_advice(prompts: Prompts) -> str:
+    if prompts.template != _PLAIN or not getattr(prompts.tokenizer, "chat_template", None):
+        return ""
+    messages = [{"role": "user", "content": _PLAIN}]
+    return f"The tokenizer's chat template is not used. For a chat model, pass template={messages}."
+
 # %% ../../nbs/attribution/prompts.ipynb #e0b76ec8
 def prompt_warnings(model: Any, prompts: Prompts) -> list[str]:
     """Why the scores may mislead. A row that the model cannot read is refused."""
@@ -322,6 +332,13 @@ def prompt_warnings(model: Any, prompts: Prompts) -> list[str]:
             f"The tokenizer knows {known} tokens and the model only {size}, so it may be another "
             "model's tokenizer."
         )
+    if (dtype := model.get_input_embeddings().weight.dtype).itemsize == 2:
+        found.append(
+            f"The model is in {dtype}, where a log-probability can move by tenths of a nat with "
+            "the other prompts in its call. To compare small effects, use model.float()."
+        )
+    if advice := _chat_advice(prompts):
+        found.append(advice)
     if prompts._answers_given:
         found += _answer_warnings(model, prompts, rows)
     return found
@@ -380,9 +397,8 @@ def _generated(model: Any, prompts: Prompts, progress: bool) -> Prompts:
                 ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
             if not answer:
-                raise ValueError(
-                    f"model gave an empty answer to row {row.number}: give answers, or leave it out"
-                )
+                advice = _chat_advice(prompts) or "Give answers, or leave it out."
+                raise ValueError(f"model gave an empty answer to row {row.number}. {advice}")
             if not ended:
                 unfinished.append(row.number)
             rows.append(replace(row, answer=answer))

@@ -292,6 +292,17 @@ def _findings(comparison: Comparison) -> list[str]:
         )
     return lines
 
+# %% ../../nbs/core/comparison.ipynb #316841f9
+def _left_out(ranking: pd.DataFrame) -> list[str]:
+    """A line for each metric that is undefined, whatever the method, for some of the rows."""
+    metrics = ranking.groupby("metric", sort=False)
+    counts = metrics.agg(least=("n_undefined", "min"), n=("n", "max"))
+    return [
+        f"Every method's {metric} is undefined for at least {least} of {n} rows."
+        for metric, least, n in counts.itertuples()
+        if 0 < least < n
+    ]
+
 # %% ../../nbs/core/comparison.ipynb #f9d25c09
 def _draw(comparison: Comparison, ax: Axes | None) -> Axes:
     metrics = [table for _, table in comparison.ranking.groupby("metric", sort=False)]
@@ -340,7 +351,8 @@ class Comparison(Result, kind="core.Comparison"):
 
     def summary(self) -> list[str]:
         """Per metric, which differences are larger than chance; then notes and cautions."""
-        return _findings(self) + _notes(self.results, remarks=True) + self._cautions()
+        notes = _notes(self.results, remarks=True) + _left_out(self.ranking)
+        return _findings(self) + notes + self._cautions()
 
     def _cautions(self) -> list[str]:
         cautions = [*self.ranking.get("caution", ()), *self.pairs.get("caution", ())]

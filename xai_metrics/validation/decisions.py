@@ -66,11 +66,14 @@ def recourse(
     noise: float,
     min_success: float,
     min_survival: float,
+    increasing: Sequence[str] = (),
+    decreasing: Sequence[str] = (),
 ) -> Result:
     """Can the declined get approved, with a change that need not be exact?
 
     Args:
         method: one of `counterfactual.generate`'s
+        increasing: columns that can only rise
     """
     if subject.one_sided:
         return Conclusion(subject.one_sided, "not tested")
@@ -78,10 +81,11 @@ def recourse(
     rows = subject.declined(check_int(n_rows, "n_recourse"))
     fixed = [name for name in rows if name in (*sample.columns.attr, *sample.columns.immutable)]
     rules: dict[str, Any] = {"reference": sample.x_train, "immutable": fixed}
+    one_way = rules | {"increasing": list(increasing), "decreasing": list(decreasing)}
     advice = counterfactual.generate(
-        model, rows, method=method, seed=subject.seed, progress=False, **rules
+        model, rows, method=method, seed=subject.seed, progress=False, **one_way
     )
-    scores = counterfactual.evaluate(model, rows, advice, **rules)
+    scores = counterfactual.evaluate(model, rows, advice, **one_way)
     robust = counterfactual.robustness(
         model, rows, advice, noise=noise, n_draws=200, seed=subject.seed, progress=False, **rules
     )

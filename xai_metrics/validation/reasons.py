@@ -127,7 +127,7 @@ def faithfulness(reasons: Reasons, *, min_flip_rate: float, min_flip_gain: float
     gains = np.asarray(own.samples) - np.asarray(control.samples)
     gain = Score.of("flip_rate_gain", gains, higher_is_better=True, rows=own.rows, bounds=(-1, 1))
     reversal = (
-        f"With their top {reasons.k} reasons set to a typical approved row's values, "
+        f"With their top {reasons.k} reasons set to the approved rows' mean or commonest value, "
         "the share of declines that become approvals"
     )
     return Collection(

@@ -29,6 +29,11 @@ def from_gradcam(given: Any, name: str) -> Explainer:
         x, one_output = request.inputs(), request.called.one_output
         if not (is_tensor(x) and x.ndim in (4, 5) and x.is_floating_point()):
             raise TypeError(f"{name}: pytorch-grad-cam takes one float tensor of images or volumes")
+        if hasattr(cam.model, "main_input_name"):
+            raise TypeError(
+                f"{name}: pytorch-grad-cam cannot read a Hugging Face model's output. Wrap the "
+                "model in a module that returns its .logits, and use that for both"
+            )
         request.check_model(cam.model, name)
         targets = [partial(_class_score, int(column), one_output) for column in request.target]
         with with_gradients(cam.model):
