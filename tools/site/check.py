@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -21,6 +22,13 @@ import xai_metrics as xm
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "_docs"
 WIDTHS = {"wide": 1280, "narrow": 390}
+BROWSERS = 2
+# No other host can be reached. Playwright's own routing would turn off the browser's cache.
+FLAGS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-gpu",
+]
 TALLEST = 16_000  # pixels; Chromium stalls on much taller screenshots
 SURVEY = """() => ({
     links: [...document.querySelectorAll('a[href]')].map(a => a.href),
@@ -61,16 +69,16 @@ class Quiet(SimpleHTTPRequestHandler):
 
 
 def watch(page: Page, base: str, problems: list[str]) -> None:
-    """Record errors, and stop any request that leaves our own server."""
+    """Record errors, and any request that is not for our own server."""
 
     def note(text: str) -> None:
         problems.append(f"{page.url.removeprefix(base)}: {text}")
 
-    def refuse(route) -> None:
-        note(f"request to another host: {route.request.url}")
-        route.abort()
+    def inspect(request) -> None:
+        if not request.url.startswith((base, "data:", "blob:")):
+            note(f"request to another host: {request.url}")
 
-    page.route(lambda url: not url.startswith(base), refuse)
+    page.on("request", inspect)
     page.on("console", lambda m: m.type == "error" and note(f"console: {m.text} {m.location}"))
     page.on("pageerror", lambda error: note(f"script: {error}"))
 
@@ -126,6 +134,20 @@ def blind_spots(page: Page) -> list[str]:
     return [f"the survey misses a planted fault: {kind}" for kind in FAULTS if kind not in found]
 
 
+def browse(
+    chromium: str, base: str, shots: Path | None, names: list[str]
+) -> tuple[dict[str, dict], list[str]]:
+    """Visit some pages in a browser of their own; the one with the front page also searches."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=FLAGS).new_page()
+        problems = blind_spots(page)
+        watch(page, base, problems)
+        surveys = {name: visit(page, base, name, shots, problems) for name in names}
+        if "index.html" in names:
+            problems += wrong_searches(page, base)
+    return surveys, problems
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--screenshots", type=Path, metavar="DIR")
@@ -136,16 +158,16 @@ def main() -> int:
     saved = sorted((ROOT / "results").glob("*.json"))
     xm.report({path.stem: xm.load(path) for path in saved}, SITE / "report.html")
     names = sorted(path.relative_to(SITE).as_posix() for path in SITE.rglob("*.html"))
+    surveys: dict[str, dict] = {}
     problems: list[str] = []
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=SITE))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     base = f"http://127.0.0.1:{server.server_port}/"
-    with server, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        problems += blind_spots(page)
-        watch(page, base, problems)
-        surveys = {name: visit(page, base, name, shots, problems) for name in names}
-        problems += wrong_searches(page, base)
+    with server, ThreadPoolExecutor() as pool:
+        shares = [names[start::BROWSERS] for start in range(BROWSERS)]
+        for visited, found in pool.map(partial(browse, chromium, base, shots), shares):
+            surveys |= visited
+            problems += found
     problems += broken_links(surveys, base)
     print(*problems, f"{len(names)} pages opened, {len(problems)} problems", sep="\n")
     return 1 if problems else 0

@@ -1,7 +1,9 @@
 // What a reader cannot see without scrolling sideways, and images that have no description.
 async () => {
   document.querySelectorAll("main details").forEach(details => { details.open = true; });
-  await new Promise(done => requestAnimationFrame(() => setTimeout(done, 30)));
+  // Let the toggle and resize events arrive, and then the frame in which tables are fitted.
+  await new Promise(done => setTimeout(done));
+  await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
   const main = document.querySelector("main");
   const start = element => element.textContent.trim().replace(/\s+/g, " ").slice(0, 50);
 
