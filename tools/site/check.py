@@ -37,7 +37,7 @@ SURVEY = """() => ({
 })"""
 HIDDEN = Path(__file__).with_name("survey.js").read_text()
 # A page with one fault of each kind, to show that the survey can fail.
-FAULTY = """<main style="width:200px;white-space:nowrap"><img src="data:,">
+FAULTY = """<!doctype html><main style="width:200px;white-space:nowrap"><img src="data:,">
 <math display="block" style="overflow:auto"><mspace width="2000px"/><mi>x</mi></math>
 <dl><dd>{words}</dd></dl><pre>{words}</pre><span class="math">$x$</span>
 <div style="overflow:auto"><table><tr><td>{words}</td></tr></table></div></main>"""

@@ -96,6 +96,8 @@ def leads() -> dict[str, tuple[str, str]]:
     for page, names in SCORES.items():
         found |= {name: (page, GLOSSARY[name]) for name in names.split()}
     for page, text, words in ARRIVALS:
+        for word in words.split(", "):
+            found.pop(word.lower(), None)  # the search ignores case, so ROAR would lose to `roar`
         found |= dict.fromkeys(words.split(", "), (page, text))
     return found
 
