@@ -117,7 +117,13 @@ def verifyml_rows():
         )
         speedup = seconds["theirs"] / seconds["ours"]
         rows.append(
-            row(f"audit against VerifyML: {case}", speedup, "x", at_least=30, method=method)
+            row(
+                f"one audit against 100 VerifyML runs: {case}",
+                speedup,
+                "x",
+                at_least=30,
+                method=method,
+            )
         )
     for metric in ("fpr", "mse"):
         small, large = (

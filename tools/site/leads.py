@@ -83,6 +83,18 @@ def eraser(results: xm.Collection) -> Iterator[Lead]:
     yield Lead("Beside the published numbers", board.notes[0], figure, caption)
 
 
+def standing(protocol: str, rows: pd.DataFrame) -> str:
+    """Which of one protocol's methods beat the random ranking, in a sentence."""
+    groups = rows.groupby("finding", sort=False)["method"].agg(list)
+    if len(groups) == 1:
+        return f"Under {protocol}, every method is {groups.index[0]}."
+    parts = [
+        f"{' and '.join(methods)} {'is' if len(methods) == 1 else 'are'} {finding}"
+        for finding, methods in groups.items()
+    ]
+    return f"Under {protocol}, {'; '.join(parts)}."
+
+
 def roar(results: xm.Collection) -> Iterator[Lead]:
     areas = results["Area against random (points; positive is better)"]
     protocols = areas.to_frame().groupby("protocol", sort=False)
@@ -92,7 +104,10 @@ def roar(results: xm.Collection) -> Iterator[Lead]:
         ax.axvline(0, color=CONTROL)
     axes[-1].set_xlabel("points of accuracy lost beyond random")
     caption = "Each method's area against a random ranking, with 95% intervals. Above 0 is better."
-    yield Lead("Which methods beat a random ranking?", " ".join(areas.notes), figure, caption)
+    finding = " ".join(standing(protocol, rows) for protocol, rows in protocols)
+    if any("give the class away" in line for run in results.values() for line in run.summary()):
+        finding += " The leak check shows why they differ: ROAR's masks give the class away."
+    yield Lead("Which methods beat a random ranking?", finding, figure, caption)
 
     paper = results["ROAR beside the paper's ResNet-50 on imagenet"]
     figure, axes = panels([8, 8], sharex=True)

@@ -62,8 +62,8 @@ def run_section(name: str, record: dict) -> list[str]:
     return [
         "## What was run\n",
         f"The `{run['profile']}` profile, at commit {record['commit']}. It took "
-        f"{run['seconds'] / 60:.0f} minutes on a machine ({run['hardware']}, {gpu}) "
-        "that was busy with other work, so take that as an upper bound.",
+        f"{run['seconds'] / 60:.0f} minutes on a machine ({run['hardware']}, {gpu}).",
+        "It was busy with other work, so take that as an upper bound." if device == "CPU" else "",
         f"**Not run at full size: {' and '.join(missing)}.**" if missing else "",
         COPIES if run["profile"] == "standard" else "",
         f"\n```sh\n{run['command']}\n```\n",
