@@ -225,7 +225,7 @@ class ScoreReader(Caller):
         try:
             scores, named = self.call(*args, **kwargs)
             table = _as_rows(scores, (args, kwargs))
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             if not generates(self.model):
                 raise
             raise ValueError(_GENERATES.format(type(self.model).__name__)) from error
