@@ -53,6 +53,14 @@ def in_dtype(values: NDArray[Any], dtype: Any) -> pd.Series:
             column = column.map(plain.type, na_action="ignore")
     return column.astype(dtype)
 
+# %% ../../nbs/core/frames.ipynb #cebc3749
+def _cast_like(own: Any, column: Any) -> Any:
+    polars = sys.modules["polars"]
+    if own.dtype != polars.Categorical or hasattr(polars, "Categories"):
+        return column.cast(own.dtype)
+    known = own.cat.get_categories().rename(column.name)
+    return polars.concat([known, column.cast(polars.String)]).cast(own.dtype)[len(known) :]
+
 # %% ../../nbs/core/frames.ipynb #b0bc278e
 def _polars_like(original: Any, frame: pd.DataFrame) -> Any:
     polars, columns = sys.modules["polars"], []
@@ -64,7 +72,7 @@ def _polars_like(original: Any, frame: pd.DataFrame) -> Any:
         is_text = own.dtype in (polars.String, polars.Categorical, polars.Enum)
         numbers_for_text = is_text and column.dtype.is_float() and values.notna().any()
         unfit = numbers_for_text or (fractional and not own.dtype.is_float())
-        columns.append(column if unfit else column.cast(own.dtype))
+        columns.append(column if unfit else _cast_like(own, column))
     return polars.DataFrame(columns)
 
 # %% ../../nbs/core/frames.ipynb #6ffb8ee5
