@@ -84,23 +84,6 @@ def _from_rows(records: Iterator[tuple[list[str], int]], separator: str | None) 
         tables.append(pa.table({str(p): c for p, c in columns if p == 0 or any(c)}))
     return _stripped(pa.concat_tables(tables, promote_options="default"), lines, widths, separator)
 
-# %% ../../nbs/data/grids.ipynb #2b85cf6f
-def _regular(text: str, separator: str) -> Grid:
-    """The grid of a regular file. Any other raises a ValueError."""
-    ends = rf"\x{ord(separator):02x}\r\n"
-    field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}]*)'
-    if '"' in text and not matches(pa.array([text.encode()]), f"{field}(?:[{ends}]{field})*")[0]:
-        raise ValueError("its quotation marks are irregular")
-    width = max(_widths(text[: text.find("\n")], separator), default=1)
-    names = list(map(str, range(width)))
-    table = pcsv.read_csv(
-        pa.py_buffer(text.encode()),
-        pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
-        pcsv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
-    return _stripped(table, np.arange(len(table)) + 1, np.full(len(table), width), separator)
-
 # %% ../../nbs/data/grids.ipynb #f0afad89
 def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[list[str], int]]:
     if separator != "\t":  # stray spaces after a closing quote
@@ -131,6 +114,23 @@ def _widths(sample: str, separator: str) -> list[int]:
 def _fit(widths: list[int]) -> float:
     """Share of lines that have the commonest number of fields above one."""
     return max((widths.count(width) / len(widths) for width in set(widths) - {1}), default=0)
+
+# %% ../../nbs/data/grids.ipynb #2b85cf6f
+def _regular(text: str, separator: str) -> Grid:
+    """The grid of a regular file. Any other raises a ValueError."""
+    ends = rf"\x{ord(separator):02x}\r\n"
+    field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}]*)'
+    if '"' in text and not matches(pa.array([text.encode()]), f"{field}(?:[{ends}]{field})*")[0]:
+        raise ValueError("its quotation marks are irregular")
+    width = max(_widths(text[: text.find("\n")], separator), default=1)
+    names = list(map(str, range(width)))
+    table = pcsv.read_csv(
+        pa.py_buffer(text.encode()),
+        pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
+        pcsv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    return _stripped(table, np.arange(len(table)) + 1, np.full(len(table), width), separator)
 
 # %% ../../nbs/data/grids.ipynb #aa9d1337
 def _guess_separator(sample: str) -> str:
