@@ -27,7 +27,10 @@ import xai_metrics as xm
 from xai_metrics import attribution, eraser
 from xai_metrics.attribution import Prompts, evaluate, explain_sources
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:test_attribution_prompts")
+# One tokenizer serves the chat tests and the plain ones, so its chat template is often unused.
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning:test_attribution_prompts", "ignore:The tokenizer's chat template"
+)
 lm = cache(tiny_lm)
 SCORES = [[3.0, 1, 4, 2], [1.0], [2.0, 5, 1, 4, 3]]
 
@@ -112,10 +115,17 @@ def test_half_precision_is_summed_in_single(kind, dtype):
     rows = zip(SOURCES, QUESTIONS, ANSWERS, strict=True)
     whole = [plain_log_probability(model, tokenizer, *row) for row in rows]
     # Rounding a sum of this size to half precision would be off by up to 0.25.
-    assert prompts.log_probabilities(model, batch_size=1) == pytest.approx(whole, abs=0.02)
-    assert prompts.log_probabilities(model) == pytest.approx(whole, rel=0.005)
-    for method in ("attention", "gradient"):
-        assert all((row > 0).all() for row in explain_sources(model, prompts, method=method))
+    with pytest.warns(UserWarning, match=f"The model is in {dtype}"):
+        assert prompts.log_probabilities(model, batch_size=1) == pytest.approx(whole, abs=0.02)
+        assert prompts.log_probabilities(model) == pytest.approx(whole, rel=0.005)
+        for method in ("attention", "gradient"):
+            assert all((row > 0).all() for row in explain_sources(model, prompts, method=method))
+
+
+def test_an_unused_chat_template_is_pointed_out():
+    model, tokenizer = lm("gpt2")
+    with pytest.warns(UserWarning, match="chat template is not used"):
+        prompts_of(tokenizer).log_probabilities(model)
 
 
 def test_logits_are_made_only_for_the_answer():

@@ -79,7 +79,7 @@ def _call_with_model(function: Any, request: Request, by_keyword: bool = False) 
     function = partial(function, request.model, request.inputs())
     try:
         found = function(target=target) if by_keyword else function(target)
-    except Exception as error:
+    except (AttributeError, TypeError) as error:
         if advice := _model_advice(request.model):
             error.add_note(advice)
         raise

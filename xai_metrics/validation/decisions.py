@@ -81,7 +81,7 @@ def recourse(
     rows = subject.declined(check_int(n_rows, "n_recourse"))
     fixed = [name for name in rows if name in (*sample.columns.attr, *sample.columns.immutable)]
     rules: dict[str, Any] = {"reference": sample.x_train, "immutable": fixed}
-    one_way = rules | {"increasing": list(increasing), "decreasing": list(decreasing)}
+    one_way: dict[str, Any] = {**rules, "increasing": increasing, "decreasing": decreasing}
     advice = counterfactual.generate(
         model, rows, method=method, seed=subject.seed, progress=False, **one_way
     )
