@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import inspect
 import json
+import runpy
 from pathlib import Path
 
 import xai_metrics as xm
@@ -15,15 +16,7 @@ from xai_metrics.cli.parameters import FAMILIES, VALIDATE, declared
 
 RECORD = Path(__file__).with_name("surface.json")
 # Classes that the API lists as what a function returns. They have no public name.
-RETURNED = {
-    "Comparison": xm.compare,
-    "ByGroup": xm.by_group,
-    "Requirement": xm.require,
-    "Reliability": xm.attribution.reliability,
-    "Versioned": xm.retrain.versioned,
-    "Images": xm.data.load_images,
-    "LabelledTable": xm.data.load_table,
-}
+RETURNED = runpy.run_path(str(Path(__file__).parents[2] / "tools/public.py"))["returned"]()
 HANDED_OUT = {"xm.attribution.Case", *RETURNED}  # users get these, and never make one
 
 
@@ -68,8 +61,8 @@ def members(name, value):
 
 def surface():
     entries = dict(members("xm", xm))
-    for name, function in RETURNED.items():
-        entries |= dict(members(name, function.__globals__[name]))
+    for name, kind in RETURNED.items():
+        entries |= dict(members(name, kind))
     for family in (*FAMILIES, VALIDATE):
         entries |= {f"{family}.ipynb {n}": p.annotation for n, p in declared(family).items()}
     (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))

@@ -75,9 +75,13 @@ def _hundredths(value: float, limits: tuple[float, float]) -> str:
         digits += 1
     return f"{100 * round(value, digits):z.12g}"
 
+# %% ../../nbs/core/requirements.ipynb #4ca059cb
+def _with_unit(number: str, unit: str) -> str:
+    return number + (unit.removesuffix("s") if number in ("1", "-1") else unit)
+
 # %% ../../nbs/core/requirements.ipynb #3898185c
 def _wanted(limits: tuple[float, float], unit: str) -> str:
-    least, most = (f"{limit * (100 if unit else 1):z.12g}{unit}" for limit in limits)
+    least, most = (_with_unit(f"{limit * (100 if unit else 1):z.12g}", unit) for limit in limits)
     if math.isinf(limits[1]):
         return f"at least {least}"
     return f"at most {most}" if math.isinf(limits[0]) else f"{least} to {most}"
@@ -90,10 +94,10 @@ def _judge(
     wanted, number = f"the requirement of {_wanted(limits, unit)}", _hundredths if unit else _number
     if math.isnan(score.value):
         return "inconclusive", f"{name} is undefined, so {wanted} was not tested."
-    found = f"{name} is {number(score.value, limits)}{unit}"
+    found = f"{name} is {_with_unit(number(score.value, limits), unit)}"
     if math.isnan(low):
         return "inconclusive", f"{found}, but it has no interval, so {wanted} was not tested."
-    found += f" (95% interval {number(low, limits)} to {number(high, limits)}{unit})"
+    found += f" (95% interval {number(low, limits)} to {_with_unit(number(high, limits), unit)})"
     least, most = limits
     if least <= low and high <= most:
         if not score.n_undefined:

@@ -6,10 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['fairness', 'recourse', 'in_points', 'change']
+__all__ = ['fairness', 'recourse', 'change']
 
 # %% ../../nbs/validation/decisions.ipynb #15872669
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +20,7 @@ from ..core.checks import check_choice, check_int, check_number
 from ..core.collection import Collection, Conclusion, Table
 from ..core.groups import by_group
 from ..core.hashing import fingerprint
-from ..core.requirements import Requirement, in_words
+from ..core.requirements import in_words
 from ..core.result import Result
 from ..core.scores import Score, Scores
 from .subjects import Subject
@@ -104,12 +103,6 @@ def recourse(
         }
     )
 
-# %% ../../nbs/validation/decisions.ipynb #d45908ac
-def in_points(words: str, difference: Score, *, at_least: float) -> Requirement:
-    """A requirement on a difference of shares, with its reason in percentage points."""
-    found = in_words(words, difference, " points", at_least=at_least)
-    return replace(found, reason=re.sub(r"( -?1 point)s\b", r"\1", found.reason))
-
 # %% ../../nbs/validation/decisions.ipynb #b5553c5b
 def change(
     subject: Subject, previous: str, *, max_changed: float, max_accuracy_drop: float
@@ -143,7 +136,9 @@ def change(
                 "%",
                 at_most=max_changed,
             ),
-            "Accuracy": in_points("The change in accuracy", accuracy, at_least=-max_accuracy_drop),
+            "Accuracy": in_words(
+                "The change in accuracy", accuracy, " points", at_least=-max_accuracy_drop
+            ),
             "Who changes": Table(swaps, (f"Test rows. The previous model is {old.name}.",)),
         }
     )

@@ -35,7 +35,6 @@ from ..core.requirements import in_words
 from ..core.result import Result
 from ..core.scores import Score
 from ..data.user_model import call_user
-from .decisions import in_points
 from .subjects import Subject
 
 # %% ../../nbs/validation/reasons.ipynb #d1c5b61d
@@ -133,8 +132,8 @@ def faithfulness(reasons: Reasons, *, min_flip_rate: float, min_flip_gain: float
     return Collection(
         {
             "Declines reversed": in_words(reversal, own, "%", at_least=min_flip_rate),
-            "Lead over random reasons": in_points(
-                "The lead over columns picked at random", gain, at_least=min_flip_gain
+            "Lead over random reasons": in_words(
+                "The lead over columns picked at random", gain, " points", at_least=min_flip_gain
             ),
             "Beside the control": found,
         }
